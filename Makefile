@@ -1,0 +1,46 @@
+PYTHON ?= python3
+CUDA ?= cuda12
+BIN := .venv/bin
+FLOOR := .venv-floor/bin
+
+.PHONY: demo test test-gpu lint bench protos
+
+demo: .venv/.base
+	$(BIN)/augfeed demo
+
+test: .venv/.test
+	$(BIN)/pytest
+
+# The same tests, with a real GPU among the devices. CUDA=cuda13 for that toolkit.
+test-gpu: .venv/.test .venv/.$(CUDA)
+	$(BIN)/pytest --gpu
+
+lint: .venv/.test .venv/.lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+# make bench VOC="IMAGES LABELS" STEREO=FOLDER; without them, on generated scenes.
+bench: .venv/.bench
+	$(BIN)/python -m benchmarks.compare $(if $(VOC),--voc $(VOC)) $(if $(STEREO),--stereo $(STEREO))
+
+protos: .venv-floor/.ready
+	PATH="$(CURDIR)/$(FLOOR):$$PATH" $(FLOOR)/python -m grpc_tools.protoc -Iprotos \
+		--python_out=protos --mypy_out=quiet:protos protos/augfeed_protos/v1/*.proto
+	PATH="$(CURDIR)/$(FLOOR):$$PATH" $(FLOOR)/python -m grpc_tools.protoc -Iprotos \
+		--grpc_python_out=protos --mypy_grpc_out=quiet:protos protos/augfeed_protos/v1/feeder.proto
+
+.venv/.base: pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --editable .
+	touch $@
+
+# One stamp for each extra of pyproject.toml.
+.venv/.%: .venv/.base
+	$(BIN)/pip install --quiet --editable ".[$*]"
+	touch $@
+
+.venv-floor/.ready: protos/requirements.txt
+	$(PYTHON) -m venv .venv-floor
+	$(FLOOR)/pip install --quiet --requirement $<
+	touch $@

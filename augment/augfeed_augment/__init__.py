@@ -1,0 +1,1 @@
+"""Recipes, plans and renderers: arrays in, arrays out."""

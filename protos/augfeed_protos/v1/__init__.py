@@ -1,0 +1,1 @@
+"""Version 1 of the service, the recipes and the Caffe formats."""

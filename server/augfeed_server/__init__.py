@@ -1,0 +1,1 @@
+"""The feeder: datasets, the prefetch queue, its workers and the gRPC service."""

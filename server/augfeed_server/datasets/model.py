@@ -1,0 +1,90 @@
+"""What the rest of the server knows of a dataset."""
+
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+from typing import Literal, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+Task = Literal["detection", "stereo", "flow"]
+
+
+class DatasetError(Exception):
+    """A dataset that cannot be served. The message is one line that names the file and the cause."""
+
+
+class SampleError(Exception):
+    """A sample whose bytes do not decode. The message is one line that names the file and the cause."""
+
+
+@dataclass(frozen=True)
+class Boxes:
+    """The boxes of all samples, flat and in the files' order: sample i owns rows offsets[i]:offsets[i + 1]."""
+
+    offsets: NDArray[np.int64]  # (samples + 1,)
+    corners: NDArray[np.float32]  # (boxes, 4): x0, y0, x1, y1, each float32(pixels) / float32(side)
+    labels: NDArray[np.int32]  # index into the classes, where 0 is the background
+    difficult: NDArray[np.bool_]
+    # Caffe's records group an image's boxes by label, in order of first appearance.
+    groups: NDArray[np.int32]  # the box's group within its image
+    instances: NDArray[np.int32]  # the box's number within its group
+
+
+@dataclass(frozen=True)
+class Sample:
+    """Decoded pixels. Arrays are C-contiguous and have the size that the dataset declares."""
+
+    # (H, W, 3) BGR: one image for detection, two for stereo and flow.
+    images: tuple[NDArray[np.uint8], ...]
+    # (1, H, W) positive disparity or (2, H, W) flow, NaN where unknown. None if there is no truth.
+    truth: NDArray[np.float32] | None = None
+    # The right view's positive disparity, if it was asked for.
+    right_truth: NDArray[np.float32] | None = None
+
+
+class Dataset(Protocol):
+    """An indexed dataset. Everything is safe to use from many threads."""
+
+    @property
+    def task(self) -> Task: ...
+
+    @property
+    def summary(self) -> str:
+        """For the start-up line, such as "VOC, 100 samples, 20 classes"."""
+
+    @property
+    def fingerprint(self) -> str:
+        """Covers the samples, their order and their labels; no absolute path or file time."""
+
+    @property
+    def names(self) -> Sequence[str]: ...
+
+    @property
+    def source_ids(self) -> Sequence[str]: ...
+
+    @property
+    def sizes(self) -> NDArray[np.int32]:
+        """(samples, 2): height and width."""
+
+    @property
+    def classes(self) -> Sequence[str]: ...
+
+    @property
+    def source_class_ids(self) -> Sequence[str]: ...
+
+    @property
+    def boxes(self) -> Boxes: ...
+
+    @property
+    def has_right_truth(self) -> bool:
+        """Whether every sample has the right view's disparity."""
+
+    def cache_key(self, index: int) -> Hashable:
+        """Equal, also between datasets, only for samples that decode to the same arrays."""
+
+    def read(self, index: int, *, right_truth: bool = False) -> Sequence[bytes]:
+        """The sample's stored bytes. Raises OSError."""
+
+    def decode(self, index: int, stored: Sequence[bytes]) -> Sample:
+        """Raises SampleError."""
