@@ -1,0 +1,45 @@
+"""How a recipe is refused."""
+
+import difflib
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+
+
+class RecipeError(ValueError):
+    """A recipe that cannot be used. The message is one line: the file, the field, the value and the fix."""
+
+    def __init__(self, message: str) -> None:
+        # Messages quote the user's text, which must neither break the line nor drive the terminal.
+        super().__init__("".join(char if char.isprintable() else repr(char)[1:-1] for char in message))
+
+
+@contextmanager
+def prefixed(prefix: str) -> Iterator[None]:
+    """Says where an error lies, so that the code inside needs to know only its own part."""
+    try:
+        yield
+    except RecipeError as error:
+        raise RecipeError(f"{prefix}{error}") from None
+
+
+def require(holds: object, field: str, value: object, fix: str) -> None:
+    if not holds:
+        raise RecipeError(f"{field} is {shown(value)}: {fix}")
+
+
+def shown(value: object) -> str:
+    """A value as the user wrote it: 0.1, not float32's 0.10000000149."""
+    if isinstance(value, float):
+        return f"{value:.7g}"
+    if isinstance(value, bool):
+        return str(value).lower()
+    if value is None:
+        return "not given"
+    text = f"[{', '.join(map(shown, value))}]" if isinstance(value, list) else repr(value)
+    return text if len(text) <= 200 else f"{text[:200]}..."
+
+
+def suggestion(wrong: str, known: Iterable[str]) -> str:
+    names = list(known)
+    close = difflib.get_close_matches(wrong[:200], names, n=1)
+    return f"did you mean {close[0]}?" if close else f"use one of {', '.join(names)}"

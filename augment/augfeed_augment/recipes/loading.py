@@ -1,0 +1,62 @@
+"""From a preset's name or a file to a recipe."""
+
+import os
+from collections.abc import Sequence
+from importlib import resources
+from pathlib import Path
+from typing import Literal
+
+from augfeed_augment.recipes.errors import RecipeError, prefixed, require, suggestion
+from augfeed_augment.recipes.files import locate_files, read_at_most
+from augfeed_augment.recipes.limits import MAX_YAML_BYTES
+from augfeed_augment.recipes.validation import validate
+from augfeed_augment.recipes.yaml_format import from_yaml
+from augfeed_protos.v1.recipe_pb2 import Recipe, RecipeFile
+
+Phase = Literal["train", "test"]
+PHASES: tuple[Phase, ...] = ("train", "test")
+PRESETS = ("ssd300", "ssd512", "dispnet", "dispnet-kitti", "flownet")
+
+_YAML_SUFFIXES = (".yaml", ".yml", ".json")
+
+
+def load_recipe_file(name_or_path: str | Path) -> RecipeFile:
+    """The effective recipe, with each phase that it has. Its values are not validated."""
+    with prefixed(f"{name_or_path}: "):
+        return _read(name_or_path, PHASES)
+
+
+def load_recipe(name_or_path: str | Path, phase: Phase = "train") -> Recipe:
+    """One phase, validated and with `shuffle` set. Warnings are logged."""
+    require(phase in PHASES, "phase", phase, "use train or test")
+    with prefixed(f"{name_or_path}: "):
+        recipe_file = _read(name_or_path, [phase])
+        if not recipe_file.HasField(phase):
+            other = "test" if phase == "train" else "train"
+            raise RecipeError(f"has no {phase} phase; add one, or use --phase {other}")
+        recipe: Recipe = getattr(recipe_file, phase)
+        with prefixed(f"{phase} phase: "):
+            validate(recipe)
+    if not recipe.HasField("shuffle"):
+        recipe.shuffle = phase == "train"
+    return recipe
+
+
+def _read(name_or_path: str | Path, phases: Sequence[Phase]) -> RecipeFile:
+    if str(name_or_path) in PRESETS:
+        return _preset(str(name_or_path))
+    path = Path(name_or_path)
+    if not os.path.exists(path):  # noqa: PTH110 (Path.exists raises on some names)
+        raise RecipeError(f"no such recipe file or preset; the presets are {', '.join(PRESETS)}")
+    recipe_file = from_yaml(read_at_most(path, MAX_YAML_BYTES), _preset)
+    if not any(recipe_file.HasField(phase) for phase in PHASES):
+        raise RecipeError("has neither a train nor a test phase; add one, or start from a preset")
+    for recipe in (recipe_file.train, recipe_file.test):
+        locate_files(recipe, path.parent)
+    return recipe_file
+
+
+def _preset(name: str) -> RecipeFile:
+    require(name in PRESETS, "preset", name, suggestion(name, PRESETS))
+    file = resources.files("augfeed_augment.recipes") / "presets" / f"{name}.yaml"
+    return from_yaml(file.read_bytes(), _preset)

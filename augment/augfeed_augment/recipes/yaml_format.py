@@ -1,0 +1,153 @@
+"""A RecipeFile as YAML.
+
+The reader walks YAML's nodes beside the message's fields. So an error knows its line, and the field,
+not YAML's guess, gives a value its type: 1e-3 is a number, and a folder named 2007 is text.
+"""
+
+from collections.abc import Callable, MutableSequence
+from functools import cache
+from typing import Any
+
+import yaml
+from google.protobuf import json_format
+from google.protobuf.message import Message
+
+from augfeed_augment.recipes.errors import RecipeError, shown, suggestion
+from augfeed_protos.v1.recipe_pb2 import RecipeFile
+
+VERSION = 1
+
+_NULL, _MERGE = "tag:yaml.org,2002:null", "tag:yaml.org,2002:merge"
+# The nodes of a mapping's keys and values, by name.
+_Entries = dict[str, tuple[yaml.Node, yaml.Node]]
+
+
+def to_yaml(recipe_file: RecipeFile) -> str:
+    """YAML that loads back to an equal message."""
+    fields = json_format.MessageToDict(recipe_file, preserving_proto_field_name=True)
+    return yaml.safe_dump(fields, sort_keys=False, default_flow_style=None, allow_unicode=True, width=110)
+
+
+def from_yaml(content: bytes, load_preset: Callable[[str], RecipeFile]) -> RecipeFile:
+    """The file laid over its preset: mappings merge, lists replace and null removes."""
+    try:
+        root = yaml.compose(content, Loader=yaml.SafeLoader)
+        if root is None:
+            raise RecipeError("is empty; start with a line such as 'preset: ssd300'")
+        return _Reader().read(root, load_preset)
+    except yaml.MarkedYAMLError as error:
+        line = error.problem_mark.line + 1 if error.problem_mark else 1
+        problem = ", ".join(filter(None, (error.context, error.problem)))
+        raise RecipeError(f"line {line}: not valid YAML: {problem}") from None
+    except yaml.YAMLError as error:
+        raise RecipeError(f"is not UTF-8 text ({str(error).splitlines()[0]}); save it as UTF-8") from None
+    except RecursionError:
+        raise RecipeError("is nested too deeply, or merges a mapping into itself") from None
+
+
+class _Reader:
+    def __init__(self) -> None:
+        # Merges of merges would otherwise take exponential time.
+        self._entries = cache(self._list_entries)
+
+    def read(self, root: yaml.Node, load_preset: Callable[[str], RecipeFile]) -> RecipeFile:
+        # These two come first: a newer version explains the unknown fields that would follow.
+        header = RecipeFile()
+        entries = self._entries(root, "the file")
+        self._apply({name: entries[name] for name in ("version", "preset") if name in entries}, header, "")
+        if header.version > VERSION:
+            problem = f"version is {header.version}: this augfeed reads up to {VERSION}; upgrade it"
+            raise _error(entries["version"][0], problem)
+        result = load_preset(header.preset) if header.HasField("preset") else RecipeFile()
+        self._apply(entries, result, "")
+        result.ClearField("preset")
+        result.version = VERSION
+        return result
+
+    def _list_entries(self, node: yaml.Node, path: str) -> _Entries:
+        if not isinstance(node, yaml.MappingNode):
+            raise _error(node, f"{path} is {_described(node)}: write a mapping of 'field: value'")
+        own: _Entries = {}
+        merged: _Entries = {}
+        for key, value in node.value:
+            if key.tag == _MERGE:
+                for source in value.value if isinstance(value, yaml.SequenceNode) else [value]:
+                    merged = self._entries(source, "<<") | merged
+            elif not isinstance(key, yaml.ScalarNode):
+                raise _error(key, f"{path} has {_described(key)} as a key: write a field's name")
+            elif key.value in own:
+                first_line = own[key.value][0].start_mark.line + 1
+                raise _error(key, f"{shown(key.value)} is already given on line {first_line}: keep one")
+            else:
+                own[key.value] = key, value
+        return merged | own
+
+    def _apply(self, entries: _Entries, message: Message, prefix: str) -> None:
+        fields = message.DESCRIPTOR.fields_by_name
+        # Removals first, so that one task can make way for the other in any order.
+        for name, (key, node) in sorted(entries.items(), key=lambda entry: entry[1][1].tag != _NULL):
+            if name not in fields:
+                raise _error(key, f"unknown field {shown(prefix + name)}: {suggestion(name, fields)}")
+            if node.tag == _NULL:
+                message.ClearField(name)
+                continue
+            choice = fields[name].containing_oneof
+            if choice and (other := message.WhichOneof(choice.name)) not in (None, name):
+                raise _error(key, f"{prefix}{name} is given, but the recipe already has {other}: keep one")
+            self._set(message, fields[name], node, prefix + name)
+
+    def _set(self, message: Message, field: Any, node: yaml.Node, path: str) -> None:
+        target = getattr(message, field.name)
+        if isinstance(target, Message):
+            target.SetInParent()
+            self._apply(self._entries(node, path), target, f"{path}.")
+        elif not isinstance(target, MutableSequence):
+            setattr(message, field.name, _scalar(message, field, node, path))
+        elif not isinstance(node, yaml.SequenceNode):
+            raise _error(node, f"{path} is {_described(node)}: write a list, in [brackets]")
+        else:
+            message.ClearField(field.name)
+            items = getattr(message, field.name)
+            for index, item in enumerate(node.value):
+                if field.message_type:
+                    self._apply(self._entries(item, f"{path}[{index}]"), items.add(), f"{path}[{index}].")
+                else:
+                    items.append(_scalar(message, field, item, f"{path}[{index}]"))
+
+
+def _scalar(message: Message, field: Any, node: yaml.Node, path: str) -> Any:
+    """The node's text as a value of the field, by the rules of protobuf's JSON mapping."""
+    if isinstance(node, yaml.ScalarNode):
+        value = node.value
+        if field.type == field.TYPE_BOOL:
+            value = yaml.SafeLoader.bool_values.get(value.lower(), value)
+        scratch = type(message)()
+        repeated = isinstance(getattr(scratch, field.name), MutableSequence)
+        try:
+            json_format.ParseDict({field.name: [value] if repeated else value}, scratch)
+        except json_format.ParseError:
+            pass
+        else:
+            return getattr(scratch, field.name)[0] if repeated else getattr(scratch, field.name)
+    raise _error(node, f"{path} is {_described(node)}: write {_expected(field)}")
+
+
+def _expected(field: Any) -> str:
+    if field.enum_type:
+        return f"one of {', '.join(field.enum_type.values_by_name)}"
+    return {
+        field.TYPE_BOOL: "true or false",
+        field.TYPE_FLOAT: "a number, such as 0.5",
+        field.TYPE_UINT32: "a whole number from 0 to 4294967295",
+        field.TYPE_INT32: "a whole number",
+    }.get(field.type, "text")
+
+
+def _described(node: yaml.Node) -> str:
+    if isinstance(node, yaml.ScalarNode):
+        return shown(node.value)
+    return "a list" if isinstance(node, yaml.SequenceNode) else "a mapping"
+
+
+def _error(node: yaml.Node, problem: str) -> RecipeError:
+    return RecipeError(f"line {node.start_mark.line + 1}: {problem}")
