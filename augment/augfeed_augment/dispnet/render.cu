@@ -1,0 +1,205 @@
+// DispNet's and FlowNet's renderer for CUDA: one thread for each output pixel, many samples in a launch.
+// It reads the same jobs as cpu.py and draws the same noise and fog.
+
+// The places of the coefficients, as in coefficients.py.
+enum {
+  GAMMA = 6, BRIGHTNESS, CONTRAST, COLOR,
+  POW_NOMEAN = 12, ADD_NOMEAN = 15, MULT_NOMEAN = 18, POW_WITHMEAN = 21, ADD_WITHMEAN = 24, MULT_WITHMEAN = 27,
+  LMULT_POW = 30, LMULT_ADD, LMULT_MULT, FOG_AMOUNT = 34, FOG_SIZE,
+  SHADOW_DISTANCE = 39, SHADOW_STRENGTH, NOISE, COUNT
+};
+#define EPSILON 0.01f
+
+// VIEW in jobs.py.
+struct View {
+  long long source_offset, output_offset;
+  int width, height, out_width, out_height;
+  float to_source[6];
+  int cropped;
+  float scale, offset[3], ceiling, eigvec[3][3], mean[3];
+  int eigen, chromatic, effects;
+  float run_mean[3], eigen_max[3], eigen_mean[3], eigen_length;
+  float plain[COUNT], limit[2], hue_turn[2], shadow_normal[2];
+  int blur_steps;
+  float blur_step[2];
+  unsigned fog_key, noise_key[2];
+};
+
+// TRUTH in jobs.py.
+struct Truth {
+  long long source_offset, output_offset;
+  int width, height, out_width, out_height;
+  float to_source[6];
+  long long valid_offset;
+  int channels;
+  float mixing[2][5];
+};
+
+// NaN gives `low`.
+static __device__ float clamp(float value, float low, float high) { return fminf(fmaxf(value, low), high); }
+
+// Saturates as exp2 in vector_math.py does.
+static __device__ float power(float base, float exponent) {
+  return base > 0.f ? exp2f(clamp(exponent * log2f(base), -60.f, 60.f)) : 0.f;
+}
+
+static __device__ float bend(float value, float exponent, float shift, float gain) {
+  return ((exponent == 1.f ? value : copysignf(power(fabsf(value), exponent), value)) + shift) * gain;
+}
+
+static __device__ float length_of(const float* e) { return sqrtf(e[0] * e[0] + e[1] * e[1] + e[2] * e[2]); }
+
+static __device__ unsigned hash32(unsigned word) {
+  word = (word ^ (word >> 16)) * 0x85EBCA6Bu;
+  word = (word ^ (word >> 13)) * 0xC2B2AE35u;
+  return word ^ (word >> 16);
+}
+
+static __device__ float fraction(unsigned word) { return (float)(word >> 8) * (1.f / 16777216.f); }
+
+// Bilinear sampling, averaged along the line of the motion blur.
+static __device__ void sample(const View& view, const unsigned char* image, int x, int y, float* pixel) {
+  const float* m = view.to_source;
+  float sum[3] = {0.f, 0.f, 0.f};
+  for (int step = 0; step < view.blur_steps; ++step) {
+    const float along = step - 0.5f * (view.blur_steps - 1);
+    const float at_x = clamp(fmaf(m[0], x, fmaf(m[1], y, m[2]) + along * view.blur_step[0]), 0.f, view.limit[0]);
+    const float at_y = clamp(fmaf(m[3], x, fmaf(m[4], y, m[5]) + along * view.blur_step[1]), 0.f, view.limit[1]);
+    const int left = (int)at_x, top = (int)at_y;
+    const int right = left + (left < view.width - 1), bottom = top + (top < view.height - 1);
+    const float across = at_x - left, down = at_y - top;
+    const unsigned char* upper = image + 3LL * top * view.width;
+    const unsigned char* lower = image + 3LL * bottom * view.width;
+    for (int c = 0; c < 3; ++c) {
+      const float above = upper[3 * left + c] + across * (upper[3 * right + c] - upper[3 * left + c]);
+      const float below = lower[3 * left + c] + across * (lower[3 * right + c] - lower[3 * left + c]);
+      sum[c] += above + down * (below - above);
+    }
+  }
+  for (int c = 0; c < 3; ++c) pixel[c] = sum[c] / view.blur_steps * view.scale + view.offset[c];
+}
+
+static __device__ void eigen_step(const View& view, float* pixel) {
+  const float* plain = view.plain;
+  const float* maxima = view.eigen_max;
+  float e[3];
+  for (int n = 0; n < 3; ++n) {
+    e[n] = 0.f;
+    for (int c = 0; c < 3; ++c) e[n] += view.eigvec[n][c] * (pixel[c] - view.run_mean[c]);
+    if (maxima[n] > EPSILON) {
+      e[n] = bend(e[n] / maxima[n], plain[POW_NOMEAN + n], plain[ADD_NOMEAN + n], plain[MULT_NOMEAN + n]);
+    }
+    e[n] += view.eigen_mean[n];
+  }
+  if (maxima[0] > EPSILON) e[0] = bend(e[0], plain[POW_WITHMEAN], plain[ADD_WITHMEAN], plain[MULT_WITHMEAN]);
+
+  const float saturation = sqrtf(e[1] * e[1] + e[2] * e[2]);
+  const float turned = e[1] * view.hue_turn[0] - e[2] * view.hue_turn[1];
+  e[2] = e[1] * view.hue_turn[1] + e[2] * view.hue_turn[0];
+  e[1] = turned;
+  for (int n = 0; n < 3; ++n) e[n] *= maxima[n] > EPSILON ? maxima[n] : 1.f;
+  const float old_length = length_of(e);
+
+  if (saturation > EPSILON) {
+    const float wanted = bend(saturation, plain[POW_WITHMEAN + 1], plain[ADD_WITHMEAN + 1], plain[MULT_WITHMEAN + 1]);
+    for (int n = 1; n < 3; ++n) e[n] *= fmaxf(wanted, 0.f) / saturation;
+  }
+  const float length = length_of(e);
+  if (view.eigen_length > EPSILON && length > EPSILON) {
+    const float wanted = bend(old_length / view.eigen_length, plain[LMULT_POW], plain[LMULT_ADD], plain[LMULT_MULT]);
+    const float ratio = fmaxf(wanted, 0.f) * view.eigen_length / length;
+    for (int n = 0; n < 3; ++n) e[n] = fminf(e[n] * ratio, maxima[n]);
+  }
+  for (int c = 0; c < 3; ++c) {
+    const float value = view.eigvec[0][c] * e[0] + view.eigvec[1][c] * e[1] + view.eigvec[2][c] * e[2];
+    pixel[c] = clamp(value, 0.f, view.ceiling);
+  }
+}
+
+static __device__ void chromatic_step(const View& view, float* pixel) {
+  const float* plain = view.plain;
+  const float* tint = plain + COLOR;
+  const float tinted = pixel[0] * tint[0] + pixel[1] * tint[1] + pixel[2] * tint[2];
+  const float gain = (pixel[0] + pixel[1] + pixel[2]) / (tinted + 0.01f);
+  for (int c = 0; c < 3; ++c) {
+    const float bent = power(fminf(pixel[c] * tint[c] * gain, 1.f), plain[GAMMA]);
+    pixel[c] = clamp(0.5f + (bent + plain[BRIGHTNESS] - 0.5f) * plain[CONTRAST], 0.f, view.ceiling);
+  }
+}
+
+// Value noise in 0 .. 1, whose cells are fog_size wide.
+static __device__ float fog_field(const View& view, int x, int y) {
+  const float frequency = 1.f / fmaxf(fabsf(view.plain[FOG_SIZE]), 1.f);
+  const unsigned column = (unsigned)(x * frequency), row = (unsigned)(y * frequency);
+  const float u = x * frequency - column, v = y * frequency - row;
+  float lines[2];
+  for (unsigned n = 0; n < 2; ++n) {
+    const unsigned cell = hash32(view.fog_key + row + n) + column;
+    const float left = fraction(hash32(cell)), right = fraction(hash32(cell + 1));
+    lines[n] = left + u * u * (3.f - 2.f * u) * (right - left);
+  }
+  return lines[0] + v * v * (3.f - 2.f * v) * (lines[1] - lines[0]);
+}
+
+// The value that `gaussians` in cpu_effects.py gives this place.
+static __device__ float gaussian(const View& view, int line, int x) {
+  const int pairs = (view.out_width + 1) / 2;
+  const unsigned counter = hash32(view.noise_key[0] + (unsigned)line * pairs + (x < pairs ? x : x - pairs));
+  const unsigned radius_word = hash32(counter ^ view.noise_key[1]), angle_word = hash32(counter + radius_word);
+  const float radius = sqrtf(-2.f * logf(((float)(radius_word >> 1) + 1.f) * (1.f / 2147483648.f)));
+  const float angle = 3.14159265f * (fraction(angle_word) - 0.5f);
+  return (angle_word & 1 ? -radius : radius) * (x < pairs ? cosf(angle) : sinf(angle));
+}
+
+extern "C" __global__ void render_view(const unsigned char* input, unsigned char* output, long long jobs) {
+  const View& view = reinterpret_cast<const View*>(input + jobs)[blockIdx.z];
+  const int x = blockIdx.x * blockDim.x + threadIdx.x, y = blockIdx.y * blockDim.y + threadIdx.y;
+  if (x >= view.out_width || y >= view.out_height) return;
+
+  const float* plain = view.plain;
+  float pixel[3];
+  sample(view, input + view.source_offset, x, y, pixel);
+  if (view.eigen) eigen_step(view, pixel);
+  if (view.chromatic) chromatic_step(view, pixel);
+  if (plain[FOG_AMOUNT] != 0.f && plain[FOG_SIZE] != 0.f) {
+    const float density = clamp(plain[FOG_AMOUNT] * fog_field(view, x, y), 0.f, 1.f);
+    for (int c = 0; c < 3; ++c) pixel[c] += density * (255.f * view.scale - pixel[c]);
+  }
+  if (view.effects) {
+    const float along = (y - view.out_height / 2) * view.shadow_normal[1];
+    const bool shaded = fmaf(x - view.out_width / 2, view.shadow_normal[0], along) > plain[SHADOW_DISTANCE];
+    for (int c = 0; c < 3; ++c) pixel[c] = clamp(pixel[c] - (shaded ? plain[SHADOW_STRENGTH] : 0.f), 0.f, view.ceiling);
+  }
+  float* out = reinterpret_cast<float*>(output + view.output_offset);
+  for (int c = 0; c < 3; ++c) {
+    const int line = c * view.out_height + y;
+    if (plain[NOISE] > 0.f) pixel[c] += plain[NOISE] * gaussian(view, line, x);
+    out[(long long)line * view.out_width + x] = pixel[c] - view.mean[c];
+  }
+}
+
+// The arithmetic is that of render_truth in cpu.py, in its order, so the results are equal.
+extern "C" __global__ void render_truth(const unsigned char* input, unsigned char* output, long long jobs) {
+  const Truth& truth = reinterpret_cast<const Truth*>(input + jobs)[blockIdx.z];
+  const int x = blockIdx.x * blockDim.x + threadIdx.x, y = blockIdx.y * blockDim.y + threadIdx.y;
+  if (x >= truth.out_width || y >= truth.out_height) return;
+
+  const float* m = truth.to_source;
+  const float column = m[0] * x + (m[1] * y + m[2]) + 0.5f, row = m[3] * x + (m[4] * y + m[5]) + 0.5f;
+  bool valid = column >= 0.f && column < truth.width && row >= 0.f && row < truth.height;
+  float first = 0.f, second = 0.f;
+  if (valid) {
+    const float* source = reinterpret_cast<const float*>(input + truth.source_offset);
+    source += (long long)row * truth.width + (int)column;
+    first = source[0];
+    if (truth.channels == 2) second = source[(long long)truth.height * truth.width];
+    valid = fabsf(first) + fabsf(second) <= 3.402823466e38f;
+  }
+  const long long at = (long long)y * truth.out_width + x, plane = (long long)truth.out_height * truth.out_width;
+  float* out = reinterpret_cast<float*>(output + truth.output_offset);
+  for (int c = 0; c < truth.channels; ++c) {
+    const float* mix = truth.mixing[c];
+    out[c * plane + at] = valid ? mix[0] * x + (mix[1] * y + mix[2]) + mix[3] * first + mix[4] * second : 0.f;
+  }
+  output[truth.valid_offset + at] = valid;
+}

@@ -1,0 +1,83 @@
+"""Gathers views and truths, and renders them all on one device."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from augfeed_augment.dispnet import cpu, statistics
+from augfeed_augment.dispnet.jobs import TRUTH, VIEW, describe_views
+from augfeed_augment.gpu import Gpu, Packing
+from augfeed_augment.jit import Array
+
+
+def view_settings(
+    *, cropped: bool, eigvec: Sequence[float] | Array, ceiling: float, scale: float, subtract: Array, mean: Array
+) -> Array:
+    """One VIEW record, in an array, with the part that comes from a recipe."""
+    view = np.zeros(1, VIEW)
+    view["cropped"], view["ceiling"], view["mean"] = cropped, ceiling, mean
+    view["scale"], view["offset"] = scale, -scale * subtract
+    if len(eigvec):
+        view["eigvec"] = np.reshape(eigvec, (3, 3))
+    return view
+
+
+def make_views(settings: Array, sizes: Array, out_sizes: Array, coefficients: Array, keys: Array, side: int) -> Array:
+    """One side's views of a run, all but their statistics. Sizes are (N, 2): height and width."""
+    views = np.repeat(settings, len(sizes))
+    views["height"], views["width"] = sizes.T
+    views["out_height"], views["out_width"] = out_sizes.T
+    describe_views(views, np.ascontiguousarray(coefficients), keys, side)
+    return views
+
+
+@dataclass
+class Rendering:
+    """Work for the kernels. Add all of it, then `finish`: a GPU does it in one launch for each kernel."""
+
+    _views: list[tuple[Array, Array, Array]] = field(default_factory=list)
+    _truths: list[tuple[Array, Array, Array, Array]] = field(default_factory=list)
+
+    def add_views(self, views: Array, images: Sequence[Array], measured: Sequence[Array], outputs: Array) -> None:
+        """One side of a run. `measured` holds the images' statistics, and is read only by the eigen step."""
+        if views["eigen"][0]:
+            statistics.pool(views, np.array(measured))
+        for n, (image, out) in enumerate(zip(images, outputs, strict=True)):
+            _check(views[n], image.shape, out.shape, channels_last=True)
+            self._views.append((views[n : n + 1], image, out))
+
+    def add_truths(self, truths: Array, sources: Sequence[Array], outputs: Array, valids: Array) -> None:
+        for n, (source, out, valid) in enumerate(zip(sources, outputs, valids, strict=True)):
+            _check(truths[n], source.shape, out.shape, channels_last=False)
+            self._truths.append((truths[n : n + 1], source, out, valid))
+
+    def finish(self, gpu: Gpu | None) -> None:
+        if gpu is not None:
+            self._launch(gpu)
+            return
+        for view, image, out in self._views:
+            cpu.render_view(image, view, out)
+        for truth, source, out, valid in self._truths:
+            cpu.render_truth(source, truth, out, valid)
+
+    def _launch(self, gpu: Gpu) -> None:
+        uploads, downloads = Packing(), Packing()
+        for view, image, out in self._views:
+            view["source_offset"], view["output_offset"] = uploads.add(image), downloads.add(out)
+        for truth, source, out, valid in self._truths:
+            truth["source_offset"], truth["output_offset"] = uploads.add(source), downloads.add(out)
+            truth["valid_offset"] = downloads.add(valid)
+        launches = {"render_view": np.array([view[0] for view, *_ in self._views], VIEW)}
+        if self._truths:
+            launches["render_truth"] = np.array([truth[0] for truth, *_ in self._truths], TRUTH)
+        gpu.run(launches, uploads, downloads)
+
+
+def _check(job: Array, source: tuple[int, ...], out: tuple[int, ...], *, channels_last: bool) -> None:
+    """The kernels trust their jobs, so a wrong shape must stop here."""
+    size, channels = (job["height"], job["width"]), 3 if channels_last else job["channels"]
+    if source != ((*size, 3) if channels_last else (channels, *size)):
+        raise ValueError(f"a source of shape {source} was planned as {size[1]}x{size[0]}")
+    if out != (channels, job["out_height"], job["out_width"]):
+        raise ValueError(f"an output of shape {out} was planned as {job['out_width']}x{job['out_height']}")

@@ -1,0 +1,133 @@
+"""Folds zoom-out, crop, resize, padding, fixed crop and mirror into one table for each axis.
+
+A table has a row for each output position: FIRST, COVER, PADDED, then the weights of the source pixels from
+FIRST on, which sum to 1. COVER is the share of the filter that falls on the image and not on the zoom-out's
+fill, so no canvas is ever built. The filters are those of OpenCV's `resize`.
+"""
+
+import math
+
+from augfeed_augment.jit import Array, exact
+from augfeed_augment.ssd.geometry import Axis
+from augfeed_augment.ssd.settings import AREA, CUBIC, LANCZOS4, NEAREST, PAD_CONSTANT, PAD_MIRRORED
+
+FIRST, COVER, PADDED, WEIGHTS = range(4)
+# OpenCV's AREA averages only when neither axis grows; otherwise it is a two-tap filter.
+AREA_AVERAGE = -1
+
+_HALF_ROOT = math.sqrt(0.5)
+# Sine and cosine of 3/4 pi, 2/4 pi, ..., -4/4 pi: one sine and cosine then serve all eight Lanczos taps.
+_SINES = (_HALF_ROOT, 1.0, _HALF_ROOT, 0.0, -_HALF_ROOT, -1.0, -_HALF_ROOT, 0.0)
+_COSINES = (-_HALF_ROOT, 0.0, _HALF_ROOT, 1.0, _HALF_ROOT, 0.0, -_HALF_ROOT, -1.0)
+
+
+@exact
+def filter_of(interpolation: int, x: Axis, y: Axis) -> int:
+    if x.extent == x.resized and y.extent == y.resized:
+        return NEAREST
+    shrinks = x.extent >= x.resized and y.extent >= y.resized
+    return AREA_AVERAGE if interpolation == AREA and shrinks else interpolation
+
+
+@exact
+def filter_taps(kind: int, axis: Axis) -> int:
+    if kind == AREA_AVERAGE:
+        return -(-axis.extent // axis.resized) + 1
+    return 1 if kind == NEAREST else 4 if kind == CUBIC else 8 if kind == LANCZOS4 else 2
+
+
+@exact
+def _cubic(distance: float) -> float:
+    if distance <= 1:
+        return (1.25 * distance - 2.25) * distance * distance + 1
+    return ((-0.75 * distance + 3.75) * distance - 6) * distance + 3
+
+
+@exact
+def _lanczos(fraction: float, weights: Array) -> None:
+    sine, cosine = math.sin(fraction * math.pi / 4), math.cos(fraction * math.pi / 4)
+    total = 0.0
+    for tap in range(8):
+        distance = fraction + 3 - tap
+        # The factor sin(pi * distance) only alternates in sign, so its size cancels below.
+        window = (sine * _COSINES[tap] + cosine * _SINES[tap]) * (1 if tap % 2 else -1)
+        weights[tap] = window / (distance * distance)
+        total += weights[tap]
+    scale = 1 / total
+    for tap in range(8):
+        weights[tap] *= scale
+
+
+@exact
+def _filter(kind: int, position: int, growth: float, step: float, weights: Array) -> int:
+    """Writes the weights of one resized pixel and returns the crop pixel that the first belongs to."""
+    low = position * step
+    if kind == NEAREST:
+        weights[0] = 1
+        return math.floor(low)
+    if kind == AREA_AVERAGE:
+        first = math.floor(low)
+        for tap in range(len(weights)):
+            weights[tap] = max(0.0, min(low + step, first + tap + 1.0) - max(low, float(first + tap))) * growth
+        return first
+    centre = low + 0.5 * step - 0.5
+    left = math.floor(low if kind == AREA else centre)
+    fraction = centre - left
+    if kind == LANCZOS4:
+        _lanczos(min(max(fraction, 1e-9), 1 - 1e-9), weights)
+        return left - 3
+    if kind == CUBIC:
+        for tap in range(4):
+            weights[tap] = _cubic(abs(fraction + 1 - tap))
+        return left - 1
+    if kind == AREA:
+        fraction = max(0.0, position + 1 - (left + 1) * growth)
+        fraction -= math.floor(fraction)
+    weights[0], weights[1] = 1 - fraction, fraction
+    return left
+
+
+@exact
+def _unpadded(position: int, length: int, pad_mode: int) -> int:
+    """The resized pixel that a position in the padding shows, or -1 for the constant colour."""
+    if pad_mode == PAD_CONSTANT:
+        return -1
+    if pad_mode == PAD_MIRRORED and length > 1:
+        phase = position % (2 * length - 2)
+        return min(phase, 2 * length - 2 - phase)
+    return min(max(position, 0), length - 1)
+
+
+@exact
+def fill_table(table: Array, kind: int, axis: Axis, pad_mode: int, weights: Array) -> tuple[int, int]:
+    """Fills a zeroed table and returns the range of source pixels that it reads. `weights` is scratch."""
+    taps = table.shape[1] - WEIGHTS
+    growth = axis.resized / axis.extent
+    step = 1 / growth
+    lowest, highest = axis.source, 0
+    for output in range(axis.output):
+        position = (axis.output - 1 - output if axis.flip else output) + axis.shift - axis.pad_before
+        if not 0 <= position < axis.resized:
+            position = _unpadded(position, axis.resized, pad_mode)
+        if position < 0:
+            table[output, PADDED] = 1
+            continue
+        start = _filter(kind, position, growth, step, weights)
+        first = min(max(axis.origin + min(max(start, 0), axis.extent - 1), 0), axis.source - taps)
+        cover = 0.0
+        for tap in range(len(weights)):
+            # The crop repeats its own edge; what lies outside the source is fill.
+            source = axis.origin + min(max(start + tap, 0), axis.extent - 1)
+            if 0 <= source < axis.source:
+                table[output, WEIGHTS + source - first] += weights[tap]
+                cover += weights[tap]
+        if abs(cover - 1) < 1e-6:
+            cover = 1.0
+        elif abs(cover) < 1e-3:
+            continue
+        else:
+            for tap in range(taps):
+                table[output, WEIGHTS + tap] /= cover
+        table[output, FIRST], table[output, COVER] = first, cover
+        lowest, highest = min(lowest, first), max(highest, first + taps)
+    return min(lowest, highest), highest
