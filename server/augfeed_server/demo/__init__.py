@@ -1,0 +1,1 @@
+"""The demo, and the generated datasets that it serves."""
