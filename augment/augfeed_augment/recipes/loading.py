@@ -8,9 +8,10 @@ from typing import Literal
 
 from augfeed_augment.recipes.errors import RecipeError, prefixed, require, suggestion
 from augfeed_augment.recipes.files import locate_files, read_at_most
-from augfeed_augment.recipes.limits import MAX_YAML_BYTES
+from augfeed_augment.recipes.limits import MAX_PROTOTXT_BYTES, MAX_YAML_BYTES
+from augfeed_augment.recipes.prototxt import from_prototxt
 from augfeed_augment.recipes.validation import validate
-from augfeed_augment.recipes.yaml_format import from_yaml
+from augfeed_augment.recipes.yaml_format import VERSION, from_yaml
 from augfeed_protos.v1.recipe_pb2 import Recipe, RecipeFile
 
 Phase = Literal["train", "test"]
@@ -48,9 +49,13 @@ def _read(name_or_path: str | Path, phases: Sequence[Phase]) -> RecipeFile:
     path = Path(name_or_path)
     if not os.path.exists(path):  # noqa: PTH110 (Path.exists raises on some names)
         raise RecipeError(f"no such recipe file or preset; the presets are {', '.join(PRESETS)}")
-    recipe_file = from_yaml(read_at_most(path, MAX_YAML_BYTES), _preset)
-    if not any(recipe_file.HasField(phase) for phase in PHASES):
-        raise RecipeError("has neither a train nor a test phase; add one, or start from a preset")
+    if path.suffix.lower() in _YAML_SUFFIXES:
+        recipe_file = from_yaml(read_at_most(path, MAX_YAML_BYTES), _preset)
+        if not any(recipe_file.HasField(phase) for phase in PHASES):
+            raise RecipeError("has neither a train nor a test phase; add one, or start from a preset")
+    else:
+        recipe_file = from_prototxt(read_at_most(path, MAX_PROTOTXT_BYTES), phases, path.parent)
+        recipe_file.version = VERSION
     for recipe in (recipe_file.train, recipe_file.test):
         locate_files(recipe, path.parent)
     return recipe_file

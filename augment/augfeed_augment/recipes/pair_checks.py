@@ -124,12 +124,12 @@ def _check_draws(coefficient: str, reach: tuple[float, float] | None, path: str)
 
 
 def _check_crops(pair: PairRecipe) -> None:
-    cropped = any(field.name in CROP_FIELDS for field, _ in pair.first.ListFields())
+    given = {field.name: value for field, value in pair.first.ListFields() if field.name in CROP_FIELDS}
     for name in CROP_FIELDS:
         side = getattr(pair.first, name)
-        if cropped:
+        if given:
             fix = f"give both crop_width and crop_height, from 1 to {MAX_SIDE}, or neither"
-            require(1 <= side <= MAX_SIDE, f"first.{name}", side if pair.first.HasField(name) else None, fix)
+            require(1 <= side <= MAX_SIDE, f"first.{name}", given.get(name), fix)
         for other in ("change", "second"):
             layer = getattr(pair, other)
             same = not layer.HasField(name) or getattr(layer, name) == side
