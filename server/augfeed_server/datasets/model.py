@@ -1,7 +1,8 @@
 """What the rest of the server knows of a dataset."""
 
-from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Literal, Protocol
 
 import numpy as np
@@ -10,17 +11,41 @@ from numpy.typing import NDArray
 Task = Literal["detection", "stereo", "flow"]
 
 
-class DatasetError(Exception):
+def printable(text: str) -> str:
+    """Text from a user's files as one line that is safe in a terminal or a log."""
+    if text.isprintable():
+        return text
+    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
+
+
+class _OneLineError(Exception):
+    def __str__(self) -> str:
+        return printable(super().__str__())
+
+
+class DatasetError(_OneLineError):
     """A dataset that cannot be served. The message is one line that names the file and the cause."""
 
 
-class SampleError(Exception):
+class SampleError(_OneLineError):
     """A sample whose bytes do not decode. The message is one line that names the file and the cause."""
 
 
 @dataclass(frozen=True)
+class Source:
+    """Where a dataset is, and which part of it to serve."""
+
+    path: Path  # a folder, a list file or an LMDB
+    labels: Path | None = None  # annotations kept elsewhere, or a Caffe label map
+    split: str | None = None
+    format: str | None = None  # a reader's name; recognised from the content if None
+    include: Path | None = None  # a file of the sample names to keep
+    options: Mapping[str, object] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
 class Boxes:
-    """The boxes of all samples, flat and in the files' order: sample i owns rows offsets[i]:offsets[i + 1]."""
+    """All boxes, flat and in the files' order: sample i owns rows offsets[i]:offsets[i + 1]."""
 
     offsets: NDArray[np.int64]  # (samples + 1,)
     corners: NDArray[np.float32]  # (boxes, 4): x0, y0, x1, y1, each float32(pixels) / float32(side)
@@ -68,10 +93,12 @@ class Dataset(Protocol):
         """(samples, 2): height and width."""
 
     @property
-    def classes(self) -> Sequence[str]: ...
+    def classes(self) -> Sequence[str]:
+        """Starts with "background", which is all that a stereo or flow dataset has."""
 
     @property
-    def source_class_ids(self) -> Sequence[str]: ...
+    def source_class_ids(self) -> Sequence[str]:
+        """For each of `classes`, what the files call it, such as a COCO category id."""
 
     @property
     def boxes(self) -> Boxes: ...

@@ -1,0 +1,117 @@
+"""From a reader's listing to an index."""
+
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from .boxes import flatten_boxes
+from .classes import ClassList
+from .disk import stem
+from .index import Index
+from .model import printable
+from .problems import Fault, Problem, counted, some
+from .reader import Annotated, Entry, Faulty, Listing, Request
+from .truth import TruthRules
+from .vetting import Vetted, vet_annotated, vet_pair
+
+
+def build_index(title: str, listing: Listing, request: Request, include: Path | None) -> Index:
+    """Faulty samples are left out, and listed among the index's problems."""
+    classes = _choose_classes(listing, request)
+    rules = _truth_rules(listing, request)
+    entries: list[Entry] = []
+    samples: list[Vetted] = []
+    unreadable = {}
+    for entry in _included(listing.entries, include, request) if include else listing.entries:
+        try:
+            sample = _vet(entry, listing, classes, rules, request)
+        except Fault as fault:
+            _leave_out(fault, request)
+            continue
+        if sample.unreadable:
+            unreadable[len(samples)] = len(request.problems)
+            request.problems.append(Problem(sample.unreadable.file, sample.unreadable.cause, "unreadable"))
+        entries.append(entry)
+        samples.append(sample)
+    numbering = [numbers for sample in samples for numbers in sample.numbering]
+    return Index(
+        task=listing.task,
+        title=printable(f"{title} ({', '.join(listing.details)})" if listing.details else title),
+        names=[printable(entry.name) for entry in entries],
+        source_ids=[printable(entry.source_id or entry.name) for entry in entries],
+        files=[file for sample in samples for file in sample.files],
+        sizes=np.array(_sizes(samples), np.int32).reshape(-1, 2),
+        orientations=np.array([sample.orientation for sample in samples], np.uint8),
+        checksums=np.array([sample.checksum for sample in samples], np.uint32),
+        boxes=flatten_boxes([s.rows for s in samples], [s.frame for s in samples], numbering),
+        classes=classes.names,
+        source_class_ids=classes.source_ids,
+        rules=rules,
+        database=listing.database,
+        problems=request.problems,
+        unreadable=unreadable,
+    )
+
+
+def _vet(entry: Entry, listing: Listing, classes: ClassList, rules: TruthRules, request: Request) -> Vetted:
+    if isinstance(entry, Faulty):
+        raise entry.fault
+    if isinstance(entry, Annotated):
+        return vet_annotated(entry, listing, classes, request)
+    return vet_pair(entry, rules, request.disk)
+
+
+def _leave_out(fault: Fault, request: Request) -> None:
+    if request.options.choice("faulty_samples") == "skip":
+        request.note(fault.file, f"faulty sample left out: {fault.cause}")
+    else:
+        request.problems.append(Problem(fault.file, fault.cause, "error"))
+
+
+def _sizes(samples: Sequence[Vetted]) -> list[tuple[int, int]]:
+    """A sample of unknown size is never decoded. It gets the commonest, so that no crop is refused for it."""
+    commonest = Counter(sample.size for sample in samples if sample.size).most_common(1)
+    stand_in = commonest[0][0] if commonest else (1, 1)
+    return [sample.size or stand_in for sample in samples]
+
+
+def _choose_classes(listing: Listing, request: Request) -> ClassList:
+    """Made before `include` is applied, so that two parts of one dataset number their classes alike."""
+    if listing.task != "detection":
+        return ClassList([])
+    used = {box[0] for entry in listing.entries if isinstance(entry, Annotated) for box in entry.boxes}
+    if fixed := request.classes or request.label_map:
+        return fixed.with_source_ids_of(listing.classes) if listing.classes else fixed
+    if listing.classes:
+        return listing.classes.without_background(used)
+    spellings = Counter(name.casefold() for name in used)
+    if alike := sorted(name for name in used if spellings[name.casefold()] > 1):
+        request.note(request.path, f"classes that differ only in case kept apart: {some(alike)}")
+    return ClassList(sorted(used))
+
+
+def _truth_rules(listing: Listing, request: Request) -> TruthRules:
+    return TruthRules(
+        flow=listing.task == "flow",
+        packed=listing.packed_disparity,
+        scale=request.options.number("disparity_scale"),
+        sign=request.options.choice("disparity_sign"),
+        limit=request.options.number("max_truth"),
+        visible=listing.visible,
+    )
+
+
+def _included(entries: Sequence[Entry], include: Path, request: Request) -> list[Entry]:
+    """A line is a sample's name, its source id, or its name with a suffix."""
+    lines = [line for _, line in request.disk.lines(include)]
+    known = {entry.name for entry in entries} | {entry.source_id for entry in entries}
+    wanted = {line if line in known else stem(line): line for line in lines}
+    if absent := [line for name, line in wanted.items() if name not in known]:
+        example = f"; its names are like {entries[0].name}" if entries else ""
+        cause = f"lists {counted(len(absent), 'sample')} that the dataset lacks: {some(absent, 3)}{example}"
+        raise Fault(include, cause)
+    if not wanted:
+        raise Fault(include, "lists no samples")
+    return [entry for entry in entries if entry.name in wanted or entry.source_id in wanted]

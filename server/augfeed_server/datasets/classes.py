@@ -1,0 +1,125 @@
+"""Class lists, and matching the names in label files to them."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Sequence
+from functools import cached_property
+from pathlib import Path
+
+from google.protobuf import text_format
+
+from augfeed_protos.v1.records_pb2 import LabelMap
+
+from . import limits
+from .disk import Disk
+from .model import DatasetError
+from .problems import Fault, quoted, some
+
+_BACKGROUND_NAMES = ("background", "__background__", "_background_", "none_of_the_above")
+
+
+class ClassList:
+    """Names, without the background, and what the files call each. The first has label 1."""
+
+    def __init__(self, names: Iterable[str], source_ids: Iterable[str] | None = None) -> None:
+        self.names = list(names)
+        self.source_ids = self.names if source_ids is None else list(source_ids)
+        if len(self.names) > limits.CLASSES:
+            raise DatasetError(f"{len(self.names):,} classes is over the limit of {limits.CLASSES:,}")
+
+    @classmethod
+    def distinct(cls, names: Iterable[str], source_ids: Iterable[str]) -> "ClassList":
+        """Classes that share a name become one."""
+        ids = dict(zip(names, source_ids, strict=True))
+        return cls(ids, ids.values())
+
+    @classmethod
+    def numbered(cls, labels: Iterable[int]) -> "ClassList":
+        """For labels that have no names: each keeps its number."""
+        return cls(map(str, range(1, max(labels, default=0) + 1)))
+
+    @cached_property
+    def _labels(self) -> dict[str, int]:
+        return {name: label for label, name in enumerate(self.names, 1)}
+
+    @cached_property
+    def _labels_in_any_case(self) -> dict[str, list[int]]:
+        labels = defaultdict(list)
+        for name, label in self._labels.items():
+            labels[name.casefold()].append(label)
+        return labels
+
+    @cached_property
+    def _labels_by_source_id(self) -> dict[str, int]:
+        return {source_id: label for label, source_id in enumerate(self.source_ids, 1)}
+
+    def label_of(self, name: str) -> int | None:
+        if label := self._labels.get(name) or self._labels_by_source_id.get(name):
+            return label
+        fitting = self._labels_in_any_case.get(name.casefold(), [])
+        return fitting[0] if len(fitting) == 1 else None
+
+    def why_unknown(self, name: str) -> str:
+        if fitting := self._labels_in_any_case.get(name.casefold()):
+            return f"class {quoted(name)} could be any of {some(self.names[label - 1] for label in fitting)}"
+        return (
+            f"class {quoted(name)} is not among {some(self.names, 25) or 'the classes'}; "
+            "the option unknown_classes=skip leaves such boxes out"
+        )
+
+    def without_background(self, used: Collection[str]) -> "ClassList":
+        """Many lists start with a background of their own, which is not a second class."""
+        if self.names and self.names[0].casefold() in _BACKGROUND_NAMES and self.names[0] not in used:
+            return ClassList(self.names[1:], self.source_ids[1:])
+        return self
+
+    def with_source_ids_of(self, other: "ClassList") -> "ClassList":
+        ids = {self.label_of(name): id_ for name, id_ in zip(other.names, other.source_ids, strict=True)}
+        return ClassList(self.names, (ids.get(label, id_) for label, id_ in enumerate(self.source_ids, 1)))
+
+
+def fixed_classes(names: Sequence[str]) -> ClassList:
+    trimmed = [str(name).strip() for name in names]
+    seen: set[str] = set()
+    for name in trimmed:
+        if not name or name in seen:
+            raise DatasetError(f"classes: {quoted(name)} is {'repeated' if name else 'not a name'}")
+        seen.add(name)
+    return ClassList(trimmed).without_background(())
+
+
+def read_label_map(disk: Disk, path: Path) -> ClassList:
+    """Caffe's label map. Labels keep their numbers, so one that the map skips is named by its number."""
+    try:
+        label_map = text_format.Parse(disk.text(path), LabelMap())
+    except text_format.ParseError as error:
+        raise Fault(path, f"not a label map: {str(error)[:200]}") from None
+    items = {}
+    for item in label_map.item:
+        if not item.HasField("label") or not 0 <= item.label <= limits.CLASSES:
+            raise Fault(path, f"{quoted(item.name)} needs a label from 0 to {limits.CLASSES:,}")
+        if item.label in items:
+            raise Fault(path, f"label {item.label} is given twice")
+        items[item.label] = (item.display_name.strip() or item.name.strip(), item.name.strip())
+    rows = [items.get(label, (f"unused {label}",) * 2) for label in range(1, max(items, default=0) + 1)]
+    if not rows:
+        raise Fault(path, "the label map has no classes")
+    names, source_ids = zip(*rows, strict=True)
+    # Labels are looked up by name, so display names that repeat would merge classes.
+    if len(set(names)) < len(names):
+        names = source_ids
+    if len(set(names)) < len(names):
+        raise Fault(path, "two labels have the same name")
+    return ClassList(names, source_ids)
+
+
+def merge_classes(lists: Sequence[ClassList]) -> ClassList:
+    """The classes of joined datasets: in order of appearance, or alphabetical if every list is."""
+    merged = dict(zip(lists[0].names, lists[0].source_ids, strict=True))
+    for classes in lists[1:]:
+        known = ClassList(merged)
+        for name, source_id in zip(classes.names, classes.source_ids, strict=True):
+            if known.label_of(name) is None:
+                merged[name] = source_id
+    alphabetical = all(classes.names == sorted(classes.names) for classes in lists)
+    names = sorted(merged) if alphabetical else list(merged)
+    return ClassList(names, (merged[name] for name in names))

@@ -1,0 +1,159 @@
+"""The file system as readers see it. Whatever they look at is noted, which tells when an index is stale."""
+
+import hashlib
+import json
+import os
+import stat
+from collections import deque
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from . import limits
+from .problems import Fault, StrPath
+
+IMAGE_SUFFIXES = (".jpg", ".jpeg", ".jfif", ".png", ".webp", ".bmp", ".ppm", ".pgm", ".tif", ".tiff", ".gif")
+
+Stamp = tuple[int, int, int, int]  # mode, bytes, and the times of the last write and the last change
+_ABSENT: Stamp = (0, 0, 0, 0)
+
+
+class Folder(NamedTuple):
+    path: Path
+    folders: list[str]
+    files: list[str]
+
+    def with_suffix(self, *suffixes: str) -> list[str]:
+        return [name for name in self.files if name.lower().endswith(suffixes)]
+
+
+def stem(name: str) -> str:
+    """A file name without its last suffix; much quicker than Path.stem."""
+    return name.rpartition(".")[0] or name
+
+
+def stamp_of(path: str) -> Stamp:
+    try:
+        status = os.stat(path)  # noqa: PTH116 - making a Path costs more than the call
+    except (OSError, ValueError):
+        return _ABSENT
+    return status.st_mode, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
+def digest_of(stamps: Iterable[Stamp]) -> str:
+    digest = hashlib.sha256()
+    for stamp in stamps:
+        digest.update(b"%d %d %d %d\n" % stamp)
+    return digest.hexdigest()
+
+
+class Disk:
+    """Read-only access. Hidden files and archivers' leftovers are invisible; failures are Faults."""
+
+    def __init__(self) -> None:
+        self.stamps: dict[str, Stamp] = {}
+        # False once a read has failed in a way that may pass without any file changing.
+        self.dependable = True
+        self._folders: dict[Path, Folder] = {}
+
+    def _stamp(self, path: StrPath) -> Stamp:
+        path = os.fspath(path)
+        stamp = self.stamps.get(path)
+        if stamp is None:
+            stamp = self.stamps[path] = stamp_of(path)
+        return stamp
+
+    def is_file(self, path: StrPath) -> bool:
+        return stat.S_ISREG(self._stamp(path)[0])
+
+    def is_folder(self, path: StrPath) -> bool:
+        return stat.S_ISDIR(self._stamp(path)[0])
+
+    def size(self, path: StrPath) -> int:
+        return self._stamp(path)[1]
+
+    def first_file(self, candidates: Iterable[Path]) -> Path | None:
+        return next(filter(self.is_file, candidates), None)
+
+    def folder(self, path: Path) -> Folder:
+        """The sorted names in a folder; none if it is absent."""
+        if path not in self._folders:
+            self._folders[path] = self._list(path) if self.is_folder(path) else Folder(path, [], [])
+        return self._folders[path]
+
+    def _list(self, path: Path) -> Folder:
+        folders: list[str] = []
+        files: list[str] = []
+        try:
+            with os.scandir(path) as entries:
+                for entry in entries:
+                    if not entry.name.startswith((".", "__MACOSX", "lost+found", "@eaDir")):
+                        is_folder = self.is_folder(entry.path) if entry.is_symlink() else entry.is_dir()
+                        (folders if is_folder else files).append(entry.name)
+        except OSError as error:
+            raise self.failure(path, error) from None
+        return Folder(path, sorted(folders), sorted(files))
+
+    def walk(self, root: Path, depth: int = limits.FOLDER_DEPTH) -> Iterator[Folder]:
+        """The root and the folders under it, nearest first."""
+        waiting = deque([(root, depth)])
+        for _ in range(limits.FOLDERS):
+            if not waiting:
+                return
+            path, levels_left = waiting.popleft()
+            folder = self.folder(path)
+            yield folder
+            children = (path / name for name in folder.folders if levels_left)
+            waiting.extend((child, levels_left - 1) for child in children if not _leads_back(child))
+        raise Fault(root, f"holds more than the limit of {limits.FOLDERS:,} folders")
+
+    def files(self, root: Path, *suffixes: str) -> list[Path]:
+        """Every file under the root with one of these suffixes, in any case."""
+        return [folder.path / name for folder in self.walk(root) for name in folder.with_suffix(*suffixes)]
+
+    def require(self, path: StrPath, limit: int) -> None:
+        if not self.is_file(path):
+            raise Fault(path, "no such file")
+        if self.size(path) > limit:
+            raise Fault(path, f"{self.size(path):,} bytes is over the limit of {limit // limits.MIB:,} MiB")
+
+    def read(self, path: Path, limit: int = limits.LABEL_FILE_BYTES) -> bytes:
+        self.require(path, limit)
+        try:
+            return path.read_bytes()
+        except OSError as error:
+            raise self.failure(path, error) from None
+
+    def head(self, path: Path, length: int = 4096) -> bytes:
+        """The start of a file, to tell what it is; nothing if it is absent."""
+        if not self.is_file(path):
+            return b""
+        try:
+            with path.open("rb") as stream:
+                return stream.read(length)
+        except OSError as error:
+            raise self.failure(path, error) from None
+
+    def text(self, path: Path, limit: int = limits.LABEL_FILE_BYTES) -> str:
+        data = self.read(path, limit)
+        try:
+            return data.decode(json.detect_encoding(data))
+        except UnicodeDecodeError as error:
+            raise Fault(path, f"not Unicode text at byte {error.start}; save it as UTF-8") from None
+
+    def lines(self, path: Path, limit: int = limits.LIST_FILE_BYTES) -> list[tuple[int, str]]:
+        """The trimmed lines with their numbers, but for blank ones and # comments."""
+        trimmed = enumerate(map(str.strip, self.text(path, limit).splitlines()), 1)
+        return [(number, line) for number, line in trimmed if line and not line.startswith("#")]
+
+    def failure(self, path: StrPath, error: OSError) -> Fault:
+        self.dependable = False
+        return Fault(path, f"cannot be read: {error.strerror}")
+
+
+def _leads_back(folder: Path) -> bool:
+    """Whether this is a link to a folder that the walk is already in."""
+    if not folder.is_symlink():
+        return False
+    target = folder.resolve()
+    return any(parent.resolve() == target for parent in folder.parents)

@@ -1,0 +1,177 @@
+"""Sizes from the first bytes of images and ground truth, whatever the file's name says.
+
+JPEG and PNG are parsed here: opening one with Pillow takes several times as long, which COCO would feel.
+"""
+
+import re
+import struct
+import zlib
+from typing import BinaryIO, NamedTuple
+
+from PIL import Image
+
+from . import limits
+from .disk import Disk
+from .problems import Fault, StrPath
+
+JPEG_MAGIC = b"\xff\xd8\xff"
+PNG_MAGIC = b"\x89PNG\r\n\x1a\n"
+FLO_MAGIC = b"PIEH"
+PFM_MAGICS = (b"Pf", b"PF")
+
+# Exactly one line end follows the scale: any whitespace after that is pixel data.
+_PFM_HEADER = re.compile(rb"P([fF])\s+(?:#.*\n)*(\d{1,9})\s+(\d{1,9})\s+(-?)[+\d.][-+\d.eE]*[ \t]*\r?\n")
+_JPEG_FRAME_MARKERS = frozenset(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
+_MOST_SEGMENTS = 10_000
+
+
+class FormatError(Exception):
+    """Bytes that are not what they should be. Whoever catches it knows the file's name."""
+
+
+class Header(NamedTuple):
+    height: int
+    width: int
+    channels: int = 3
+    bits: int = 8
+    orientation: int = 1  # EXIF's: 1 is upright, and 5 to 8 swap the sides
+
+    @property
+    def size(self) -> tuple[int, int]:
+        return self.height, self.width
+
+
+class Probe(NamedTuple):
+    header: Header
+    checksum: int  # of the file's length and first bytes: enough to notice that it was replaced
+
+
+class FloatHeader(NamedTuple):
+    header: Header
+    offset: int
+    dtype: str
+
+
+def size_text(size: tuple[int, ...]) -> str:
+    return f"{size[1]}x{size[0]}"
+
+
+def check_size(height: int, width: int) -> None:
+    if height <= 0 or width <= 0:
+        raise FormatError(f"its header gives the size {width}x{height}")
+    if height * width > limits.IMAGE_PIXELS:
+        raise FormatError(f"{width}x{height} is over the limit of {limits.IMAGE_PIXELS:,} pixels")
+
+
+def probe_file(disk: Disk, path: StrPath) -> Probe | Fault:
+    """The fault is returned, not raised, because a sample with a broken file stays in the index."""
+    try:
+        disk.require(path, limits.SAMPLE_FILE_BYTES)
+        with open(path, "rb", buffering=4096) as stream:  # noqa: PTH123 - a Path a file is too slow
+            return probe_stream(stream, disk.size(path))
+    except FormatError as error:
+        return Fault(path, str(error))
+    except Fault as fault:
+        return fault
+    except OSError as error:
+        return disk.failure(path, error)
+
+
+def probe_stream(stream: BinaryIO, length: int) -> Probe:
+    start = stream.read(2048)
+    if not start:
+        raise FormatError("the file is empty")
+    try:
+        if start.startswith(JPEG_MAGIC):
+            header = _jpeg_header(stream)
+        elif start.startswith(PNG_MAGIC):
+            header = _png_header(stream)
+        elif start.startswith((FLO_MAGIC, *PFM_MAGICS)):
+            header = float_header(start, length).header
+        else:
+            header = _other_header(stream, start)
+    except struct.error:
+        raise FormatError("the file is truncated within its header") from None
+    check_size(header.height, header.width)
+    return Probe(header, zlib.crc32(start, length & 0xFFFFFFFF))
+
+
+def float_header(start: bytes, length: int) -> FloatHeader:
+    """Of a PFM or .flo file of this length."""
+    if start.startswith(FLO_MAGIC) and len(start) >= 12:
+        width, height = struct.unpack_from("<ii", start, 4)
+        found = FloatHeader(Header(height, width, 2, 32), 12, "<f4")
+    elif match := _PFM_HEADER.match(start, 0, 1024):
+        kind, columns, rows, sign = match.groups()
+        header = Header(int(rows), int(columns), 3 if kind == b"F" else 1, 32)
+        found = FloatHeader(header, match.end(), "<f4" if sign else ">f4")
+    else:
+        raise FormatError(f"expected a PFM or .flo header, found {start[:24]!r}")
+    height, width, channels = found.header[:3]
+    check_size(height, width)
+    expected = found.offset + 4 * height * width * channels
+    if length != expected:
+        raise FormatError(f"expected {expected:,} bytes for {width}x{height}x{channels}, found {length:,}")
+    return found
+
+
+def _jpeg_header(stream: BinaryIO) -> Header:
+    stream.seek(2)
+    orientation = None
+    for _ in range(_MOST_SEGMENTS):
+        prefix, marker, length = struct.unpack(">BBH", stream.read(4))
+        if prefix != 0xFF or marker in (0x00, 0xFF):  # decoders skip padding between segments
+            stream.seek(-3, 1)
+        elif marker in _JPEG_FRAME_MARKERS:
+            bits, height, width, channels = struct.unpack(">BHHB", stream.read(6))
+            return Header(height, width, channels, bits, orientation or 1)
+        elif marker == 0xE1 and orientation is None and length > 2:
+            segment = stream.read(length - 2)
+            if segment.startswith(b"Exif\0"):
+                orientation = _exif_orientation(segment[6:])
+        else:
+            stream.seek(max(length - 2, 0), 1)
+    raise FormatError("the JPEG has no frame header")
+
+
+def _png_header(stream: BinaryIO) -> Header:
+    stream.seek(16)
+    width, height, bits, colour_type = struct.unpack(">IIBB7x", stream.read(17))
+    orientation = 1
+    for _ in range(_MOST_SEGMENTS):
+        length, kind = struct.unpack(">I4s", stream.read(8))
+        if kind == b"eXIf":
+            orientation = _exif_orientation(stream.read(min(length, 1 << 16)))
+        if kind in (b"IDAT", b"eXIf"):
+            break
+        stream.seek(length + 4, 1)
+    return Header(height, width, 3 if colour_type & 2 else 1, bits, orientation)
+
+
+def _exif_orientation(tiff: bytes) -> int:
+    order = "<" if tiff.startswith(b"II") else ">"
+    try:
+        (directory,) = struct.unpack_from(f"{order}I", tiff, 4)
+        (count,) = struct.unpack_from(f"{order}H", tiff, directory)
+        for entry in range(count):
+            tag, value = struct.unpack_from(f"{order}H6xH", tiff, directory + 2 + 12 * entry)
+            if tag == 0x0112 and 1 <= value <= 8:
+                return int(value)
+    except struct.error:
+        pass  # viewers show a picture with damaged EXIF as it is stored
+    return 1
+
+
+def _other_header(stream: BinaryIO, start: bytes) -> Header:
+    stream.seek(0)
+    try:
+        with Image.open(stream, formats=("PPM", "WEBP", "BMP", "TIFF", "GIF")) as image:
+            # Pillow and OpenCV both turn a TIFF by themselves.
+            orientation = _exif_orientation(image.info.get("exif", b"").removeprefix(b"Exif\0\0"))
+            bits = 16 if image.mode.startswith(("I", "F")) else 8
+            return Header(image.height, image.width, len(image.getbands()), bits, orientation)
+    except Image.DecompressionBombError:
+        raise FormatError(f"the image is over the limit of {limits.IMAGE_PIXELS:,} pixels") from None
+    except Exception:  # Pillow's parsers raise many kinds on damaged files
+        expected = "a JPEG, PNG, WebP, BMP, PPM, TIFF or GIF image, a PFM (Pf, PF) or a .flo (PIEH)"
+        raise FormatError(f"expected {expected}, found {start[:8]!r}") from None

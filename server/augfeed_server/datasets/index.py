@@ -1,0 +1,46 @@
+"""One source's samples in flat columns: all that serving needs, and what is kept between runs."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .model import Boxes, Task
+from .problems import Problem
+from .truth import TruthRules
+
+# A pair's files, in the order of its row in `Index.files`.
+PAIR_ROLES = FIRST, SECOND, TRUTH, RIGHT_TRUTH, MASK = range(5)
+
+
+@dataclass(frozen=True)
+class Database:
+    """An LMDB. For pairs, each slice of a record has a number of channels and an encoding."""
+
+    path: str
+    channels: tuple[int, ...] = ()
+    encodings: tuple[int, ...] = ()
+
+
+@dataclass(frozen=True)
+class Index:
+    task: Task
+    title: str  # the format and the part of it that was taken
+    names: list[str]
+    source_ids: list[str]
+    # A row for each sample: its image, or a pair's roles with "" for those it lacks. In a database, keys.
+    files: list[str]
+    sizes: NDArray[np.int32]
+    orientations: NDArray[np.uint8]  # the EXIF turn to apply
+    checksums: NDArray[np.uint32]
+    boxes: Boxes
+    classes: list[str]  # without the background
+    source_class_ids: list[str]
+    rules: TruthRules
+    database: Database | None
+    problems: list[Problem]
+    unreadable: dict[int, int]  # a sample's place in `problems`
+
+    def files_of(self, sample: int) -> list[str]:
+        width = 1 if self.task == "detection" else len(PAIR_ROLES)
+        return self.files[sample * width : (sample + 1) * width]

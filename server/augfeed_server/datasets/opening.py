@@ -1,0 +1,150 @@
+"""From sources to a dataset: recognise, read, index or load, refuse what is wrong, and join."""
+
+import gc
+import logging
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from importlib.metadata import version
+from pathlib import Path
+
+from augfeed_protos.v1.recipe_pb2 import DataParameter
+
+from . import options
+from .building import build_index
+from .classes import fixed_classes, read_label_map
+from .dataset import IndexedDataset
+from .disk import Disk
+from .index import Index
+from .model import Dataset, DatasetError, Source, Task, printable
+from .problems import Fault, counted, summarise
+from .reader import Request
+from .registry import choose_reader, plugged_in
+from .store import index_path, load_index, save_index
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Purpose:
+    """What a feed wants of all its sources."""
+
+    tasks: tuple[Task, ...]
+    training: bool
+    classes: tuple[str, ...] | None = None
+    data_param: DataParameter | None = None
+    label_map: Path | None = None
+
+
+def open_dataset(
+    sources: Sequence[Source],
+    *,
+    tasks: Collection[Task],
+    training: bool,
+    state_dir: Path,
+    classes: Sequence[str] | None = None,
+    data_param: DataParameter | None = None,
+    label_map: Path | None = None,
+) -> Dataset:
+    """Joins the sources into one dataset, or raises DatasetError.
+
+    `tasks` is what the recipe can use, and `training` picks the split where a source names none.
+    `classes` fixes the class list, without the background. `data_param` and `label_map` are a prototxt's.
+    """
+    if not sources:
+        raise DatasetError("no dataset was given")
+    if label_map and not label_map.is_file():
+        # Caffe's data layer never opens this file, so working prototxts often name one that is gone.
+        logger.warning("the recipe's label map %s does not exist and is not used", printable(str(label_map)))
+        label_map = None
+    fixed = None if classes is None else tuple(classes)
+    purpose = Purpose(tuple(sorted(tasks)), training, fixed, data_param, label_map and label_map.absolute())
+    indexes = []
+    for source in sources:
+        index = _stored_or_built(source, purpose, state_dir)
+        _refuse_unless_servable(index, source)
+        for line in summarise(index.problems):
+            logger.warning("%s", line)
+        indexes.append(index)
+    return IndexedDataset(indexes)
+
+
+def _stored_or_built(source: Source, purpose: Purpose, state_dir: Path) -> Index:
+    # Relative paths, also those inside options and data_param, depend on the working directory.
+    path = index_path(state_dir, (Path.cwd(), source, purpose, version("augfeed"), sorted(plugged_in())))
+    if index := load_index(path):
+        return index
+    disk = Disk()
+    index = index_source(source, purpose, disk)
+    if disk.dependable and not state_dir.resolve().is_relative_to(source.path.resolve()):
+        save_index(path, index, disk)
+    return index
+
+
+def index_source(source: Source, purpose: Purpose, disk: Disk) -> Index:
+    """Reads a source afresh. Faults of single samples are not raised, but listed in the index."""
+    request = _request(source, purpose, disk)
+    with _collector_paused():
+        reader = choose_reader(request, source.format)
+        _require_task(request, reader.title, reader.tasks)
+        listing = reader.read(request)
+        _require_task(request, reader.title, [listing.task])
+        shared = options.DETECTION if listing.task == "detection" else options.PAIRS
+        request.options.allow_only({*options.COMMON, *shared, *reader.options}, reader.title)
+        if not listing.entries:
+            raise Fault(source.path, f"no {reader.title} samples found")
+        return build_index(reader.title, listing, request, source.include and source.include.absolute())
+
+
+def _request(source: Source, purpose: Purpose, disk: Disk) -> Request:
+    path, labels = source.path.absolute(), source.labels and source.labels.absolute()
+    for given in (path, labels):
+        if given and not disk.is_file(given) and not disk.is_folder(given):
+            raise Fault(given, "no such file or folder")
+    chosen = options.Options(source.options)
+    label_map = chosen.path("label_map") or purpose.label_map
+    if labels and labels.suffix.lower() == ".prototxt":
+        label_map, labels = labels, None
+    tasks = [task for task in purpose.tasks if chosen.choice("task") in ("auto", task)]
+    if not tasks:
+        needed = " or ".join(purpose.tasks)
+        raise DatasetError(f"option task is {chosen.choice('task')}, but the recipe needs {needed}")
+    return Request(
+        path=path,
+        labels=labels,
+        split=source.split,
+        training=purpose.training,
+        tasks=tasks,
+        options=chosen,
+        classes=None if purpose.classes is None else fixed_classes(purpose.classes),
+        label_map=read_label_map(disk, label_map) if label_map and "detection" in tasks else None,
+        data_param=purpose.data_param or DataParameter(),
+        disk=disk,
+    )
+
+
+def _require_task(request: Request, title: str, offered: Sequence[Task]) -> None:
+    if not set(offered) & set(request.tasks):
+        found, needed = " and ".join(offered), " or ".join(request.tasks)
+        raise Fault(request.path, f"holds {found} data ({title}), but the recipe needs {needed}")
+
+
+def _refuse_unless_servable(index: Index, source: Source) -> None:
+    if errors := [problem for problem in index.problems if problem.level == "error"]:
+        others = f" ({counted(len(errors) - 1, 'more error')}; augfeed check lists all)" if errors[1:] else ""
+        raise DatasetError(f"{errors[0]}{others}")
+    if len(index.unreadable) == len(index.names):
+        cause = index.problems[index.unreadable.get(0, -1)]
+        raise Fault(source.path, f"no sample can be used; for one, {cause}")
+
+
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Reading makes millions of containers and no cycles; the collector would search them over and over."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()

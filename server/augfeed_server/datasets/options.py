@@ -1,0 +1,63 @@
+"""A dataset's `options`: what they may be, and their defaults."""
+
+import math
+from collections.abc import Collection, Mapping
+from pathlib import Path
+
+from .model import DatasetError
+from .problems import quoted
+
+# The first word is the default.
+_CHOICES = {
+    "task": ("auto", "stereo", "flow", "detection"),
+    "faulty_samples": ("error", "skip"),
+    "unknown_classes": ("error", "skip"),
+    "boxes_refer_to": ("both", "declared", "image"),
+    "exif": ("displayed", "stored"),
+    "disparity_sign": ("auto", "positive", "negative"),
+    "pass": ("auto", "clean", "final", "both"),
+    "truth": ("occ", "noc"),
+    "view": ("left", "right", "both"),
+    "direction": ("future", "past", "both"),
+}
+_NUMBERS = ("disparity_scale", "max_truth")
+
+COMMON = ("task", "faulty_samples")
+DETECTION = ("unknown_classes", "boxes_refer_to", "exif", "label_map")
+PAIRS = ("disparity_sign", *_NUMBERS)
+
+
+class Options:
+    def __init__(self, given: Mapping[str, object]) -> None:
+        self.given = {name: value for name, value in given.items() if value is not None}
+        for name, value in self.given.items():
+            if name in _CHOICES and value not in _CHOICES[name]:
+                raise DatasetError(f"option {name} is {quoted(value)}; use {' or '.join(_CHOICES[name])}")
+            if name in _NUMBERS:
+                self.number(name)
+
+    def allow_only(self, names: Collection[str], title: str) -> None:
+        for name in self.given:
+            if name not in names:
+                raise DatasetError(f"{title} has no option {quoted(name)}; it has {', '.join(sorted(names))}")
+
+    def choice(self, name: str) -> str:
+        return str(self.given.get(name, _CHOICES[name][0]))
+
+    def either(self, name: str, first: str, second: str) -> list[str]:
+        """The words that a choice with "both" stands for."""
+        return [first, second] if self.choice(name) == "both" else [self.choice(name)]
+
+    def number(self, name: str) -> float | None:
+        if name not in self.given:
+            return None
+        try:
+            number = float(str(self.given[name]))
+        except ValueError:
+            number = math.nan
+        if not 1e-6 <= number <= 1e30:
+            raise DatasetError(f"option {name} is {quoted(self.given[name])}; use a positive number")
+        return number
+
+    def path(self, name: str) -> Path | None:
+        return Path(str(self.given[name])).absolute() if name in self.given else None

@@ -1,0 +1,60 @@
+"""What is wrong with a dataset's files, kept as values so that it can be stored, summarised and listed."""
+
+import os
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from typing import Literal, NamedTuple
+
+from .model import DatasetError, printable
+
+StrPath = str | os.PathLike[str]
+
+# A repaired sample is served, an unreadable one fails when it is decoded, and an error stops the dataset.
+Level = Literal["repaired", "unreadable", "error"]
+
+
+class Problem(NamedTuple):
+    file: str
+    message: str  # the text before the first colon is the kind, by which repairs are summarised
+    level: Level
+
+    def __str__(self) -> str:
+        return printable(f"{self.file}: {self.message}")
+
+
+class Fault(DatasetError):
+    """A file that cannot be used, and why."""
+
+    def __init__(self, file: StrPath, cause: str) -> None:
+        self.file, self.cause = os.fspath(file), cause
+        super().__init__(f"{self.file}: {cause}")
+
+
+def quoted(text: object) -> str:
+    """A value from a file, short enough for a message."""
+    shown = repr(text)
+    return shown if len(shown) <= 80 else f"{shown[:77]}..."
+
+
+def some(items: Iterable[str], most: int = 8) -> str:
+    """Such as "a, b and 5 more"."""
+    items = list(items)
+    shown = ", ".join(item[:200] for item in items[:most])
+    return shown if len(items) <= most else f"{shown} and {len(items) - most:,} more"
+
+
+def counted(number: int, noun: str) -> str:
+    plural = "es" if noun.endswith(("s", "x")) else "s"
+    return f"{number:,} {noun}{'' if number == 1 else plural}"
+
+
+def summarise(problems: Sequence[Problem]) -> list[str]:
+    """A line for each kind of repair, and one for all unreadable files."""
+    files: defaultdict[str, dict[str, None]] = defaultdict(dict)
+    for problem in problems:
+        if problem.level == "repaired":
+            files[problem.message.partition(":")[0]][problem.file] = None
+    lines = [f"{kind}, in {counted(len(names), 'file')}: {some(names, 3)}" for kind, names in files.items()]
+    if unreadable := [problem for problem in problems if problem.level == "unreadable"]:
+        lines.append(f"{counted(len(unreadable), 'sample')} cannot be read; the first is {unreadable[0]}")
+    return [printable(line) for line in lines]

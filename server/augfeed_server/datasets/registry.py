@@ -1,0 +1,59 @@
+"""The readers, ours and those that other packages plug in, and which of them fits a dataset."""
+
+import logging
+from functools import cache
+from importlib.metadata import entry_points
+
+from .disk import IMAGE_SUFFIXES
+from .model import DatasetError, printable
+from .problems import Fault, quoted
+from .reader import Reader, Request
+from .readers import BUILT_IN
+
+logger = logging.getLogger(__name__)
+
+ENTRY_POINT_GROUP = "augfeed.readers"
+
+
+@cache
+def plugged_in() -> dict[str, Reader]:
+    """By package, version and entry point, so that an upgrade rebuilds the indexes."""
+    readers = {}
+    for entry_point in entry_points(group=ENTRY_POINT_GROUP):
+        try:
+            reader = entry_point.load()
+            if not isinstance(reader, Reader):
+                raise TypeError(f"{entry_point.value} is not a Reader")
+        except Exception as error:  # another package's defect must not stop the formats that work
+            logger.warning("the reader plug-in %s is not used: %s", entry_point.name, printable(str(error)))
+        else:
+            readers[f"{entry_point.value} {entry_point.dist and entry_point.dist.version}"] = reader
+    return readers
+
+
+def choose_reader(request: Request, format_name: str | None) -> Reader:
+    readers = {reader.name: reader for reader in (*BUILT_IN, *plugged_in().values())}
+    if format_name is not None:
+        if format_name.lower() not in readers:
+            raise DatasetError(f"there is no format {quoted(format_name)}; use one of {', '.join(readers)}")
+        return readers[format_name.lower()]
+    fitting = [reader for reader in readers.values() if reader.recognises(request)]
+    if not fitting:
+        raise _nothing_found(request, ", ".join(readers))
+    useful = [reader for reader in fitting if set(reader.tasks) & set(request.tasks)]
+    if len(useful) > 1:
+        names = " or ".join(reader.name for reader in useful)
+        raise Fault(request.labels or request.path, f"could be read as {names}; choose with --format")
+    return (useful or fitting)[0]
+
+
+def _nothing_found(request: Request, formats: str) -> Fault:
+    if request.labels:
+        return Fault(request.labels, f"no labels found there in a known format ({formats})")
+    if request.disk.is_file(request.path):
+        return Fault(request.path, f"not a list or annotation file of a known format ({formats})")
+    if not any(folder.files for folder in request.nearby):
+        return Fault(request.path, "no dataset found: the folder is empty, or its files lie too deep")
+    if any(folder.with_suffix(*IMAGE_SUFFIXES) for folder in request.nearby):
+        return Fault(request.path, f"holds images, but no labels in a known format ({formats}); see --labels")
+    return Fault(request.path, f"no dataset found: it holds no images and no known layout ({formats})")

@@ -1,0 +1,118 @@
+"""Disparity and flow files to planar float32, with NaN where the truth is unknown."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+from .headers import FLO_MAGIC, PFM_MAGICS, FormatError, Header, float_header
+from .images import decode_with_flags, require_size
+
+Planes = NDArray[np.float32]
+
+_FLO_UNKNOWN = 1e9
+_LARGEST_FLOAT = float(np.finfo(np.float32).max)
+NEGATED = "negative disparity served as positive"
+
+
+@dataclass(frozen=True)
+class TruthRules:
+    """How a dataset's stored values become pixels of disparity or flow."""
+
+    flow: bool = False
+    packed: bool = False  # Sintel's three-byte disparity
+    scale: float | None = None  # what a disparity image's integers are divided by
+    sign: str = "auto"
+    limit: float | None = None
+    visible: int = 255  # a mask's value where the truth counts
+
+    def check(self, header: Header) -> None:
+        """Refuses a file that these rules cannot turn into truth."""
+        found = f"{header.channels} of {header.bits} bits"
+        if self.flow:
+            if header.channels < 2 or header.bits < 16:
+                raise FormatError(f"flow needs a .flo, a 3-channel PFM or a 16-bit RGB PNG; found {found}")
+        elif header.bits > 8 and header.channels > 1:
+            raise FormatError(f"disparity needs one channel, found {found}; is this optical flow?")
+        elif header.bits <= 8 and self.scale is None and not self.packed:
+            raise FormatError(
+                "8-bit disparity has no standard scale; set the option disparity_scale to what its values "
+                "are divided by (4 for Middlebury 2003)"
+            )
+
+
+def decode_truth(data: bytes, size: tuple[int, int], rules: TruthRules) -> Planes:
+    """(1 or 2, H, W), with the stored sign."""
+    if data.startswith((FLO_MAGIC, *PFM_MAGICS)):
+        return _from_floats(data, size, rules)
+    pixels = decode_with_flags(data, cv2.IMREAD_UNCHANGED)
+    require_size(pixels.shape[:2], size)
+    pixels = pixels.reshape(*size, -1)
+    rules.check(Header(*size, pixels.shape[2], 8 * pixels.itemsize))
+    return _flow_from_image(pixels) if rules.flow else _disparity_from_image(pixels, rules)
+
+
+def _from_floats(data: bytes, size: tuple[int, int], rules: TruthRules) -> Planes:
+    header, offset, dtype = float_header(data, len(data))
+    require_size(header.size, size)
+    rules.check(header)
+    values = np.frombuffer(data, dtype, offset=offset).reshape(*size, header.channels)
+    is_flo = data.startswith(FLO_MAGIC)
+    top_down = values if is_flo else values[::-1]
+    planes = np.array(top_down.transpose(2, 0, 1)[:2], np.float32, order="C")
+    forget_beyond(planes, _FLO_UNKNOWN if is_flo else _LARGEST_FLOAT)
+    return planes
+
+
+def _flow_from_image(bgr: NDArray[Any]) -> Planes:
+    planes = np.array(bgr.transpose(2, 0, 1)[2:0:-1], np.float32, order="C")
+    planes -= 1 << 15
+    planes /= 64
+    np.copyto(planes, np.nan, where=bgr[..., 0] == 0)
+    return planes
+
+
+def _disparity_from_image(pixels: NDArray[Any], rules: TruthRules) -> Planes:
+    stored = np.array(pixels.transpose(2, 0, 1)[:3], np.float32, order="C")
+    if rules.packed and len(stored) == 3:
+        return np.asarray(stored[2:] * 4 + stored[1:2] / 64 + stored[:1] / 16384, np.float32)
+    if (stored[1:] != stored[0]).any():
+        raise FormatError("this is a colour picture of disparity, not its values")
+    planes = stored[:1] / np.float32(rules.scale or 256)
+    np.copyto(planes, np.nan, where=planes == 0)
+    forget_beyond(planes, _LARGEST_FLOAT)
+    return planes
+
+
+def forget_beyond(planes: Planes, limit: float = _LARGEST_FLOAT) -> None:
+    """Marks as unknown, in every plane, the pixels where any plane is NaN or larger than the limit."""
+    with np.errstate(invalid="ignore"):
+        if not (-limit <= planes.min() and planes.max() <= limit):
+            np.copyto(planes, np.nan, where=~(np.abs(planes) <= limit).all(axis=0))
+
+
+def forget_masked(planes: Planes, mask: bytes, rules: TruthRules) -> None:
+    pixels = decode_with_flags(mask, cv2.IMREAD_GRAYSCALE)
+    require_size(pixels.shape, (planes.shape[1], planes.shape[2]))
+    np.copyto(planes, np.nan, where=pixels != rules.visible)
+
+
+def finish_truth(planes: Planes, rules: TruthRules) -> bool:
+    """Applies the limit and the sign in place. Returns whether the sign had to be inferred as negative."""
+    if rules.limit is not None:
+        forget_beyond(planes, rules.limit)
+    if rules.flow or rules.sign == "positive":
+        return False
+    if rules.sign == "auto":
+        lowest = np.fmin.reduce(planes, axis=None)
+        if not lowest < 0:
+            return False
+        if (highest := np.fmax.reduce(planes, axis=None)) > 0:
+            raise FormatError(
+                f"disparity has both signs, from {lowest:g} to {highest:g}; "
+                "set the option disparity_sign to positive or negative, whichever is usual in these files"
+            )
+    np.subtract(0, planes, out=planes)  # unlike negation, this leaves no -0
+    return rules.sign == "auto"
