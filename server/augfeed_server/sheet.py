@@ -83,7 +83,7 @@ def contact_sheet(rows: Sequence[tuple[str, Sequence[Image]]], width: int = 1500
 def _normalised(values: NDArray[np.float32], known: NDArray[np.bool_]) -> NDArray[np.float32]:
     """0..1, where a few outliers don't wash out the rest."""
     top = float(np.percentile(values[known], 99.5)) if known.any() else 0
-    return np.clip(values / max(top, 1e-6), 0, 1)
+    return np.asarray(np.clip(values / max(top, 1e-6), 0, 1), np.float32)
 
 
 def _class_colour(label: int) -> Colour:

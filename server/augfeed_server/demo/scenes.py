@@ -21,7 +21,7 @@ Rng = np.random.Generator
 def _radial(radii: Sequence[float]) -> Floats:
     """A polygon with these distances from its centre, at even angles."""
     angles = np.linspace(0, 2 * np.pi, len(radii), endpoint=False)
-    return np.stack([np.cos(angles), np.sin(angles)], axis=1) * np.array(radii)[:, None]
+    return np.stack([np.cos(angles) * radii, np.sin(angles) * radii], axis=1)
 
 
 SHAPES = {
@@ -128,7 +128,7 @@ def _colour(hue: float, saturation: float, value: float) -> Image:
     return np.asarray(cv2.cvtColor(hsv, cv2.COLOR_HSV2BGR)[0, 0], np.uint8)
 
 
-def _colourise(field: Field, dark: Image, light: Image) -> Image:
+def _colourise(field: Field | Floats, dark: Image, light: Image) -> Image:
     """Maps -1..1 to the colours from `dark` to `light`."""
     levels = np.clip(field * 127.5 + 127.5, 0, 255).astype(np.uint8)
     palette = np.linspace(dark, light, 256).astype(np.uint8)[:, None]
