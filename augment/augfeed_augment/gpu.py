@@ -1,7 +1,9 @@
 """Runs our CUDA kernels through CuPy, which is imported nowhere else."""
 
+import contextlib
 import importlib
 import threading
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from importlib import resources
 from typing import Any
@@ -16,6 +18,7 @@ COMPILE_OPTIONS = ("--std=c++17", "--fmad=false")
 _THREADS = (32, 8, 1)
 _MOST_JOBS = 65535  # CUDA's limit on a grid's depth
 _ALIGNMENT = 256
+_REGISTER_PORTABLE = 1  # cudaHostRegisterPortable
 
 
 class DeviceError(RuntimeError):
@@ -68,13 +71,24 @@ class Gpu:
         module = self._cupy.RawModule(code=code, options=COMPILE_OPTIONS)
         return {name: module.get_function(name) for name in names}
 
-    def pinned(self, size: int) -> NDArray[np.uint8]:
-        """Page-locked host memory, which the GPU reads and writes while the host goes on."""
+    @contextlib.contextmanager
+    def pinning(self, memory: NDArray[np.uint8]) -> Iterator[None]:
+        """Page-locks memory that outputs will lie in, so that every GPU writes to it directly."""
+        runtime = self._cupy.cuda.runtime
+        try:
+            with self._cupy.cuda.Device(self.index):
+                runtime.hostRegister(memory.ctypes.data, memory.nbytes, _REGISTER_PORTABLE)
+        except RuntimeError as error:
+            raise DeviceError(f"cannot page-lock {memory.nbytes} bytes ({_first_line(error)})") from error
+        try:
+            yield
+        finally:
+            runtime.hostUnregister(memory.ctypes.data)
+
+    def _pinned_bytes(self, size: int) -> NDArray[np.uint8]:
         # Not from CuPy's pool, which rounds sizes up to a power of two.
         cuda = self._cupy.cuda
-        with cuda.Device(self.index):
-            memory = cuda.PinnedMemory(size, cuda.runtime.hostAllocPortable)
-        return np.frombuffer(cuda.PinnedMemoryPointer(memory, 0), np.uint8, size)
+        return np.frombuffer(cuda.PinnedMemoryPointer(cuda.PinnedMemory(size), 0), np.uint8, size)
 
     def run(self, launches: dict[str, Array], inputs: Packing, outputs: Packing) -> None:
         """Uploads the inputs, launches each named kernel over all its jobs, and fills the outputs.
@@ -84,7 +98,7 @@ class Gpu:
         """
         job_offsets = {name: inputs.add(jobs) for name, jobs in launches.items()}
         with self._cupy.cuda.Device(self.index), self._stream() as stream:
-            staging = self._buffer("staging", inputs.size, self.pinned)
+            staging = self._buffer("staging", inputs.size, self._pinned_bytes)
             for offset, part in inputs.parts:
                 staging[offset : offset + len(part)] = part
             uploaded = self._buffer("uploaded", inputs.size, self._device_bytes)

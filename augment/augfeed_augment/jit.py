@@ -32,13 +32,14 @@ def _cache_folder() -> str:
 
 
 _CACHE_FOLDER = _cache_folder()
+_ALWAYS = {"nogil": True, "cache": True, "error_model": "numpy", "no_cfunc_wrapper": True}
 
 
 def _compiler(**options: Any) -> Callable[[Function], Function]:
     def decorate(function: Function) -> Function:
         users_folder, numba.config.CACHE_DIR = numba.config.CACHE_DIR, _CACHE_FOLDER
         try:
-            return cast(Function, numba.njit(nogil=True, cache=True, error_model="numpy", **options)(function))
+            return cast(Function, numba.njit(**_ALWAYS, **options)(function))
         finally:
             numba.config.CACHE_DIR = users_folder
 

@@ -5,8 +5,8 @@ The polynomials interpolate at Chebyshev points; each is within 3e-6 of its func
 
 import numpy as np
 
-from augfeed_augment.jit import Array, f32, i32, inlined, kernel, u32
-from augfeed_augment.simd import bits_to_float, float_to_bits
+from augfeed_augment.jit import Array, f32, i32, inlined, kernel
+from augfeed_augment.simd import bits_to_float, float_to_bits, split_eight
 
 _HALF_ROOT_BITS = 0x3F3504F3  # the float32 nearest to the root of 1/2
 
@@ -48,17 +48,18 @@ def exp2(value: float) -> float:
     return bits_to_float(i32(float_to_bits(series) + (i32(whole) << 23)))
 
 
-@inlined
-def power(base: float, exponent: float) -> float:
-    """For base >= 0 and exponent > 0."""
-    result = exp2(exponent * log2(base))
-    return result if base > 0 else f32(0)
+@kernel
+def log_powers(bases: Array, exponent: float, logs: Array) -> None:
+    """The first half of `signed_power`. In two loops a power takes a third less time than in one."""
+    for x in range(len(bases)):
+        logs[x] = exponent * log2(abs(bases[x]))
 
 
 @inlined
-def signed_power(base: float, exponent: float) -> float:
-    result = power(abs(base), exponent)
-    return -result if base < 0 else result
+def signed_power(base: float, log: float) -> float:
+    """sign(base) * |base| ** exponent, given what `log_powers` made of them."""
+    result = exp2(log)
+    return result if base > 0 else -result if base < 0 else f32(0)
 
 
 @inlined
@@ -71,16 +72,13 @@ def sin_cos_pi(t: float) -> tuple[float, float]:
 
 
 @inlined
-def hash32(word: int) -> int:
-    """MurmurHash3's finaliser: a bijection of 32-bit words whose output looks random."""
-    word = u32(word)
-    word = u32(u32(word ^ (word >> u32(16))) * u32(0x85EBCA6B))
-    word = u32(u32(word ^ (word >> u32(13))) * u32(0xC2B2AE35))
-    return u32(word ^ (word >> u32(16)))
+def whole_vectors(count: int) -> int:
+    """Scratch rows of this length leave no loop a slow remainder."""
+    return (count + 7) // 8 * 8
 
 
 @kernel
 def split_channels(pixels: Array, blue: Array, green: Array, red: Array) -> None:
-    """From four floats a pixel to three planes."""
-    for x in range(len(blue)):
-        blue[x], green[x], red[x] = pixels[4 * x], pixels[4 * x + 1], pixels[4 * x + 2]
+    """From four floats a pixel to three planes, whose length is in whole vectors."""
+    for x in range(0, len(blue), 8):
+        split_eight(pixels, x, (blue, green, red))

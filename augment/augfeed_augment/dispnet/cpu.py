@@ -9,7 +9,7 @@ from augfeed_augment.dispnet.cpu_colour import chromatic_step, eigen_step
 from augfeed_augment.dispnet.cpu_effects import add_fog, gaussians, shade_and_clamp
 from augfeed_augment.jit import Array, Record, exact, f32, i32, inlined, kernel, u64
 from augfeed_augment.simd import add_scaled, load_pixel, scaled, store_pixel
-from augfeed_augment.vector_math import clamp, split_channels
+from augfeed_augment.vector_math import clamp, split_channels, whole_vectors
 
 _ZERO, _HALF, _ONE = f32(0), f32(0.5), f32(1)
 
@@ -82,7 +82,9 @@ def render_view(image: Array, views: Array, out: Array) -> None:
         left, _, weights[x] = _neighbours(matrix[0] * f32(x) + matrix[2], view["limit"][0], view["width"] - 1)
         starts[x] = 3 * left
     line = np.zeros(rows.shape[1] + 4, np.float32)  # the last pixel's neighbour is loaded, at weight 0
-    pixels, planes, scratch = np.empty(4 * width, np.float32), np.empty((3, width), np.float32), np.empty((2, width), np.float32)
+    padded = whole_vectors(width)
+    pixels = np.zeros(4 * padded, np.float32)
+    planes, scratch = np.empty((3, padded), np.float32), np.empty((3, padded), np.float32)
     words, normals = np.empty(width + width % 2, np.uint32), np.zeros(width + width % 2, np.float32)
 
     for y in range(height):
@@ -96,7 +98,7 @@ def render_view(image: Array, views: Array, out: Array) -> None:
         if view["eigen"]:
             eigen_step(view, planes, scratch)
         if view["chromatic"]:
-            chromatic_step(view, planes)
+            chromatic_step(view, planes, scratch)
         if plain[FOG_AMOUNT] != 0 and plain[FOG_SIZE] != 0:
             add_fog(view, planes, y)
         for channel in range(3):

@@ -22,7 +22,7 @@ from augfeed_augment.dispnet.coefficients import (
 )
 from augfeed_augment.dispnet.jobs import EPSILON
 from augfeed_augment.jit import Array, Record, f32, inlined, kernel
-from augfeed_augment.vector_math import clamp, larger, power, signed_power, smaller
+from augfeed_augment.vector_math import clamp, exp2, larger, log_powers, signed_power, smaller
 
 _ZERO, _HALF, _ONE, _EPSILON = f32(0), f32(0.5), f32(1), f32(EPSILON)
 
@@ -57,13 +57,14 @@ def _to_eigen(view: Record, a: Array, b: Array, c: Array) -> None:
 
 
 @kernel
-def _bend(values: Array, exponent: float, shift: float, gain: float, offset: float) -> None:
+def _bend(values: Array, exponent: float, shift: float, gain: float, offset: float, logs: Array) -> None:
     if exponent == 1:
         for x in range(len(values)):
             values[x] = (values[x] + shift) * gain + offset
     else:
+        log_powers(values, exponent, logs)
         for x in range(len(values)):
-            values[x] = (signed_power(values[x], exponent) + shift) * gain + offset
+            values[x] = (signed_power(values[x], logs[x]) + shift) * gain + offset
 
 
 @kernel
@@ -79,10 +80,10 @@ def _turn_hue(view: Record, a: Array, b: Array, c: Array, saturations: Array, le
 
 
 @kernel
-def _saturate(b: Array, c: Array, saturations: Array, exponent: float, shift: float, gain: float) -> None:
+def _saturate(b: Array, c: Array, saturations: Array, logs: Array, shift: float, gain: float) -> None:
     for x in range(len(b)):
         old = saturations[x]
-        ratio = larger(power(old, exponent) + shift, _ZERO) * gain / old
+        ratio = larger(exp2(logs[x]) + shift, _ZERO) * gain / old
         ratio = ratio if old > _EPSILON else _ONE
         b[x], c[x] = b[x] * ratio, c[x] * ratio
 
@@ -106,33 +107,36 @@ def _from_eigen(view: Record, a: Array, b: Array, c: Array, lengths: Array) -> N
 
 @kernel
 def eigen_step(view: Record, planes: Array, scratch: Array) -> None:
-    """`scratch` is (2, w)."""
+    """`scratch` has the shape of `planes`, here and below."""
     plain, a, b, c = view["plain"], planes[0], planes[1], planes[2]
+    saturations, lengths, logs = scratch[0], scratch[1], scratch[2]
     _to_eigen(view, a, b, c)
     for n in range(3):
-        if view["eigen_max"][n] > _EPSILON:
-            _bend(planes[n], plain[POW_NOMEAN + n], plain[ADD_NOMEAN + n], plain[MULT_NOMEAN + n], view["eigen_mean"][n])
-        else:
-            _bend(planes[n], _ONE, _ZERO, _ONE, view["eigen_mean"][n])
+        bend = plain[POW_NOMEAN + n], plain[ADD_NOMEAN + n], plain[MULT_NOMEAN + n]
+        exponent, shift, gain = bend if view["eigen_max"][n] > _EPSILON else (_ONE, _ZERO, _ONE)
+        _bend(planes[n], exponent, shift, gain, view["eigen_mean"][n], logs)
     if view["eigen_max"][0] > _EPSILON:
-        _bend(a, plain[POW_WITHMEAN], plain[ADD_WITHMEAN], plain[MULT_WITHMEAN], _ZERO)
-    saturations, lengths = scratch[0], scratch[1]
+        _bend(a, plain[POW_WITHMEAN], plain[ADD_WITHMEAN], plain[MULT_WITHMEAN], _ZERO, logs)
     _turn_hue(view, a, b, c, saturations, lengths)
-    _saturate(b, c, saturations, plain[POW_WITHMEAN + 1], plain[ADD_WITHMEAN + 1], plain[MULT_WITHMEAN + 1])
-    _bend(lengths, plain[LMULT_POW], plain[LMULT_ADD], plain[LMULT_MULT] * view["eigen_length"], _ZERO)
+    log_powers(saturations, plain[POW_WITHMEAN + 1], logs)
+    _saturate(b, c, saturations, logs, plain[ADD_WITHMEAN + 1], plain[MULT_WITHMEAN + 1])
+    _bend(lengths, plain[LMULT_POW], plain[LMULT_ADD], plain[LMULT_MULT] * view["eigen_length"], _ZERO, logs)
     _from_eigen(view, a, b, c, lengths)
 
 
 @kernel
-def chromatic_step(view: Record, planes: Array) -> None:
-    plain, a, b, c = view["plain"], planes[0], planes[1], planes[2]
+def chromatic_step(view: Record, planes: Array, scratch: Array) -> None:
+    plain, a, b, c, logs = view["plain"], planes[0], planes[1], planes[2], scratch[0]
     tint = plain[COLOR], plain[COLOR + 1], plain[COLOR + 2]
     for x in range(len(a)):
         pixel = a[x], b[x], c[x]
         gain = (pixel[0] + pixel[1] + pixel[2]) / (_dot(pixel, tint) + f32(0.01))
-        a[x], b[x], c[x] = pixel[0] * tint[0] * gain, pixel[1] * tint[1] * gain, pixel[2] * tint[2] * gain
-    gamma, shift, contrast, ceiling = plain[GAMMA], plain[BRIGHTNESS] - _HALF, plain[CONTRAST], view["ceiling"]
-    values = planes.reshape(planes.size)
-    for n in range(len(values)):
-        bent = power(smaller(values[n], _ONE), gamma)
-        values[n] = clamp(_HALF + (bent + shift) * contrast, _ZERO, ceiling)
+        a[x] = clamp(pixel[0] * tint[0] * gain, _ZERO, _ONE)
+        b[x] = clamp(pixel[1] * tint[1] * gain, _ZERO, _ONE)
+        c[x] = clamp(pixel[2] * tint[2] * gain, _ZERO, _ONE)
+    shift, contrast, ceiling = plain[BRIGHTNESS] - _HALF, plain[CONTRAST], view["ceiling"]
+    for channel in range(3):
+        values = planes[channel]
+        log_powers(values, plain[GAMMA], logs)
+        for x in range(len(values)):
+            values[x] = clamp(_HALF + (signed_power(values[x], logs[x]) + shift) * contrast, _ZERO, ceiling)

@@ -6,7 +6,8 @@ import numpy as np
 
 from augfeed_augment.dispnet.coefficients import FOG_AMOUNT, FOG_SIZE, SHADOW_DISTANCE, SHADOW_STRENGTH
 from augfeed_augment.jit import Array, Record, f32, i32, inlined, kernel, u32
-from augfeed_augment.vector_math import clamp, hash32, larger, log2, sin_cos_pi
+from augfeed_augment.simd import hash32
+from augfeed_augment.vector_math import clamp, larger, log2, sin_cos_pi
 
 _ZERO, _ONE = f32(0), f32(1)
 

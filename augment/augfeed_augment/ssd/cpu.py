@@ -6,7 +6,7 @@ from augfeed_augment.jit import Array, Record, f32, i32, inlined, kernel, u64
 from augfeed_augment.simd import add_scaled, load_pixel, scaled, store_pixel
 from augfeed_augment.ssd.jobs import table_of
 from augfeed_augment.ssd.taps import COVER, FIRST, PADDED, WEIGHTS
-from augfeed_augment.vector_math import clamp, larger, smaller, split_channels
+from augfeed_augment.vector_math import clamp, larger, smaller, split_channels, whole_vectors
 
 _ZERO, _ONE, _WHITE = f32(0), f32(1), f32(255)
 
@@ -89,7 +89,7 @@ def _adjust_hsv(blue: Array, green: Array, red: Array, saturation: float, turn: 
 
 @kernel
 def _store(values: Array, covers: Array, row_cover: float, background: Array, out: Array) -> None:
-    for x in range(len(values)):
+    for x in range(len(out)):
         blend = background[x] + covers[x] * row_cover * (values[x] - background[x])
         out[x] = i32(clamp(blend, _ZERO, _WHITE) + f32(0.5))
 
@@ -133,8 +133,9 @@ def render_image(image: Array, jobs: Array, index: int, tables: Array, out: Arra
             fills[channel, x] = job["fill"][channel]
     # The last pixel's load takes one float more.
     blended = np.zeros(3 * (job["end"][0] - first) + 1, np.float32)[:-1]
-    pixels, values = np.empty(4 * count, np.float32), np.empty(3 * count, np.float32)
-    planes, source = values.reshape(3, count), image.reshape(image.shape[0], 3 * image.shape[1])
+    padded = whole_vectors(count)
+    pixels, values = np.zeros(4 * padded, np.float32), np.empty(3 * padded, np.float32)
+    planes, source = values.reshape(3, padded), image.reshape(image.shape[0], 3 * image.shape[1])
 
     for y in range(len(rows)):
         if rows[y, COVER] == 0:
