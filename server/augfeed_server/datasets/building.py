@@ -98,6 +98,7 @@ def _truth_rules(listing: Listing, request: Request) -> TruthRules:
         packed=listing.packed_disparity,
         scale=request.options.number("disparity_scale"),
         sign=request.options.choice("disparity_sign"),
+        written_negated=listing.negated_disparity,
         limit=request.options.number("max_truth"),
         visible=listing.visible,
     )

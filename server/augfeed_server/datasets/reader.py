@@ -77,6 +77,7 @@ class Listing:
     classes: ClassList | None = None  # if None, the boxes' names in alphabetical order
     fractions: bool = False  # corners are fractions of the image, not pixels
     packed_disparity: bool = False  # Sintel's three-byte PNG
+    negated_disparity: bool = False
     visible: int = 255
     database: Database | None = None
 

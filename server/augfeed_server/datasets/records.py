@@ -150,7 +150,7 @@ def _values(stored: NDArray[np.uint8], count: int, encoding: int) -> NDArray[Any
     if encoding != DataParameter.UINT16FLOW:
         return stored
     steps = stored.view("<i2")
-    values = steps / np.float32(_STEPS_PER_PIXEL)
+    values: NDArray[np.float32] = steps / np.float32(_STEPS_PER_PIXEL)
     np.copyto(values, np.nan, where=steps == _UNKNOWN)
     return values
 

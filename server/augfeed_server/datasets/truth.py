@@ -25,6 +25,7 @@ class TruthRules:
     packed: bool = False  # Sintel's three-byte disparity
     scale: float | None = None  # what a disparity image's integers are divided by
     sign: str = "auto"
+    written_negated: bool = False  # known of the format, which settles files that have both signs
     limit: float | None = None
     visible: int = 255  # a mask's value where the truth counts
 
@@ -109,7 +110,7 @@ def finish_truth(planes: Planes, rules: TruthRules) -> bool:
         lowest = np.fmin.reduce(planes, axis=None)
         if not lowest < 0:
             return False
-        if (highest := np.fmax.reduce(planes, axis=None)) > 0:
+        if (highest := np.fmax.reduce(planes, axis=None)) > 0 and not rules.written_negated:
             raise FormatError(
                 f"disparity has both signs, from {lowest:g} to {highest:g}; "
                 "set the option disparity_sign to positive or negative, whichever is usual in these files"

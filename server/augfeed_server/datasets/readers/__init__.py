@@ -1,5 +1,23 @@
 """One module for each format, beside the few that they share."""
 
-from . import kitti, sceneflow, voc
+from . import (
+    caffe_list,
+    chairs,
+    coco,
+    frames,
+    kitti,
+    lmdb,
+    middlebury,
+    pair_list,
+    sceneflow,
+    sintel,
+    things_subset,
+    voc,
+    yolo,
+)
 
-BUILT_IN = (voc.READER, sceneflow.READER, kitti.READER)
+BUILT_IN = (
+    *(voc.READER, coco.READER, yolo.READER, caffe_list.READER),
+    *(sceneflow.READER, things_subset.READER, kitti.READER, middlebury.READER, sintel.READER),
+    *(chairs.READER, frames.READER, pair_list.READER, lmdb.READER),
+)

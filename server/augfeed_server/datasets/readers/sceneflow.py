@@ -54,7 +54,7 @@ def read(request: Request) -> Listing:
     split = pick_split(request, {split_folder(scene.parts[:1]) for _, scene in scenes})
     # Monkaa and Driving have no splits, and are trained on with FlyingThings3D's TRAIN.
     taken = (split, "") if split.lower() == "train" else (split,)
-    entries = []
+    entries: list[Pair] = []
     for tree, scene in scenes:
         if split_folder(scene.parts[:1]) in taken:
             home = tree.frames.parent.parts[len(request.path.parts) :]

@@ -1,6 +1,7 @@
 """Pascal VOC: a devkit with its years and splits, or loose folders of images and XML."""
 
 import re
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -163,7 +164,22 @@ def _unlisted(part: _Part, request: Request) -> tuple[str, list[Path]]:
         for image in part.images.files:
             if stem(image.name).casefold() not in labelled:
                 request.note(image, "image without an annotation of its name left out")
+    if len({file.parent for file in files}) > 1:
+        _refuse_copies(files, part)
     return "".join(split_details(split)), files
+
+
+def _refuse_copies(files: list[Path], part: _Part) -> None:
+    """Two folders of labels for the same images would serve each image twice."""
+    owners: dict[Path, Path] = {}
+    for file in files:
+        with suppress(Fault):  # met again when the sample is read
+            image = part.images.by_stem(stem(file.name), file.parent, file)
+            if image and owners.setdefault(image, file) != file:
+                break
+    else:
+        return
+    raise Fault(file, f"labels the same image as {owners[image]}; choose one folder with --labels")
 
 
 READER = Reader("voc", "VOC", ("detection",), recognises, read)

@@ -1,0 +1,55 @@
+"""Reads and decodes all of a source, to list everything that is wrong with it."""
+
+from collections import Counter
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+
+from .dataset import IndexedDataset
+from .disk import Disk
+from .loading import BadFile, SampleLoader
+from .model import Source
+from .opening import Purpose, index_source
+from .problems import Problem
+
+_CHUNK = 1024  # samples handed to the pool at once, which bounds its queue and the wait after Ctrl-C
+
+
+class Inspection:
+    """The labels and headers are read at once, and afresh; `decode_all` reads the rest."""
+
+    def __init__(self, source: Source, purpose: Purpose) -> None:
+        self._index = index_source(source, purpose, Disk())
+        self.dataset = IndexedDataset([self._index])
+        self.problems = list(self._index.problems)
+
+    def class_counts(self) -> dict[str, int]:
+        counts = np.bincount(self.dataset.boxes.labels, minlength=len(self.dataset.classes))
+        return dict(zip(self.dataset.classes[1:], map(int, counts[1:]), strict=True))
+
+    def size_counts(self) -> Counter[tuple[int, int]]:
+        rows = enumerate(self.dataset.sizes.tolist())
+        return Counter((height, width) for at, (height, width) in rows if at not in self._index.unreadable)
+
+    def decode_all(self, workers: int, advance: Callable[[], None]) -> None:
+        samples = range(len(self.dataset.names))
+        with ThreadPoolExecutor(workers) as pool:
+            for start in samples[::_CHUNK]:
+                for problems in pool.map(self._decode, samples[start : start + _CHUNK]):
+                    self.problems += problems
+                    advance()
+
+    def _decode(self, sample: int) -> list[Problem]:
+        problems: list[Problem] = []
+        if sample in self._index.unreadable:
+            return problems
+        loader = SampleLoader(self._index, problems.append)
+        try:
+            loader.decode(sample, loader.read(sample, right_truth=True))
+        except BadFile as error:
+            problems.append(error.problem)
+        except OSError as error:
+            file = error.filename or loader.place(sample)
+            problems.append(Problem(file, f"cannot be read: {error.strerror or error}", "unreadable"))
+        return problems

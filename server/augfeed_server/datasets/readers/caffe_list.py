@@ -1,0 +1,73 @@
+"""Caffe SSD's list of `image label-file`, with labels as VOC XML, JSON or rows of text."""
+
+from pathlib import Path
+
+from .. import limits
+from ..disk import stem
+from ..problems import Fault
+from ..reader import Annotated, Box, Listing, Reader, Request, attempt
+from .caffe_labels import class_name, classes_of, label_map_for
+from .coco_fields import coco_box, coco_id, objects_in
+from .lists import ListRoot, first_fields, is_image, list_rows
+from .parsing import declared_size, number, read_json
+from .voc_xml import read_voc_file
+
+
+def recognises(request: Request) -> bool:
+    fields = first_fields(request)
+    return len(fields) == 2 and is_image(fields[0]) and fields[1].lower().endswith((".xml", ".json", ".txt"))
+
+
+def read(request: Request) -> Listing:
+    root = ListRoot(request)
+    request.label_map = label_map_for(request, request.root)
+    rows = list(list_rows(request))
+    entries = [attempt(stem(fields[0]), _entry, line, fields, root, request) for line, fields in rows]
+    numbered = all(fields[-1].lower().endswith(".txt") for _, fields in rows)
+    return Listing("detection", entries, classes=classes_of(entries, request) if numbered else None)
+
+
+def _entry(line: int, fields: list[str], root: ListRoot, request: Request) -> Annotated:
+    if len(fields) != 2:
+        raise Fault(
+            request.path, f"line {line}: expected an image and a label file, found {len(fields)} fields"
+        )
+    image, file = (root.find(field, line) for field in fields)
+    size = None
+    if file.suffix.lower() == ".xml":
+        boxes, size = read_voc_file(request.disk, file)[:2]
+    elif file.suffix.lower() == ".json":
+        boxes, size = _from_json(file, request)
+    else:
+        boxes = _from_text(file, request)
+    name = stem(image.name if fields[0].startswith("/") else fields[0])
+    return Annotated(name, image, boxes, file, stem(image.name), size)
+
+
+def _from_json(file: Path, request: Request) -> tuple[list[Box], tuple[int, int] | None]:
+    """A category's id is its name, which a label map then translates."""
+    content = read_json(request.disk, file)
+    if not isinstance(content, dict):
+        raise Fault(file, "expected a JSON object with image and annotation")
+    annotations = objects_in(content, "annotation", file) if "annotation" in content else []
+    boxes = [
+        coco_box(item, coco_id(item.get("category_id"), file, "a category_id"), file) for item in annotations
+    ]
+    image = content.get("image")
+    return boxes, declared_size(image.get("height"), image.get("width"), file) if isinstance(
+        image, dict
+    ) else None
+
+
+def _from_text(file: Path, request: Request) -> list[Box]:
+    boxes = []
+    for line_number, line in request.disk.lines(file, limits.LABEL_FILE_BYTES):
+        values = [number(field, file, f"line {line_number}: a value") for field in line.split()]
+        if len(values) != 5 or not values[0].is_integer():
+            raise Fault(file, f"line {line_number}: expected a whole label, xmin, ymin, xmax and ymax")
+        label, x0, y0, x1, y1 = values
+        boxes.append((class_name(int(label), request, file), x0, y0, x1, y1, False))
+    return boxes
+
+
+READER = Reader("caffe-list", "Caffe list", ("detection",), recognises, read, options=("root",))

@@ -1,0 +1,63 @@
+"""FlyingChairs, as released (00001_img1.ppm) and as FlowNet's examples name it (0000000-img0.ppm)."""
+
+import re
+from pathlib import Path
+
+from ..disk import Folder
+from ..reader import Listing, Pair, Reader, Request
+from .selection import read_preselection
+from .splits import pick_split, split_details
+
+_FILE = re.compile(r"(\d+)(?:(_)(?:img[12]\.\w+|flow\.flo)|-(?:img[01]\.\w+|gt\.flo))")
+_SPLITS = {"train": 1, "val": 2}
+
+
+def _homes(request: Request) -> list[Folder]:
+    return [folder for folder in request.nearby if any(map(_FILE.fullmatch, folder.with_suffix(".flo")[:5]))]
+
+
+def read(request: Request) -> Listing:
+    homes = _homes(request)
+    entries = [pair for home in homes for pair in _pairs(home)]
+    file = _split_file(request, homes)
+    if file is None:
+        pick_split(request, [])
+        return Listing("flow", entries, ["no split file"])
+    if file == Path(request.data_param.preselection_file).absolute() and request.split is None:
+        label = request.data_param.preselection_label
+        details = [f"label {label} of {file.name}"]
+    else:
+        split = pick_split(request, _SPLITS)
+        label, details = _SPLITS[split], split_details(split)
+    labels = read_preselection(request.disk, file, len(entries))
+    return Listing("flow", [pair for pair, its in zip(entries, labels, strict=True) if its == label], details)
+
+
+def _pairs(home: Folder) -> list[Pair]:
+    """Any one of a pair's files makes it a sample, so that a missing one is reported."""
+    numbers = {match[1]: bool(match[2]) for match in map(_FILE.fullmatch, home.files) if match}
+    suffix = ".ppm" if home.with_suffix(".ppm") else ".png"
+    released = (f"_img1{suffix}", f"_img2{suffix}", "_flow.flo")
+    examples = (f"-img0{suffix}", f"-img1{suffix}", "-gt.flo")
+    pairs = []
+    for number, is_released in numbers.items():
+        first, second, truth = (
+            f"{home.path}/{number}{end}" for end in (released if is_released else examples)
+        )
+        pairs.append(Pair(number, first, second, truth))
+    return pairs
+
+
+def _split_file(request: Request, homes: list[Folder]) -> Path | None:
+    if request.labels:
+        return request.labels
+    places = [place for home in homes for place in (home.path, home.path.parent)] + [request.path]
+    nearby = [
+        place / name
+        for place in places
+        for name in request.disk.folder(place).with_suffix("train_val.txt", "split.list")
+    ]
+    return request.disk.first_file([Path(request.data_param.preselection_file).absolute(), *nearby])
+
+
+READER = Reader("chairs", "FlyingChairs", ("flow",), lambda request: bool(_homes(request)), read)

@@ -1,0 +1,54 @@
+"""List files: a sample to a line, as paths."""
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from ..disk import IMAGE_SUFFIXES
+from ..problems import Fault
+from ..reader import Request
+from .finding import forward_slashes
+
+_SUFFIXES = "|".join(suffix[1:] for suffix in (*IMAGE_SUFFIXES, ".pfm", ".flo", ".xml", ".json", ".txt"))
+# A path may hold spaces, so a field runs on to a known suffix if one follows.
+_FIELD = re.compile(rf'"([^"]+)"|(\S.{{0,4096}}?\.(?:{_SUFFIXES}))(?=\s|$)|(\S+)', re.IGNORECASE)
+_NOT_LISTS = (".json", ".yaml", ".yml", ".data", ".mdb", ".xml", ".zip", ".tar", ".gz", *IMAGE_SUFFIXES)
+_LONGEST_LINE = 1 << 14
+
+
+def is_image(path: str) -> bool:
+    return path.lower().endswith(IMAGE_SUFFIXES)
+
+
+def list_rows(request: Request) -> Iterator[tuple[int, list[str]]]:
+    """Each line's number and paths."""
+    for number, line in request.disk.lines(request.path):
+        if len(line) > _LONGEST_LINE:
+            raise Fault(request.path, f"line {number} is over the limit of {_LONGEST_LINE:,} characters")
+        yield number, [forward_slashes("".join(groups)) for groups in _FIELD.findall(line)]
+
+
+def first_fields(request: Request) -> list[str]:
+    """The paths on the first line; none if the dataset is not a list file."""
+    if not request.disk.is_file(request.path) or request.path.name.lower().endswith(_NOT_LISTS):
+        return []
+    return next((fields for _, fields in list_rows(request)), [])
+
+
+class ListRoot:
+    """What a list's paths are relative to: the option root, or the list's folder or one above it."""
+
+    def __init__(self, request: Request) -> None:
+        self._request = request
+        given = request.options.path("root")
+        places = [given] if given else [*request.path.parents[:4], Path.cwd()]
+        firsts = [fields[0] for (_, fields), _ in zip(list_rows(request), range(20), strict=False)]
+        having = (place for place in places if any(request.disk.is_file(place / name) for name in firsts))
+        self.path = next(having, places[0])
+
+    def find(self, listed: str, line_number: int) -> Path:
+        places = [self._request.labels, self.path] if self._request.labels else [self.path]
+        if found := self._request.disk.first_file(place / listed for place in places):
+            return found
+        cause = f"no file {listed[:200]} under {self.path}; the option root says where the paths start"
+        raise Fault(self._request.path, f"line {line_number}: {cause}")

@@ -1,0 +1,131 @@
+"""What names a YOLO set's classes and splits: Ultralytics' YAML, Darknet's .data, or a bare list of names."""
+
+import re
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import yaml
+
+from .. import limits
+from ..disk import Disk
+from ..problems import Fault, quoted, some
+from ..reader import Request
+from .finding import forward_slashes
+
+NAME_FILES = ("classes.txt", "_darknet.labels")
+_YAML = (".yaml", ".yml")
+_SPLITS = ("train", "val", "valid", "test")
+_NAMES_KEY = re.compile(rb"""\bnames["']?\s*[:=]""")
+
+
+@dataclass
+class Config:
+    file: Path
+    names: list[str] | None = None
+    splits: dict[str, list[str]] = field(default_factory=dict)  # folders of images, or lists of them
+    base: str = ""
+    has_keypoints: bool = False
+
+    def locate(self, written: str, request: Request) -> Path:
+        """Paths are often another computer's, so ever shorter tails of one are tried."""
+        parts = (Path(forward_slashes(self.base)) / forward_slashes(written)).parts
+        homes = (self.file.parent, request.root)
+        for tail in (parts[start:] for start in range(len(parts))):
+            for place in (home.joinpath(*tail) for home in homes):
+                if request.disk.is_file(place) or request.disk.is_folder(place):
+                    return place
+        if not parts:
+            return self.file.parent
+        raise Fault(self.file, f"names {quoted(written)}, which is not under {self.file.parent}")
+
+
+def find_config(request: Request) -> list[Path]:
+    """The YAML or .data files that were given, or else those nearest to the top."""
+    for given in filter(None, (request.labels, request.path)):
+        if given.suffix.lower() in (*_YAML, ".data") and request.disk.is_file(given):
+            return [given]
+    for folder in request.nearby_labels:
+        files = [folder.path / name for name in folder.with_suffix(*_YAML, ".data")[:50]]
+        heads = {file: request.disk.head(file, 1 << 16).replace(b"\0", b"") for file in files}
+        if found := [file for file, head in heads.items() if _NAMES_KEY.search(head)]:
+            return found
+    return []
+
+
+def read_config(request: Request) -> Config:
+    files = find_config(request) or _beside_images(request)
+    files = [file for file in files if file.stem in ("data", "dataset", "obj")] or files
+    if len(files) > 1:
+        raise Fault(request.path, f"give one of these as the dataset: {some(map(str, files), 4)}")
+    if files and files[0].suffix.lower() in _YAML:
+        return _from_yaml(request.disk, files[0])
+    config = _from_data(request, files[0]) if files else Config(request.path)
+    config.names = config.names or _nearby_names(request)
+    return config
+
+
+def _beside_images(request: Request) -> list[Path]:
+    """With labels kept elsewhere, or a list as the dataset, the YAML may still lie at the top."""
+    files = [request.root / name for name in request.disk.folder(request.root).with_suffix(*_YAML)]
+    return [file for file in files if _NAMES_KEY.search(request.disk.head(file, 1 << 16))]
+
+
+def _from_yaml(disk: Disk, file: Path) -> Config:
+    try:
+        # BaseLoader builds only strings, lists and dicts, so a class called "no" or "010" stays that.
+        content = yaml.load(disk.text(file, limits.CONFIG_FILE_BYTES), yaml.BaseLoader)
+    except yaml.YAMLError as error:
+        raise Fault(file, f"not valid YAML: {' '.join(str(error).split())[:300]}") from None
+    except RecursionError:
+        raise Fault(file, "the YAML is nested too deeply") from None
+    if not isinstance(content, dict):
+        raise Fault(file, "expected a YAML mapping with names, train and val")
+    splits = {key: _strings(content[key], file, key) for key in _SPLITS if _is_set(content.get(key))}
+    base = _strings(content["path"], file, "path")[0] if _is_set(content.get("path")) else ""
+    return Config(file, _names(content.get("names"), file), splits, base, "kpt_shape" in content)
+
+
+def _is_set(value: object) -> bool:
+    return bool(value) and value not in ("null", "~")
+
+
+def _strings(value: object, file: Path, key: str) -> list[str]:
+    values = value if isinstance(value, list) else [value]
+    if not all(isinstance(item, str) and item.strip() for item in values):
+        raise Fault(file, f"{key} must be a name or a list of names")
+    return [item.strip() for item in values]
+
+
+def _names(names: object, file: Path) -> list[str]:
+    if isinstance(names, dict):
+        keys = [str(position) for position in range(len(names))]
+        if set(keys) != set(names):
+            raise Fault(file, f"names must be numbered from 0 to {len(names) - 1}")
+        names = [names[key] for key in keys]
+    if not isinstance(names, list) or not names:
+        raise Fault(file, "names must be a list of classes, or a mapping from their numbers")
+    return _strings(names, file, "names")
+
+
+def _from_data(request: Request, file: Path) -> Config:
+    pairs = (line.partition("=") for _, line in request.disk.lines(file, limits.CONFIG_FILE_BYTES))
+    settings = {key.strip(): value.strip() for key, _, value in pairs}
+    config = Config(file, splits={key: [settings[key]] for key in _SPLITS if settings.get(key)})
+    if settings.get("names"):
+        config.names = _name_lines(request.disk, config.locate(settings["names"], request))
+    return config
+
+
+def _nearby_names(request: Request) -> list[str] | None:
+    for folder in (*request.nearby_labels, request.disk.folder(request.root)):
+        names = [name for name in folder.files if name in NAME_FILES or name.endswith(".names")]
+        if len(names) > 1:
+            raise Fault(folder.path, f"several files name the classes, so keep one: {some(names)}")
+        if names:
+            return _name_lines(request.disk, folder.path / names[0])
+    return None
+
+
+def _name_lines(disk: Disk, file: Path) -> list[str]:
+    # Not Disk.lines: "#" is a class to those who detect characters.
+    return list(filter(None, map(str.strip, disk.text(file).splitlines())))
