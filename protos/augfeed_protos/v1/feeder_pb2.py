@@ -24,43 +24,49 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1e\x61ugfeed_protos/v1/feeder.proto\x12\naugfeed.v1\"\x11\n\x0f\x44\x65scribeRequest\"3\n\x10\x44\x65scribeResponse\x12\x1f\n\x05\x66\x65\x65\x64s\x18\x01 \x03(\x0b\x32\x10.augfeed.v1.Feed\"\x85\x02\n\x04\x46\x65\x65\x64\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x1e\n\x04task\x18\x02 \x01(\x0e\x32\x10.augfeed.v1.Task\x12\x10\n\x08training\x18\x03 \x01(\x08\x12\x13\n\x0b\x66ingerprint\x18\x04 \x01(\t\x12\x0f\n\x07samples\x18\x05 \x01(\x04\x12\x0f\n\x07\x63lasses\x18\x06 \x03(\t\x12\x18\n\x10source_class_ids\x18\x07 \x03(\t\x12\x12\n\nbatch_size\x18\x08 \x01(\r\x12\x0f\n\x07shuffle\x18\t \x01(\x08\x12\"\n\x06pixels\x18\n \x01(\x0b\x32\x12.augfeed.v1.Pixels\x12\x13\n\x0btruth_scale\x18\x0b \x01(\x02\x12\x0e\n\x06\x64\x65vice\x18\x0c \x01(\t\"\x80\x01\n\x06Pixels\x12\"\n\x04type\x18\x01 \x01(\x0e\x32\x14.augfeed.v1.DataType\x12\r\n\x05white\x18\x02 \x01(\x02\x12 \n\x04mean\x18\x03 \x01(\x0b\x32\x12.augfeed.v1.Tensor\x12\r\n\x05scale\x18\x04 \x01(\x02\x12\x12\n\nnormalised\x18\x05 \x01(\x08\"W\n\x06Tensor\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\"\n\x04type\x18\x02 \x01(\x0e\x32\x14.augfeed.v1.DataType\x12\r\n\x05shape\x18\x03 \x03(\r\x12\x0c\n\x04\x64\x61ta\x18\x04 \x01(\x0c\"\"\n\x12ListSamplesRequest\x12\x0c\n\x04\x66\x65\x65\x64\x18\x01 \x01(\t\"8\n\x13ListSamplesResponse\x12\r\n\x05names\x18\x01 \x03(\t\x12\x12\n\nsource_ids\x18\x02 \x03(\t\")\n\x06\x43ursor\x12\r\n\x05\x65poch\x18\x01 \x01(\x04\x12\x10\n\x08position\x18\x02 \x01(\x04\"Y\n\rStreamRequest\x12 \n\x04open\x18\x01 \x01(\x0b\x32\x10.augfeed.v1.OpenH\x00\x12\x1e\n\x03\x61\x63k\x18\x02 \x01(\x0b\x32\x0f.augfeed.v1.AckH\x00\x42\x06\n\x04kind\"\x81\x02\n\x04Open\x12\x0c\n\x04\x66\x65\x65\x64\x18\x01 \x01(\t\x12\x13\n\x0b\x66ingerprint\x18\x02 \x01(\t\x12\x0f\n\x07trainer\x18\x03 \x01(\t\x12\x0c\n\x04seed\x18\x04 \x01(\x04\x12\x0f\n\x07shuffle\x18\x05 \x01(\x08\x12\x12\n\nbatch_size\x18\x06 \x01(\r\x12\x0c\n\x04rank\x18\x07 \x01(\r\x12\x12\n\nworld_size\x18\x08 \x01(\r\x12\x11\n\tdrop_last\x18\t \x01(\x08\x12!\n\x05start\x18\n \x01(\x0b\x32\x12.augfeed.v1.Cursor\x12\x0e\n\x06window\x18\x0b \x01(\r\x12\x12\n\nwith_plans\x18\x0c \x01(\x08\x12\x16\n\x0ehalf_precision\x18\r \x01(\x08\",\n\x03\x41\x63k\x12\x0f\n\x07\x62\x61tches\x18\x01 \x01(\x04\x12\x14\n\x0cwait_seconds\x18\x02 \x01(\x01\"M\n\x0eStreamResponse\x12\x0f\n\x05\x63hunk\x18\x01 \x01(\x0cH\x00\x12\"\n\x05piece\x18\x02 \x01(\x0b\x32\x11.augfeed.v1.PieceH\x00\x42\x06\n\x04kind\"\xa6\x01\n\x05Piece\x12\x12\n\nbatch_rows\x18\x01 \x01(\r\x12\x11\n\tfirst_row\x18\x02 \x01(\r\x12\x0c\n\x04rows\x18\x03 \x01(\r\x12 \n\x04next\x18\x04 \x01(\x0b\x32\x12.augfeed.v1.Cursor\x12\"\n\x06labels\x18\x05 \x03(\x0b\x32\x12.augfeed.v1.Tensor\x12\"\n\x06planes\x18\x06 \x03(\x0b\x32\x12.augfeed.v1.Tensor*P\n\x04Task\x12\x14\n\x10TASK_UNSPECIFIED\x10\x00\x12\x12\n\x0eTASK_DETECTION\x10\x01\x12\x0f\n\x0bTASK_STEREO\x10\x02\x12\r\n\tTASK_FLOW\x10\x03*\xa6\x01\n\x08\x44\x61taType\x12\x19\n\x15\x44\x41TA_TYPE_UNSPECIFIED\x10\x00\x12\x12\n\x0e\x44\x41TA_TYPE_BOOL\x10\x01\x12\x13\n\x0f\x44\x41TA_TYPE_UINT8\x10\x02\x12\x13\n\x0f\x44\x41TA_TYPE_INT32\x10\x03\x12\x13\n\x0f\x44\x41TA_TYPE_INT64\x10\x04\x12\x15\n\x11\x44\x41TA_TYPE_FLOAT16\x10\x05\x12\x15\n\x11\x44\x41TA_TYPE_FLOAT32\x10\x06\x32\xe6\x01\n\x06\x46\x65\x65\x64\x65r\x12\x45\n\x08\x44\x65scribe\x12\x1b.augfeed.v1.DescribeRequest\x1a\x1c.augfeed.v1.DescribeResponse\x12P\n\x0bListSamples\x12\x1e.augfeed.v1.ListSamplesRequest\x1a\x1f.augfeed.v1.ListSamplesResponse0\x01\x12\x43\n\x06Stream\x12\x19.augfeed.v1.StreamRequest\x1a\x1a.augfeed.v1.StreamResponse(\x01\x30\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1e\x61ugfeed_protos/v1/feeder.proto\x12\naugfeed.v1\"\x11\n\x0f\x44\x65scribeRequest\"d\n\x10\x44\x65scribeResponse\x12\x1f\n\x05\x66\x65\x65\x64s\x18\x01 \x03(\x0b\x32\x10.augfeed.v1.Feed\x12/\n\rshared_memory\x18\x02 \x01(\x0b\x32\x18.augfeed.v1.SharedMemory\"@\n\x0cSharedMemory\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x11\n\tsignature\x18\x02 \x01(\x0c\x12\x0f\n\x07\x61\x62sence\x18\x03 \x01(\t\"\x85\x02\n\x04\x46\x65\x65\x64\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x1e\n\x04task\x18\x02 \x01(\x0e\x32\x10.augfeed.v1.Task\x12\x10\n\x08training\x18\x03 \x01(\x08\x12\x13\n\x0b\x66ingerprint\x18\x04 \x01(\t\x12\x0f\n\x07samples\x18\x05 \x01(\x04\x12\x0f\n\x07\x63lasses\x18\x06 \x03(\t\x12\x18\n\x10source_class_ids\x18\x07 \x03(\t\x12\x12\n\nbatch_size\x18\x08 \x01(\r\x12\x0f\n\x07shuffle\x18\t \x01(\x08\x12\"\n\x06pixels\x18\n \x01(\x0b\x32\x12.augfeed.v1.Pixels\x12\x13\n\x0btruth_scale\x18\x0b \x01(\x02\x12\x0e\n\x06\x64\x65vice\x18\x0c \x01(\t\"\x80\x01\n\x06Pixels\x12\"\n\x04type\x18\x01 \x01(\x0e\x32\x14.augfeed.v1.DataType\x12\r\n\x05white\x18\x02 \x01(\x02\x12 \n\x04mean\x18\x03 \x01(\x0b\x32\x12.augfeed.v1.Tensor\x12\r\n\x05scale\x18\x04 \x01(\x02\x12\x12\n\nnormalised\x18\x05 \x01(\x08\"W\n\x06Tensor\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\"\n\x04type\x18\x02 \x01(\x0e\x32\x14.augfeed.v1.DataType\x12\r\n\x05shape\x18\x03 \x03(\r\x12\x0c\n\x04\x64\x61ta\x18\x04 \x01(\x0c\"\"\n\x12ListSamplesRequest\x12\x0c\n\x04\x66\x65\x65\x64\x18\x01 \x01(\t\"8\n\x13ListSamplesResponse\x12\r\n\x05names\x18\x01 \x03(\t\x12\x12\n\nsource_ids\x18\x02 \x03(\t\")\n\x06\x43ursor\x12\r\n\x05\x65poch\x18\x01 \x01(\x04\x12\x10\n\x08position\x18\x02 \x01(\x04\"Y\n\rStreamRequest\x12 \n\x04open\x18\x01 \x01(\x0b\x32\x10.augfeed.v1.OpenH\x00\x12\x1e\n\x03\x61\x63k\x18\x02 \x01(\x0b\x32\x0f.augfeed.v1.AckH\x00\x42\x06\n\x04kind\"\xa5\x02\n\x04Open\x12\x0c\n\x04\x66\x65\x65\x64\x18\x01 \x01(\t\x12\x13\n\x0b\x66ingerprint\x18\x02 \x01(\t\x12\x0f\n\x07trainer\x18\x03 \x01(\t\x12\x0c\n\x04seed\x18\x04 \x01(\x04\x12\x0f\n\x07shuffle\x18\x05 \x01(\x08\x12\x12\n\nbatch_size\x18\x06 \x01(\r\x12\x0c\n\x04rank\x18\x07 \x01(\r\x12\x12\n\nworld_size\x18\x08 \x01(\r\x12\x11\n\tdrop_last\x18\t \x01(\x08\x12!\n\x05start\x18\n \x01(\x0b\x32\x12.augfeed.v1.Cursor\x12\x0e\n\x06window\x18\x0b \x01(\r\x12\x12\n\nwith_plans\x18\x0c \x01(\x08\x12\x16\n\x0ehalf_precision\x18\r \x01(\x08\x12\x15\n\rshared_memory\x18\x0e \x01(\x0c\x12\x0b\n\x03job\x18\x0f \x01(\t\"<\n\x03\x41\x63k\x12\x0f\n\x07\x62\x61tches\x18\x01 \x01(\x04\x12\x14\n\x0cwait_seconds\x18\x02 \x01(\x01\x12\x0e\n\x06pieces\x18\x03 \x01(\x04\"s\n\x0eStreamResponse\x12\x0f\n\x05\x63hunk\x18\x01 \x01(\x0cH\x00\x12\"\n\x05piece\x18\x02 \x01(\x0b\x32\x11.augfeed.v1.PieceH\x00\x12$\n\x06opened\x18\x03 \x01(\x0b\x32\x12.augfeed.v1.OpenedH\x00\x42\x06\n\x04kind\"\x1a\n\x06Opened\x12\x10\n\x08\x63\x61pacity\x18\x01 \x01(\r\"\xc9\x01\n\x05Piece\x12\x12\n\nbatch_rows\x18\x01 \x01(\r\x12\x11\n\tfirst_row\x18\x02 \x01(\r\x12\x0c\n\x04rows\x18\x03 \x01(\r\x12 \n\x04next\x18\x04 \x01(\x0b\x32\x12.augfeed.v1.Cursor\x12\"\n\x06labels\x18\x05 \x03(\x0b\x32\x12.augfeed.v1.Tensor\x12\"\n\x06planes\x18\x06 \x03(\x0b\x32\x12.augfeed.v1.Tensor\x12!\n\x06places\x18\x07 \x03(\x0b\x32\x11.augfeed.v1.Place\"U\n\x05Place\x12\x0c\n\x04rows\x18\x01 \x01(\r\x12\x0f\n\x07offsets\x18\x02 \x03(\x04\x12\x19\n\x11generation_offset\x18\x03 \x01(\x04\x12\x12\n\ngeneration\x18\x04 \x01(\x04*P\n\x04Task\x12\x14\n\x10TASK_UNSPECIFIED\x10\x00\x12\x12\n\x0eTASK_DETECTION\x10\x01\x12\x0f\n\x0bTASK_STEREO\x10\x02\x12\r\n\tTASK_FLOW\x10\x03*\xa6\x01\n\x08\x44\x61taType\x12\x19\n\x15\x44\x41TA_TYPE_UNSPECIFIED\x10\x00\x12\x12\n\x0e\x44\x41TA_TYPE_BOOL\x10\x01\x12\x13\n\x0f\x44\x41TA_TYPE_UINT8\x10\x02\x12\x13\n\x0f\x44\x41TA_TYPE_INT32\x10\x03\x12\x13\n\x0f\x44\x41TA_TYPE_INT64\x10\x04\x12\x15\n\x11\x44\x41TA_TYPE_FLOAT16\x10\x05\x12\x15\n\x11\x44\x41TA_TYPE_FLOAT32\x10\x06\x32\xe6\x01\n\x06\x46\x65\x65\x64\x65r\x12\x45\n\x08\x44\x65scribe\x12\x1b.augfeed.v1.DescribeRequest\x1a\x1c.augfeed.v1.DescribeResponse\x12P\n\x0bListSamples\x12\x1e.augfeed.v1.ListSamplesRequest\x1a\x1f.augfeed.v1.ListSamplesResponse0\x01\x12\x43\n\x06Stream\x12\x19.augfeed.v1.StreamRequest\x1a\x1a.augfeed.v1.StreamResponse(\x01\x30\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'augfeed_protos.v1.feeder_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_TASK']._serialized_start=1384
-  _globals['_TASK']._serialized_end=1464
-  _globals['_DATATYPE']._serialized_start=1467
-  _globals['_DATATYPE']._serialized_end=1633
+  _globals['_TASK']._serialized_start=1739
+  _globals['_TASK']._serialized_end=1819
+  _globals['_DATATYPE']._serialized_start=1822
+  _globals['_DATATYPE']._serialized_end=1988
   _globals['_DESCRIBEREQUEST']._serialized_start=46
   _globals['_DESCRIBEREQUEST']._serialized_end=63
   _globals['_DESCRIBERESPONSE']._serialized_start=65
-  _globals['_DESCRIBERESPONSE']._serialized_end=116
-  _globals['_FEED']._serialized_start=119
-  _globals['_FEED']._serialized_end=380
-  _globals['_PIXELS']._serialized_start=383
-  _globals['_PIXELS']._serialized_end=511
-  _globals['_TENSOR']._serialized_start=513
-  _globals['_TENSOR']._serialized_end=600
-  _globals['_LISTSAMPLESREQUEST']._serialized_start=602
-  _globals['_LISTSAMPLESREQUEST']._serialized_end=636
-  _globals['_LISTSAMPLESRESPONSE']._serialized_start=638
-  _globals['_LISTSAMPLESRESPONSE']._serialized_end=694
-  _globals['_CURSOR']._serialized_start=696
-  _globals['_CURSOR']._serialized_end=737
-  _globals['_STREAMREQUEST']._serialized_start=739
-  _globals['_STREAMREQUEST']._serialized_end=828
-  _globals['_OPEN']._serialized_start=831
-  _globals['_OPEN']._serialized_end=1088
-  _globals['_ACK']._serialized_start=1090
-  _globals['_ACK']._serialized_end=1134
-  _globals['_STREAMRESPONSE']._serialized_start=1136
-  _globals['_STREAMRESPONSE']._serialized_end=1213
-  _globals['_PIECE']._serialized_start=1216
-  _globals['_PIECE']._serialized_end=1382
-  _globals['_FEEDER']._serialized_start=1636
-  _globals['_FEEDER']._serialized_end=1866
+  _globals['_DESCRIBERESPONSE']._serialized_end=165
+  _globals['_SHAREDMEMORY']._serialized_start=167
+  _globals['_SHAREDMEMORY']._serialized_end=231
+  _globals['_FEED']._serialized_start=234
+  _globals['_FEED']._serialized_end=495
+  _globals['_PIXELS']._serialized_start=498
+  _globals['_PIXELS']._serialized_end=626
+  _globals['_TENSOR']._serialized_start=628
+  _globals['_TENSOR']._serialized_end=715
+  _globals['_LISTSAMPLESREQUEST']._serialized_start=717
+  _globals['_LISTSAMPLESREQUEST']._serialized_end=751
+  _globals['_LISTSAMPLESRESPONSE']._serialized_start=753
+  _globals['_LISTSAMPLESRESPONSE']._serialized_end=809
+  _globals['_CURSOR']._serialized_start=811
+  _globals['_CURSOR']._serialized_end=852
+  _globals['_STREAMREQUEST']._serialized_start=854
+  _globals['_STREAMREQUEST']._serialized_end=943
+  _globals['_OPEN']._serialized_start=946
+  _globals['_OPEN']._serialized_end=1239
+  _globals['_ACK']._serialized_start=1241
+  _globals['_ACK']._serialized_end=1301
+  _globals['_STREAMRESPONSE']._serialized_start=1303
+  _globals['_STREAMRESPONSE']._serialized_end=1418
+  _globals['_OPENED']._serialized_start=1420
+  _globals['_OPENED']._serialized_end=1446
+  _globals['_PIECE']._serialized_start=1449
+  _globals['_PIECE']._serialized_end=1650
+  _globals['_PLACE']._serialized_start=1652
+  _globals['_PLACE']._serialized_end=1737
+  _globals['_FEEDER']._serialized_start=1991
+  _globals['_FEEDER']._serialized_end=2221
 # @@protoc_insertion_point(module_scope)

@@ -80,16 +80,47 @@ class DescribeResponse(google.protobuf.message.Message):
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
     FEEDS_FIELD_NUMBER: builtins.int
+    SHARED_MEMORY_FIELD_NUMBER: builtins.int
     @property
     def feeds(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Feed]: ...
+    @property
+    def shared_memory(self) -> global___SharedMemory: ...
     def __init__(
         self,
         *,
         feeds: collections.abc.Iterable[global___Feed] | None = ...,
+        shared_memory: global___SharedMemory | None = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["feeds", b"feeds"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["shared_memory", b"shared_memory"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["feeds", b"feeds", "shared_memory", b"shared_memory"]) -> None: ...
 
 global___DescribeResponse = DescribeResponse
+
+@typing.final
+class SharedMemory(google.protobuf.message.Message):
+    """The file that holds the feeder's rendered blocks. A client that can map /dev/shm/NAME, and finds
+    `signature` at its start, is on the feeder's host and may copy from there.
+    """
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: builtins.int
+    SIGNATURE_FIELD_NUMBER: builtins.int
+    ABSENCE_FIELD_NUMBER: builtins.int
+    name: builtins.str
+    """Empty if there is none; `absence` then says why."""
+    signature: builtins.bytes
+    absence: builtins.str
+    def __init__(
+        self,
+        *,
+        name: builtins.str = ...,
+        signature: builtins.bytes = ...,
+        absence: builtins.str = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["absence", b"absence", "name", b"name", "signature", b"signature"]) -> None: ...
+
+global___SharedMemory = SharedMemory
 
 @typing.final
 class Feed(google.protobuf.message.Message):
@@ -321,6 +352,8 @@ class Open(google.protobuf.message.Message):
     WINDOW_FIELD_NUMBER: builtins.int
     WITH_PLANS_FIELD_NUMBER: builtins.int
     HALF_PRECISION_FIELD_NUMBER: builtins.int
+    SHARED_MEMORY_FIELD_NUMBER: builtins.int
+    JOB_FIELD_NUMBER: builtins.int
     feed: builtins.str
     fingerprint: builtins.str
     """If given, the stream is refused unless the feed has this fingerprint."""
@@ -342,7 +375,11 @@ class Open(google.protobuf.message.Message):
     with_plans: builtins.bool
     """Also send what was drawn for each sample."""
     half_precision: builtins.bool
-    """Send normalised FLOAT32 images as FLOAT16."""
+    """In chunks, send normalised FLOAT32 images as FLOAT16."""
+    shared_memory: builtins.bytes
+    """SharedMemory.signature, to get places in that file instead of chunks."""
+    job: builtins.str
+    """Any random text that the job keeps. A stream that is still open under it is ended first."""
     @property
     def start(self) -> global___Cursor: ...
     def __init__(
@@ -361,57 +398,85 @@ class Open(google.protobuf.message.Message):
         window: builtins.int = ...,
         with_plans: builtins.bool = ...,
         half_precision: builtins.bool = ...,
+        shared_memory: builtins.bytes = ...,
+        job: builtins.str = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["start", b"start"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["batch_size", b"batch_size", "drop_last", b"drop_last", "feed", b"feed", "fingerprint", b"fingerprint", "half_precision", b"half_precision", "rank", b"rank", "seed", b"seed", "shuffle", b"shuffle", "start", b"start", "trainer", b"trainer", "window", b"window", "with_plans", b"with_plans", "world_size", b"world_size"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["batch_size", b"batch_size", "drop_last", b"drop_last", "feed", b"feed", "fingerprint", b"fingerprint", "half_precision", b"half_precision", "job", b"job", "rank", b"rank", "seed", b"seed", "shared_memory", b"shared_memory", "shuffle", b"shuffle", "start", b"start", "trainer", b"trainer", "window", b"window", "with_plans", b"with_plans", "world_size", b"world_size"]) -> None: ...
 
 global___Open = Open
 
 @typing.final
 class Ack(google.protobuf.message.Message):
-    """Both figures are totals since Open."""
+    """All figures are totals since Open."""
 
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
     BATCHES_FIELD_NUMBER: builtins.int
     WAIT_SECONDS_FIELD_NUMBER: builtins.int
+    PIECES_FIELD_NUMBER: builtins.int
     batches: builtins.int
     """Batches that the trainer has taken; having received one is not enough."""
     wait_seconds: builtins.float
     """Time that the trainer spent blocked on a batch."""
+    pieces: builtins.int
+    """Pieces copied out of shared memory. The next piece waits for this."""
     def __init__(
         self,
         *,
         batches: builtins.int = ...,
         wait_seconds: builtins.float = ...,
+        pieces: builtins.int = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["batches", b"batches", "wait_seconds", b"wait_seconds"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["batches", b"batches", "pieces", b"pieces", "wait_seconds", b"wait_seconds"]) -> None: ...
 
 global___Ack = Ack
 
 @typing.final
 class StreamResponse(google.protobuf.message.Message):
-    """A batch is one or more pieces, each followed by the chunks of its `planes`."""
+    """A batch is one or more pieces, each followed by the chunks of its `planes` unless it has `places`."""
 
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
     CHUNK_FIELD_NUMBER: builtins.int
     PIECE_FIELD_NUMBER: builtins.int
+    OPENED_FIELD_NUMBER: builtins.int
     chunk: builtins.bytes
     """The next bytes of the current piece: at most 1 MiB, whole elements, all of one tensor."""
     @property
     def piece(self) -> global___Piece: ...
+    @property
+    def opened(self) -> global___Opened: ...
     def __init__(
         self,
         *,
         chunk: builtins.bytes = ...,
         piece: global___Piece | None = ...,
+        opened: global___Opened | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["chunk", b"chunk", "kind", b"kind", "piece", b"piece"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["chunk", b"chunk", "kind", b"kind", "piece", b"piece"]) -> None: ...
-    def WhichOneof(self, oneof_group: typing.Literal["kind", b"kind"]) -> typing.Literal["chunk", "piece"] | None: ...
+    def HasField(self, field_name: typing.Literal["chunk", b"chunk", "kind", b"kind", "opened", b"opened", "piece", b"piece"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["chunk", b"chunk", "kind", b"kind", "opened", b"opened", "piece", b"piece"]) -> None: ...
+    def WhichOneof(self, oneof_group: typing.Literal["kind", b"kind"]) -> typing.Literal["chunk", "piece", "opened"] | None: ...
 
 global___StreamResponse = StreamResponse
+
+@typing.final
+class Opened(google.protobuf.message.Message):
+    """The job is admitted."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    CAPACITY_FIELD_NUMBER: builtins.int
+    capacity: builtins.int
+    """The most batches that can be ready for it."""
+    def __init__(
+        self,
+        *,
+        capacity: builtins.int = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["capacity", b"capacity"]) -> None: ...
+
+global___Opened = Opened
 
 @typing.final
 class Piece(google.protobuf.message.Message):
@@ -425,6 +490,7 @@ class Piece(google.protobuf.message.Message):
     NEXT_FIELD_NUMBER: builtins.int
     LABELS_FIELD_NUMBER: builtins.int
     PLANES_FIELD_NUMBER: builtins.int
+    PLACES_FIELD_NUMBER: builtins.int
     batch_rows: builtins.int
     """Rows in the whole batch, and the part of them that this piece fills."""
     first_row: builtins.int
@@ -445,6 +511,10 @@ class Piece(google.protobuf.message.Message):
         H and W differ between pieces only for whole stereo or flow frames of different sizes.
         """
 
+    @property
+    def places(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Place]:
+        """With shared memory: where the rows of `planes` lie, in order."""
+
     def __init__(
         self,
         *,
@@ -454,8 +524,41 @@ class Piece(google.protobuf.message.Message):
         next: global___Cursor | None = ...,
         labels: collections.abc.Iterable[global___Tensor] | None = ...,
         planes: collections.abc.Iterable[global___Tensor] | None = ...,
+        places: collections.abc.Iterable[global___Place] | None = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["next", b"next"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["batch_rows", b"batch_rows", "first_row", b"first_row", "labels", b"labels", "next", b"next", "planes", b"planes", "rows", b"rows"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["batch_rows", b"batch_rows", "first_row", b"first_row", "labels", b"labels", "next", b"next", "places", b"places", "planes", b"planes", "rows", b"rows"]) -> None: ...
 
 global___Piece = Piece
+
+@typing.final
+class Place(google.protobuf.message.Message):
+    """Consecutive rows in shared memory. All offsets are in bytes from the start of the file."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    ROWS_FIELD_NUMBER: builtins.int
+    OFFSETS_FIELD_NUMBER: builtins.int
+    GENERATION_OFFSET_FIELD_NUMBER: builtins.int
+    GENERATION_FIELD_NUMBER: builtins.int
+    rows: builtins.int
+    generation_offset: builtins.int
+    """After copying, read the uint64 at this offset. If it is not `generation`, the memory was reused
+    meanwhile: drop the batch and open the stream again.
+    """
+    generation: builtins.int
+    @property
+    def offsets(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]:
+        """One for each of the piece's planes."""
+
+    def __init__(
+        self,
+        *,
+        rows: builtins.int = ...,
+        offsets: collections.abc.Iterable[builtins.int] | None = ...,
+        generation_offset: builtins.int = ...,
+        generation: builtins.int = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["generation", b"generation", "generation_offset", b"generation_offset", "offsets", b"offsets", "rows", b"rows"]) -> None: ...
+
+global___Place = Place

@@ -26,7 +26,8 @@ if _version_not_supported:
 
 
 class FeederStub(object):
-    """Missing associated documentation comment in .proto file."""
+    """If the feeder has a token, each call needs the metadata "authorization: Bearer TOKEN".
+    """
 
     def __init__(self, channel):
         """Constructor.
@@ -52,7 +53,8 @@ class FeederStub(object):
 
 
 class FeederServicer(object):
-    """Missing associated documentation comment in .proto file."""
+    """If the feeder has a token, each call needs the metadata "authorization: Bearer TOKEN".
+    """
 
     def Describe(self, request, context):
         """Lists the feeds, with all that a trainer needs to know before its first batch.
@@ -70,7 +72,7 @@ class FeederServicer(object):
 
     def Stream(self, request_iterator, context):
         """Streams one job's batches, in order and across epoch ends, until the client hangs up.
-        The client sends one Open, then an Ack for each batch that its trainer takes.
+        The client sends one Open, gets one Opened, and then sends an Ack whenever its figures change.
 
         Status codes: NOT_FOUND, no such feed; INVALID_ARGUMENT, a bad Open or Ack;
         FAILED_PRECONDITION, another fingerprint; RESOURCE_EXHAUSTED, no room for the job;
@@ -107,7 +109,8 @@ def add_FeederServicer_to_server(servicer, server):
 
  # This class is part of an EXPERIMENTAL API.
 class Feeder(object):
-    """Missing associated documentation comment in .proto file."""
+    """If the feeder has a token, each call needs the metadata "authorization: Bearer TOKEN".
+    """
 
     @staticmethod
     def Describe(request,

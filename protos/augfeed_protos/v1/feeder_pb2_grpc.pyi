@@ -18,6 +18,8 @@ class _ServicerContext(grpc.ServicerContext, grpc.aio.ServicerContext):  # type:
     ...
 
 class FeederStub:
+    """If the feeder has a token, each call needs the metadata "authorization: Bearer TOKEN"."""
+
     def __init__(self, channel: typing.Union[grpc.Channel, grpc.aio.Channel]) -> None: ...
     Describe: grpc.UnaryUnaryMultiCallable[
         augfeed_protos.v1.feeder_pb2.DescribeRequest,
@@ -36,7 +38,7 @@ class FeederStub:
         augfeed_protos.v1.feeder_pb2.StreamResponse,
     ]
     """Streams one job's batches, in order and across epoch ends, until the client hangs up.
-    The client sends one Open, then an Ack for each batch that its trainer takes.
+    The client sends one Open, gets one Opened, and then sends an Ack whenever its figures change.
 
     Status codes: NOT_FOUND, no such feed; INVALID_ARGUMENT, a bad Open or Ack;
     FAILED_PRECONDITION, another fingerprint; RESOURCE_EXHAUSTED, no room for the job;
@@ -44,6 +46,8 @@ class FeederStub:
     """
 
 class FeederAsyncStub:
+    """If the feeder has a token, each call needs the metadata "authorization: Bearer TOKEN"."""
+
     Describe: grpc.aio.UnaryUnaryMultiCallable[
         augfeed_protos.v1.feeder_pb2.DescribeRequest,
         augfeed_protos.v1.feeder_pb2.DescribeResponse,
@@ -61,7 +65,7 @@ class FeederAsyncStub:
         augfeed_protos.v1.feeder_pb2.StreamResponse,
     ]
     """Streams one job's batches, in order and across epoch ends, until the client hangs up.
-    The client sends one Open, then an Ack for each batch that its trainer takes.
+    The client sends one Open, gets one Opened, and then sends an Ack whenever its figures change.
 
     Status codes: NOT_FOUND, no such feed; INVALID_ARGUMENT, a bad Open or Ack;
     FAILED_PRECONDITION, another fingerprint; RESOURCE_EXHAUSTED, no room for the job;
@@ -69,6 +73,8 @@ class FeederAsyncStub:
     """
 
 class FeederServicer(metaclass=abc.ABCMeta):
+    """If the feeder has a token, each call needs the metadata "authorization: Bearer TOKEN"."""
+
     @abc.abstractmethod
     def Describe(
         self,
@@ -92,7 +98,7 @@ class FeederServicer(metaclass=abc.ABCMeta):
         context: _ServicerContext,
     ) -> typing.Union[collections.abc.Iterator[augfeed_protos.v1.feeder_pb2.StreamResponse], collections.abc.AsyncIterator[augfeed_protos.v1.feeder_pb2.StreamResponse]]:
         """Streams one job's batches, in order and across epoch ends, until the client hangs up.
-        The client sends one Open, then an Ack for each batch that its trainer takes.
+        The client sends one Open, gets one Opened, and then sends an Ack whenever its figures change.
 
         Status codes: NOT_FOUND, no such feed; INVALID_ARGUMENT, a bad Open or Ack;
         FAILED_PRECONDITION, another fingerprint; RESOURCE_EXHAUSTED, no room for the job;

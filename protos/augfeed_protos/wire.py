@@ -1,0 +1,60 @@
+"""What both ends of the protocol share: tensors as arrays, the framing of chunks, and an epoch's length."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from augfeed_protos.v1 import feeder_pb2 as pb
+
+STREAM_METHOD = "/augfeed.v1.Feeder/Stream"
+CHUNK_BYTES = 1 << 20  # gRPC moves larger messages at half the speed
+SHARED_MEMORY_FOLDER = "/dev/shm"
+SHARED_MEMORY_PREFIX = "augfeed-"
+# Both ends ping this often, and the server has to allow it.
+KEEPALIVE_MS = 10_000
+
+DTYPES: dict[int, np.dtype[Any]] = {
+    pb.DATA_TYPE_BOOL: np.dtype("?"),
+    pb.DATA_TYPE_UINT8: np.dtype("u1"),
+    pb.DATA_TYPE_INT32: np.dtype("<i4"),
+    pb.DATA_TYPE_INT64: np.dtype("<i8"),
+    pb.DATA_TYPE_FLOAT16: np.dtype("<f2"),
+    pb.DATA_TYPE_FLOAT32: np.dtype("<f4"),
+}
+DATA_TYPES = {dtype: pb.DataType.ValueType(code) for code, dtype in DTYPES.items()}
+
+_CHUNK_TAG = pb.StreamResponse.CHUNK_FIELD_NUMBER << 3 | 2
+
+
+def to_tensor(name: str, array: NDArray[Any]) -> pb.Tensor:
+    return pb.Tensor(name=name, type=DATA_TYPES[array.dtype], shape=array.shape, data=array.tobytes())
+
+
+def from_tensor(tensor: pb.Tensor) -> NDArray[Any]:
+    """A read-only array."""
+    return np.frombuffer(tensor.data, DTYPES[tensor.type]).reshape(tuple(tensor.shape))
+
+
+# Protobuf copies a bytes field three times on the way out and twice on the way in, so chunks, which are
+# nearly all of the traffic, are framed here. The bytes on the wire are the same.
+def frame_chunk(data: memoryview) -> bytes:
+    """A serialised StreamResponse whose `chunk` is these bytes."""
+    head, length = [_CHUNK_TAG], data.nbytes
+    while length >= 0x80:
+        head.append(length & 0x7F | 0x80)
+        length >>= 7
+    return b"".join((bytes([*head, length]), data))
+
+
+def unframe_chunk(message: bytes) -> memoryview:
+    """The `chunk` of a serialised StreamResponse."""
+    if message[0] != _CHUNK_TAG:
+        raise ValueError("expected a chunk")
+    last = next(index for index in range(1, len(message)) if message[index] < 0x80)
+    return memoryview(message)[last + 1 :]
+
+
+def steps_left(samples: int, position: int, step_size: int, *, drop_last: bool) -> int:
+    """The steps from a position to its epoch's end, where all ranks together take `step_size` samples."""
+    return (samples - position + (0 if drop_last else step_size - 1)) // step_size

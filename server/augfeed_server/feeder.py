@@ -1,0 +1,125 @@
+"""Puts a feeder together, runs it, and takes it apart in the opposite order."""
+
+import contextlib
+import itertools
+import logging
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import cv2
+from grpc_health.v1 import health, health_pb2, health_pb2_grpc
+
+from augfeed_augment.devices import open_gpu
+from augfeed_augment.gpu import DeviceError, Gpu
+from augfeed_server.datasets import default_state_dir
+from augfeed_server.errors import SetupError
+from augfeed_server.feeds.blocks import BlockKey
+from augfeed_server.feeds.cache import DecodedCache
+from augfeed_server.feeds.feed import Feed
+from augfeed_server.feeds.opening import FeedConfig, FeedOpener
+from augfeed_server.feeds.samples import UnavailableError
+from augfeed_server.metrics import Metrics
+from augfeed_server.resources import format_size, usable_cpus, usable_memory
+from augfeed_server.serving.arena import Arena, open_arena
+from augfeed_server.serving.listening import Access, bind_grpc, serve_metrics
+from augfeed_server.serving.pool import GENERATION_BYTES, Pool, share_memory
+from augfeed_server.serving.prefetch import PrefetchQueue
+from augfeed_server.serving.service import FeederService
+from augfeed_server.serving.workers import run_workers
+
+log = logging.getLogger(__name__)
+
+_DRAIN_SECONDS = 5
+
+
+@dataclass(frozen=True)
+class Settings:
+    """None takes a default that fits what the container may use."""
+
+    listen: str = "127.0.0.1:50051"
+    metrics: str = "127.0.0.1:9464"  # or "off"
+    device: str = "auto"
+    workers: int | None = None
+    cache: int | None = None
+    queue_memory: int | None = None
+    state_dir: Path | None = None
+    shm_group: str | None = None
+    access: Access = field(default_factory=Access)
+
+
+@dataclass(frozen=True)
+class Running:
+    address: str
+    metrics_url: str | None
+
+
+@contextlib.contextmanager
+def run_feeder(configs: Sequence[FeedConfig], settings: Settings) -> Iterator[Running]:
+    cv2.setNumThreads(0)  # the workers are the parallelism
+    metrics, token = Metrics(), settings.access.token()
+    devices, device_text = _choose_devices(settings.device)
+    workers = list(itertools.islice(itertools.cycle(devices), settings.workers or max(usable_cpus(), len(devices))))
+    cache = min(4 << 30, usable_memory() // 4) if settings.cache is None else settings.cache
+    with contextlib.ExitStack() as stack:
+        # Before the feeds, which may take long, so that a used port is reported at once.
+        server, address = bind_grpc(settings.listen, settings.access)
+        url = None if settings.metrics == "off" else stack.enter_context(serve_metrics(settings.metrics, settings.access, metrics))
+        opener = FeedOpener(settings.state_dir or default_state_dir(), DecodedCache(cache), metrics, "cuda" if devices[0] else "cpu")
+        feeds = [opener.open(config) for config in sorted(configs, key=lambda config: config.phase == "test")]
+        arena, pools = _make_pools(stack, feeds, settings, devices[0])
+        log.info("device %s; workers %d; cache %s; queue %s", device_text, len(workers), format_size(cache), format_size(arena.memory.nbytes))
+        for feed in feeds:
+            _warm_up(feed, devices[0])
+
+        queue, healths = PrefetchQueue(len(workers)), health.HealthServicer()
+        stack.enter_context(run_workers(queue, workers, metrics))
+        server.add_generic_rpc_handlers([FeederService(pools, queue, arena, metrics, token).handler()])
+        healths.set("augfeed.v1.Feeder", health_pb2.HealthCheckResponse.SERVING)
+        health_pb2_grpc.add_HealthServicer_to_server(healths, server)
+        server.start()
+        try:
+            log.info("serving on %s%s", address, f", metrics at {url}" if url else "")
+            yield Running(address, url)
+        finally:
+            healths.enter_graceful_shutdown()
+            queue.drain()
+            server.stop(_DRAIN_SECONDS).wait()
+
+
+def _choose_devices(names: str) -> tuple[list[Gpu | None], str]:
+    """The devices, where None is the CPU, and how to tell the user."""
+    try:
+        devices = [open_gpu(name.strip()) for name in ("cuda" if names == "auto" else names).split(",")]
+    except DeviceError as error:
+        if names != "auto":
+            raise
+        return [None], f"cpu ({error})"
+    if None in devices and len(devices) > 1:
+        raise SetupError(f"--device {names}: the CPU and GPUs round differently, so one feeder cannot mix them")
+    return devices, ", ".join(f"cuda:{gpu.index} ({gpu.name})" if gpu else "cpu" for gpu in devices)
+
+
+def _make_pools(
+    stack: contextlib.ExitStack, feeds: Sequence[Feed], settings: Settings, gpu: Gpu | None
+) -> tuple[Arena, list[Pool]]:
+    budget = min(1 << 30, usable_memory() // 4) if settings.queue_memory is None else settings.queue_memory
+    if budget > usable_memory():
+        raise SetupError(f"--queue-memory {format_size(budget)} is more than the {format_size(usable_memory())} that there are")
+    counts = share_memory(feeds, budget)
+    slots = [[GENERATION_BYTES + feed.block_bytes] * count for feed, count in zip(feeds, counts, strict=True)]
+    arena = stack.enter_context(open_arena(sum(map(sum, slots)), settings.shm_group))
+    if gpu is not None:
+        try:
+            stack.enter_context(gpu.pinning(arena.memory))
+        except DeviceError as error:
+            log.warning("%s, so copies from the GPU are slower", error)
+    return arena, [Pool(feed, [arena.take(size) for size in sizes]) for feed, sizes in zip(feeds, slots, strict=True)]
+
+
+def _warm_up(feed: Feed, gpu: Gpu | None) -> None:
+    """Compiles the feed's kernels, so that no trainer waits for that."""
+    log.info("feed %s: %s, %s phase", feed.name, feed.dataset.summary, "train" if feed.description.training else "test")
+    feed.metrics.rendered.labels(feed.name)
+    with contextlib.suppress(UnavailableError):  # for the jobs that need those samples to hear of
+        feed.block(BlockKey(0, False, 0), gpu)

@@ -1,0 +1,32 @@
+"""The decoded cache, which all feeds share."""
+
+import threading
+from collections.abc import Hashable
+
+from augfeed_server.datasets import Sample
+
+_ENTRY_BYTES = 1024  # the Python objects around a sample's arrays
+
+
+class DecodedCache:
+    """Keeps samples until it is full, and never drops one.
+
+    Every epoch reads each sample once in a new order, so a fixed share of the dataset hits exactly that often,
+    while dropping the least recently used would drop most samples just before their next use.
+    """
+
+    def __init__(self, capacity: int) -> None:
+        self._room = capacity
+        self._samples: dict[Hashable, Sample] = {}
+        self._lock = threading.Lock()
+
+    def get(self, key: Hashable) -> Sample | None:
+        return self._samples.get(key)
+
+    def offer(self, key: Hashable, sample: Sample) -> None:
+        arrays = (*sample.images, sample.truth, sample.right_truth)
+        size = _ENTRY_BYTES + sum(array.nbytes for array in arrays if array is not None)
+        with self._lock:
+            if size <= self._room and key not in self._samples:
+                self._samples[key] = sample
+                self._room -= size

@@ -1,0 +1,72 @@
+"""The mean that `recompute_mean` asks for: estimated once from augmented samples, then frozen."""
+
+import logging
+import tempfile
+import zipfile
+from pathlib import Path
+
+import numpy as np
+
+from augfeed_augment.jit import Array
+from augfeed_protos.v1.recipe_pb2 import Recipe
+from augfeed_server.datasets import Dataset
+from augfeed_server.errors import SetupError
+from augfeed_server.feeds.blocks import BlockKey
+from augfeed_server.feeds.feed import Feed
+from augfeed_server.feeds.fingerprint import recipe_digest
+from augfeed_server.feeds.samples import UnavailableError
+
+log = logging.getLogger(__name__)
+
+_FORMAT_VERSION = 1
+_SAMPLES = 256
+_DECIMALS = 3
+
+
+def estimate_mean(feed: Feed, *, per_pixel: bool) -> Array:
+    """The mean over both views of the first samples under seed 0, of a feed that subtracts none."""
+    log.info("feed %s: estimating the mean from %d augmented samples", feed.name, _SAMPLES)
+    blocks, total = max(1, _SAMPLES // feed.task.block_size), np.empty(0)
+    for number in range(blocks):
+        try:
+            first, second, *_ = feed.block(BlockKey(0, True, number)).planes.values()
+        except UnavailableError as error:
+            raise SetupError(f"cannot estimate the mean: {error}") from error
+        mean = (first + second).mean(axis=0 if per_pixel else (0, 2, 3), dtype=np.float64, keepdims=True)[0] / 2
+        if number and mean.shape != total.shape:
+            raise SetupError("frames of different sizes have no mean image: set `mean_per_pixel: false`")
+        total = total + mean if number else mean
+    return np.round(total / blocks, _DECIMALS).astype(np.float32)
+
+
+class MeanStore:
+    """The means that one training recipe has on the datasets that it was served from."""
+
+    def __init__(self, state_dir: Path, recipe: Recipe) -> None:
+        self._folder = state_dir / "means" / recipe_digest(recipe)
+
+    def all(self) -> list[Array]:
+        return [mean for path in sorted(self._folder.glob("*.npz")) if (mean := _read(path)) is not None]
+
+    def get(self, dataset: Dataset) -> Array | None:
+        return _read(self._path(dataset))
+
+    def put(self, dataset: Dataset, mean: Array) -> None:
+        try:
+            self._folder.mkdir(parents=True, exist_ok=True)
+            with tempfile.NamedTemporaryFile(dir=self._folder, delete=False) as file:
+                np.savez(file, version=_FORMAT_VERSION, mean=mean)
+            Path(file.name).replace(self._path(dataset))
+        except OSError as error:
+            log.warning("cannot keep the mean, so the next start estimates it again: %s", error)
+
+    def _path(self, dataset: Dataset) -> Path:
+        return self._folder / f"{dataset.fingerprint}.npz"
+
+
+def _read(path: Path) -> Array | None:
+    try:
+        with np.load(path) as stored:
+            return np.asarray(stored["mean"]) if stored["version"] == _FORMAT_VERSION else None
+    except (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile):
+        return None  # absent or damaged: the estimate is repeatable

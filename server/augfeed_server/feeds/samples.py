@@ -1,0 +1,84 @@
+"""Gets a feed its decoded samples, and decides what happens when one cannot be had."""
+
+import logging
+import threading
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from augfeed_server.datasets import Dataset, Sample, SampleError
+from augfeed_server.feeds.cache import DecodedCache
+from augfeed_server.metrics import Metrics
+
+log = logging.getLogger(__name__)
+
+_RETRY_SECONDS = (0.1, 0.4, 1.0)
+
+
+class UnavailableError(Exception):
+    """A sample that can be neither read nor replaced."""
+
+
+@dataclass(frozen=True)
+class Loaded:
+    index: int
+    sample: Sample
+    # Why each sample that this one stands in for does not decode, by index.
+    passed_over: dict[int, str]
+
+
+class SampleSource:
+    def __init__(self, feed: str, dataset: Dataset, cache: DecodedCache, metrics: Metrics, *, right_truth: bool) -> None:
+        self._feed, self._dataset, self._cache, self._metrics = feed, dataset, cache, metrics
+        self._right_truth = right_truth
+        self._undecodable: dict[int, str] = {}
+        self._lock = threading.Lock()
+        self._decode_errors, self._io_errors = (metrics.errors.labels(feed, reason) for reason in ("decode", "io"))
+
+    def load(self, index: int) -> Loaded:
+        """The sample or, if it does not decode, the next in dataset order that does."""
+        count, passed_over = len(self._dataset.sizes), dict[int, str]()
+        for candidate in range(index, index + count):
+            candidate %= count
+            sample = None if candidate in self._undecodable else self._decoded(candidate)
+            if sample is not None:
+                return Loaded(candidate, sample, passed_over)
+            passed_over[candidate] = self._undecodable[candidate]
+            # A long row of bad files is past any error budget: don't read the whole dataset to say so.
+            if len(passed_over) > 16 + count // 10:
+                break
+        raise UnavailableError(f"{len(passed_over)} samples in a row do not decode; the first: {passed_over[index]}")
+
+    def _decoded(self, index: int) -> Sample | None:
+        key = self._dataset.cache_key(index), self._right_truth
+        if (sample := self._cache.get(key)) is not None:
+            return sample
+        try:
+            stored = self._read(index)
+            with self._metrics.decode.time():
+                sample = self._dataset.decode(index, stored)
+        except SampleError as error:
+            self._note_undecodable(index, str(error))
+            return None
+        self._cache.offer(key, sample)
+        return sample
+
+    def _read(self, index: int) -> Sequence[bytes]:
+        # An I/O error says nothing about the sample, so another must never take its place.
+        pauses = iter(_RETRY_SECONDS)
+        while True:
+            try:
+                with self._metrics.read.time():
+                    return self._dataset.read(index, right_truth=self._right_truth)
+            except OSError as error:
+                if (pause := next(pauses, None)) is None:
+                    self._io_errors.inc()
+                    raise UnavailableError(f"cannot read sample {self._dataset.names[index]!r}: {error}") from error
+                time.sleep(pause)
+
+    def _note_undecodable(self, index: int, cause: str) -> None:
+        with self._lock:
+            if index not in self._undecodable:
+                self._undecodable[index] = cause
+                self._decode_errors.inc()
+                log.warning("feed %s: %s", self._feed, cause)

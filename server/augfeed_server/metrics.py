@@ -1,0 +1,92 @@
+"""The feeder's Prometheus metrics."""
+
+import threading
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+
+import prometheus_client as prometheus
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+# A departed trainer's counters stay for a last scrape, and go on if it comes back.
+_LINGER_SECONDS = 60
+_MOST_DEPARTED = 256
+_STAGE_BUCKETS = (0.0001, 0.0003, 0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 1, 3)
+
+Depth = Callable[[], tuple[int, int]]  # a queue's depth and capacity
+
+
+@dataclass
+class Account:
+    """The figures under one (feed, trainer, rank). Jobs that share a name add up."""
+
+    served: int = 0
+    wait_seconds: float = 0
+    queues: list[Depth] = field(default_factory=list)
+    last_left: float = 0
+
+
+class Trainers(Collector):
+    def __init__(self) -> None:
+        self._accounts: dict[tuple[str, str, str], Account] = {}
+        self._lock = threading.Lock()
+
+    def join(self, feed: str, trainer: str, rank: int, queue: Depth) -> Account:
+        with self._lock:
+            self._forget_departed()
+            account = self._accounts.setdefault((feed, trainer, str(rank)), Account())
+            account.queues.append(queue)
+            return account
+
+    def count(self, account: Account, served: int, wait_seconds: float) -> None:
+        with self._lock:
+            account.served += served
+            account.wait_seconds += wait_seconds
+
+    def leave(self, account: Account, queue: Depth) -> None:
+        with self._lock:
+            account.queues.remove(queue)
+            account.last_left = time.monotonic()
+
+    def _forget_departed(self) -> None:
+        departed = [(account.last_left, key) for key, account in self._accounts.items() if not account.queues]
+        for place, (left, key) in enumerate(sorted(departed, reverse=True)):
+            if place >= _MOST_DEPARTED or time.monotonic() - left > _LINGER_SECONDS:
+                del self._accounts[key]
+
+    def collect(self) -> Iterator[Metric]:
+        labels = ["feed", "trainer", "rank"]
+        depth = GaugeMetricFamily("augfeed_queue_depth_batches", "Batches ready and not yet consumed", labels=labels)
+        capacity = GaugeMetricFamily("augfeed_queue_capacity_batches", "The most that can be ready", labels=labels)
+        waited = CounterMetricFamily("augfeed_trainer_wait_seconds", "Time blocked on a batch", labels=labels)
+        served = CounterMetricFamily("augfeed_samples_served", "Samples that trainers consumed", labels=labels)
+        with self._lock:
+            self._forget_departed()
+            for key, account in self._accounts.items():
+                waited.add_metric(key, account.wait_seconds)
+                served.add_metric(key, account.served)
+                if levels := [queue() for queue in account.queues]:
+                    depth.add_metric(key, sum(ready for ready, _ in levels))
+                    capacity.add_metric(key, sum(most for _, most in levels))
+        yield from (depth, capacity, waited, served)
+
+
+class Metrics:
+    def __init__(self) -> None:
+        self.registry = registry = prometheus.CollectorRegistry()
+        self.trainers = Trainers()
+        registry.register(self.trainers)
+        prometheus.ProcessCollector(registry=registry)
+        self.rendered = prometheus.Counter("augfeed_samples_rendered", "Samples rendered", ["feed"], registry=registry)
+        self.errors = prometheus.Counter(
+            "augfeed_sample_errors", "Undecodable samples, and failed reads", ["feed", "reason"], registry=registry
+        )
+        self.busy = prometheus.Counter("augfeed_worker_busy_seconds", "Time that workers worked", registry=registry)
+        self.workers = prometheus.Gauge("augfeed_workers", "Worker threads", registry=registry)
+        stages = prometheus.Histogram(
+            "augfeed_stage_seconds", "Time in each stage", ["stage"], buckets=_STAGE_BUCKETS, registry=registry
+        )
+        self.read, self.decode, self.plan, self.render, self.send = (
+            stages.labels(stage) for stage in ("read", "decode", "plan", "render", "send")
+        )

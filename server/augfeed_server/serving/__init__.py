@@ -1,0 +1,1 @@
+"""From rendered blocks to trainers: the prefetch queue, its workers and the gRPC service."""

@@ -1,0 +1,62 @@
+"""Which samples a job gets at each step, as spans of blocks."""
+
+import itertools
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from augfeed_protos import wire
+from augfeed_protos.v1 import feeder_pb2 as pb
+from augfeed_server.feeds.blocks import BlockKey
+
+
+class Step(NamedTuple):
+    number: int  # counted from the stream's start
+    rows: int
+    next: tuple[int, int]  # the epoch and position after it
+
+
+class Span(NamedTuple):
+    """Samples start:stop of a block, which are rows of a step's batch from `first_row` on."""
+
+    key: BlockKey
+    start: int
+    stop: int
+    step: Step
+    first_row: int
+    filler: bool
+
+    @property
+    def ends_batch(self) -> bool:
+        return self.first_row + self.stop - self.start == self.step.rows
+
+
+@dataclass(frozen=True)
+class Schedule:
+    job: pb.Open
+    samples: int
+    block_size: int
+
+    def spans(self) -> Iterator[Span]:
+        """Endless. An epoch must have at least one step."""
+        job, numbers = self.job, itertools.count()
+        world, start = max(job.world_size, 1), job.start.position
+        stride = world * job.batch_size
+        for epoch in itertools.count(job.start.epoch):
+            steps = wire.steps_left(self.samples, start, stride, drop_last=job.drop_last)
+            for step in range(steps):
+                first = start + step * stride + job.rank * job.batch_size
+                rows = job.batch_size if world > 1 else min(job.batch_size, self.samples - first)
+                after = (epoch, start + (step + 1) * stride) if step + 1 < steps else (epoch + 1, 0)
+                yield from self._cut(Step(next(numbers), rows, after), epoch, first)
+            start = 0
+
+    def _cut(self, step: Step, epoch: int, first: int) -> Iterator[Span]:
+        row = 0
+        while row < step.rows:
+            # Past the epoch's end, its first samples are repeated as filler.
+            laps, position = divmod(first + row, self.samples)
+            number, start = divmod(epoch * self.samples + position, self.block_size)
+            length = min(self.block_size - start, step.rows - row, self.samples - position)
+            yield Span(BlockKey(self.job.seed, self.job.shuffle, number), start, start + length, step, row, laps > 0)
+            row += length

@@ -1,0 +1,106 @@
+"""The gRPC service of feeder.proto."""
+
+import contextlib
+import hmac
+import threading
+from collections.abc import Iterator, Sequence
+from typing import NoReturn
+
+import grpc
+from grpc import ServicerContext, StatusCode
+
+from augfeed_protos.v1 import feeder_pb2 as pb
+from augfeed_server.metrics import Metrics
+from augfeed_server.serving.arena import Arena
+from augfeed_server.serving.job import Job
+from augfeed_server.serving.pool import Pool
+from augfeed_server.serving.prefetch import FullError, PrefetchQueue
+from augfeed_server.serving.requests import check_open
+from augfeed_server.serving.stream import RefusalError, Stream
+
+_PAGE = 4096
+_OPEN_SECONDS = 10  # a call that says nothing must not keep its thread
+_MOST_REASON_LENGTH = 1000  # a status travels in a header, whose size is limited
+
+
+class FeederService:
+    def __init__(
+        self, pools: Sequence[Pool], queue: PrefetchQueue, arena: Arena, metrics: Metrics, token: str | None
+    ) -> None:
+        self._pools = {pool.feed.name: pool for pool in pools}
+        self._queue, self._arena, self._metrics, self._token = queue, arena, metrics, token
+
+    def handler(self) -> grpc.GenericRpcHandler:
+        # Not the generated registration, since Stream serialises its own responses.
+        calls = {
+            "Describe": grpc.unary_unary_rpc_method_handler(
+                self._describe, pb.DescribeRequest.FromString, pb.DescribeResponse.SerializeToString
+            ),
+            "ListSamples": grpc.unary_stream_rpc_method_handler(
+                self._list_samples, pb.ListSamplesRequest.FromString, pb.ListSamplesResponse.SerializeToString
+            ),
+            "Stream": grpc.stream_stream_rpc_method_handler(self._stream, pb.StreamRequest.FromString),
+        }
+        return grpc.method_handlers_generic_handler(pb.DESCRIPTOR.services_by_name["Feeder"].full_name, calls)
+
+    def _describe(self, _: pb.DescribeRequest, context: ServicerContext) -> pb.DescribeResponse:
+        self._authenticate(context)
+        feeds = [pool.feed.description for pool in self._pools.values()]
+        return pb.DescribeResponse(feeds=feeds, shared_memory=self._arena.description)
+
+    def _list_samples(self, request: pb.ListSamplesRequest, context: ServicerContext) -> Iterator[pb.ListSamplesResponse]:
+        self._authenticate(context)
+        dataset = self._pool(request.feed, context).feed.dataset
+        for start in range(0, len(dataset.sizes), _PAGE):
+            page = slice(start, start + _PAGE)
+            yield pb.ListSamplesResponse(names=dataset.names[page], source_ids=dataset.source_ids[page])
+
+    def _stream(self, requests: Iterator[pb.StreamRequest], context: ServicerContext) -> Iterator[bytes]:
+        self._authenticate(context)
+        job = self._admit(_read_open(requests, context), context)
+        stream = Stream(job, self._queue, self._arena, self._metrics)
+        try:
+            with contextlib.closing(stream.messages(requests)) as messages:
+                yield from messages
+        except RefusalError as refusal:
+            _refuse(context, refusal.code, refusal.reason)
+
+    def _admit(self, request: pb.Open, context: ServicerContext) -> Job:
+        pool = self._pool(request.feed, context)
+        if request.fingerprint not in ("", fingerprint := pool.feed.description.fingerprint):
+            _refuse(context, StatusCode.FAILED_PRECONDITION, f"the feed's fingerprint is now {fingerprint}")
+        if request.shared_memory not in (b"", self._arena.description.signature):
+            _refuse(context, StatusCode.UNAVAILABLE, "that shared memory is another feeder's")
+        try:
+            check_open(request, pool.feed)
+            return self._queue.admit(request, pool, shared=bool(request.shared_memory))
+        except ValueError as error:
+            _refuse(context, StatusCode.INVALID_ARGUMENT, str(error))
+        except FullError as error:
+            _refuse(context, StatusCode.RESOURCE_EXHAUSTED, str(error))
+
+    def _authenticate(self, context: ServicerContext) -> None:
+        given = str(dict(context.invocation_metadata()).get("authorization", ""))
+        if self._token is not None and not hmac.compare_digest(given.encode(), f"Bearer {self._token}".encode()):
+            _refuse(context, StatusCode.UNAUTHENTICATED, "the token is missing or wrong")
+
+    def _pool(self, name: str, context: ServicerContext) -> Pool:
+        if name not in self._pools:
+            _refuse(context, StatusCode.NOT_FOUND, f"there is no such feed; there are: {', '.join(self._pools)}")
+        return self._pools[name]
+
+
+def _read_open(requests: Iterator[pb.StreamRequest], context: ServicerContext) -> pb.Open:
+    timer = threading.Timer(_OPEN_SECONDS, context.cancel)
+    timer.start()
+    try:
+        request = next(requests, pb.StreamRequest())
+    finally:
+        timer.cancel()
+    if not request.HasField("open"):
+        _refuse(context, StatusCode.INVALID_ARGUMENT, "a stream starts with Open")
+    return request.open
+
+
+def _refuse(context: ServicerContext, code: StatusCode, reason: str) -> NoReturn:
+    context.abort(code, reason.encode(errors="backslashreplace")[:_MOST_REASON_LENGTH].decode(errors="ignore"))

@@ -1,0 +1,98 @@
+"""One Stream call: a thread reads the client's requests while the call's own sends batches."""
+
+import functools
+import logging
+import math
+import threading
+from collections.abc import Generator, Iterator
+from dataclasses import dataclass
+
+import grpc
+from grpc import StatusCode
+
+from augfeed_protos.v1 import feeder_pb2 as pb
+from augfeed_server.feeds.blocks import Block
+from augfeed_server.feeds.feed import Feed
+from augfeed_server.metrics import Account, Metrics
+from augfeed_server.serving.arena import Arena
+from augfeed_server.serving.job import Job
+from augfeed_server.serving.pieces import chunked_piece, shared_piece
+from augfeed_server.serving.prefetch import Loan, PrefetchQueue
+
+log = logging.getLogger(__name__)
+
+
+@dataclass
+class RefusalError(Exception):
+    """Ends a call with a status."""
+
+    code: StatusCode
+    reason: str
+
+
+class Stream:
+    def __init__(self, job: Job, queue: PrefetchQueue, arena: Arena, metrics: Metrics) -> None:
+        self._job, self._queue, self._arena, self._metrics = job, queue, arena, metrics
+        self._passed_over: dict[int, str] = {}
+        self._ending: RefusalError | None = RefusalError(StatusCode.UNAVAILABLE, "the feeder ended the stream")
+
+    def messages(self, requests: Iterator[pb.StreamRequest]) -> Generator[bytes]:
+        """Serialised responses, until either side ends the job. Raises RefusalError."""
+        job, trainers = self._job, self._metrics.trainers
+        feed, depth = job.pool.feed, functools.partial(self._queue.depth, job)
+        account = trainers.join(feed.name, job.request.trainer, job.request.rank, depth)
+        log.info("feed %s: %r joined, rank %d", feed.name, job.request.trainer, job.request.rank)
+        try:
+            threading.Thread(target=self._read_acks, args=(requests, account), name="acks", daemon=True).start()
+            yield pb.StreamResponse(opened=pb.Opened(capacity=job.capacity)).SerializeToString()
+            while loans := self._queue.borrow(job):
+                blocks = [self._usable(loan, feed) for loan in loans]
+                with self._metrics.send.time():
+                    yield from self._piece(loans, blocks)
+            if self._ending:
+                raise self._ending
+        finally:
+            self._queue.dismiss(job)
+            trainers.leave(account, depth)
+            log.info("feed %s: %r left, rank %d", feed.name, job.request.trainer, job.request.rank)
+
+    def _piece(self, loans: list[Loan], blocks: list[Block]) -> Iterator[bytes]:
+        job = self._job
+        if job.shared:
+            yield shared_piece(loans, blocks, job.request, self._arena)  # the client's Ack gives them back
+            return
+        for message in chunked_piece(loans[0].span, blocks[0], job.request):
+            # An ended job has lost its block, so what was just copied from it may be anything.
+            if job.ended:
+                return
+            yield message
+        self._queue.give_back(job)
+
+    def _usable(self, loan: Loan, feed: Feed) -> Block:
+        """Counts bad samples for each stream, so that where one ends depends on no other job."""
+        if not isinstance(loan.result, Block):
+            raise RefusalError(StatusCode.DATA_LOSS, f"feed {feed.name}: {loan.result}")
+        for passed_over in loan.result.passed_over[loan.span.start : loan.span.stop]:
+            self._passed_over |= passed_over
+            if len(self._passed_over) > feed.error_budget:
+                cause = list(self._passed_over.values())[feed.error_budget]
+                limit = f"more samples do not decode than the {feed.error_budget} that may be replaced; the last: "
+                raise RefusalError(StatusCode.DATA_LOSS, f"feed {feed.name}: {limit * (feed.error_budget > 0)}{cause}")
+        return loan.result
+
+    def _read_acks(self, requests: Iterator[pb.StreamRequest], account: Account) -> None:
+        waited = 0.0
+        try:
+            for request in requests:
+                if not request.HasField("ack") or not waited <= request.ack.wait_seconds < math.inf:
+                    raise ValueError("after Open come only Acks, whose figures never fall")
+                served = self._queue.acknowledge(self._job, request.ack)
+                self._metrics.trainers.count(account, served, request.ack.wait_seconds - waited)
+                waited = request.ack.wait_seconds
+            self._ending = None
+        except ValueError as error:
+            self._ending = RefusalError(StatusCode.INVALID_ARGUMENT, str(error))
+        except grpc.RpcError:
+            pass  # the client is gone
+        finally:
+            self._queue.dismiss(self._job)
