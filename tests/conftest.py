@@ -21,7 +21,7 @@ def pytest_addoption(parser):
 
 @pytest.fixture
 def cuda(request, monkeypatch):
-    """Makes "cuda" a usable device, here and in child processes: with --gpu a real one, otherwise the host."""
+    """Makes "cuda" a usable device, here and in child processes: the host, or with --gpu a real one."""
     if not request.config.getoption("--gpu"):
         if shutil.which("g++") is None:
             pytest.skip("running the CUDA kernels on the host needs g++")

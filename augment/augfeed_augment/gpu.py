@@ -44,10 +44,7 @@ class Gpu:
     """One CUDA device. Each calling thread has its own stream and buffers, so their work overlaps."""
 
     def __init__(self, index: int = 0) -> None:
-        try:
-            self._cupy: Any = importlib.import_module("cupy")
-        except ImportError:
-            raise DeviceError("CuPy is not installed (it comes with augfeed's extras cuda12 and cuda13)") from None
+        self._cupy = _import_cupy()
         try:
             count = self._cupy.cuda.runtime.getDeviceCount()
         except RuntimeError as error:
@@ -83,7 +80,8 @@ class Gpu:
         try:
             yield
         finally:
-            runtime.hostUnregister(memory.ctypes.data)
+            with self._cupy.cuda.Device(self.index):
+                runtime.hostUnregister(memory.ctypes.data)
 
     def _pinned_bytes(self, size: int) -> NDArray[np.uint8]:
         # Not from CuPy's pool, which rounds sizes up to a power of two.
@@ -96,6 +94,8 @@ class Gpu:
         A kernel takes (input, output, offset of its jobs in the input) and has one thread for each pixel
         of each job's `out_width` x `out_height`.
         """
+        if not outputs.size:
+            return
         job_offsets = {name: inputs.add(jobs) for name, jobs in launches.items()}
         with self._cupy.cuda.Device(self.index), self._stream() as stream:
             staging = self._buffer("staging", inputs.size, self._pinned_bytes)
@@ -117,7 +117,9 @@ class Gpu:
         rows = -(-int(jobs["out_height"].max()) // _THREADS[1])
         for first in range(0, len(jobs), _MOST_JOBS):
             grid = (columns, rows, min(_MOST_JOBS, len(jobs) - first))
-            self._kernels[name](grid, _THREADS, (uploaded, rendered, np.int64(offset + first * jobs.itemsize)))
+            self._kernels[name](
+                grid, _THREADS, (uploaded, rendered, np.int64(offset + first * jobs.itemsize))
+            )
 
     def _stream(self) -> Any:
         if not hasattr(self._local, "stream"):
@@ -125,7 +127,9 @@ class Gpu:
         return self._local.stream
 
     def _device_bytes(self, size: int) -> Any:
-        return self._cupy.empty(size, np.uint8)
+        # Not from CuPy's pool either, which would keep every outgrown buffer from a trainer on this GPU.
+        cuda = self._cupy.cuda
+        return self._cupy.ndarray((size,), np.uint8, cuda.MemoryPointer(cuda.Memory(size), 0))
 
     def _buffer(self, name: str, size: int, allocate: Any) -> Any:
         """This thread's buffer of that name, grown with room to spare so that it is seldom replaced."""
@@ -134,5 +138,19 @@ class Gpu:
         return getattr(self._local, name)[:size]
 
 
-def _first_line(error: Exception) -> str:
+def _import_cupy() -> Any:
+    try:
+        return importlib.import_module("cupy")
+    except ImportError as error:
+        if error.name == "cupy":
+            raise DeviceError(
+                "CuPy is not installed (it comes with augfeed's extras cuda12 and cuda13)"
+            ) from None
+        # CuPy wraps the cause in a page of advice.
+        raise DeviceError(
+            f"CuPy is installed but does not load ({_first_line(error.__cause__ or error)})"
+        ) from error
+
+
+def _first_line(error: BaseException) -> str:
     return str(error).strip().partition("\n")[0]

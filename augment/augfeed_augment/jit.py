@@ -7,7 +7,7 @@ from typing import Any, TypeAlias, TypeVar, cast
 
 import numba
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
 Array: TypeAlias = NDArray[Any]
 Record: TypeAlias = Any  # one element of a structured array
@@ -21,6 +21,16 @@ u32 = cast(Callable[[Any], int], np.uint32)
 u64 = cast(Callable[[Any], int], np.uint64)
 
 
+def require_array(array: Array, role: str, dtype: DTypeLike, shape: tuple[int, ...]) -> None:
+    """Kernels address raw memory, so any other array than the planned one must stop here."""
+    if array.shape != shape or array.dtype != dtype:
+        raise ValueError(
+            f"{role} must be {np.dtype(dtype)} of shape {shape}, not {array.dtype} of {array.shape}"
+        )
+    if not array.flags.c_contiguous:
+        raise ValueError(f"{role} must be contiguous")
+
+
 def _cache_folder() -> str:
     # Numba notices a change to a function's own file, but not to the helpers compiled into it.
     package = Path(__file__).parent
@@ -32,13 +42,15 @@ def _cache_folder() -> str:
 
 
 _CACHE_FOLDER = _cache_folder()
-_ALWAYS = {"nogil": True, "cache": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+_ALWAYS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
 
 
 def _compiler(**options: Any) -> Callable[[Function], Function]:
     def decorate(function: Function) -> Function:
         users_folder, numba.config.CACHE_DIR = numba.config.CACHE_DIR, _CACHE_FOLDER
         try:
+            return cast(Function, numba.njit(**_ALWAYS, **options, cache=True)(function))
+        except RuntimeError:  # no folder is writable, as in a read-only container
             return cast(Function, numba.njit(**_ALWAYS, **options)(function))
         finally:
             numba.config.CACHE_DIR = users_folder

@@ -76,7 +76,9 @@ def split_eight(_: Any, pixels: Any, first: Any, planes: Any) -> Any:
         for channel, (half, pair) in enumerate(((low, even), (low, odd), (high, even))):
             values = shuffle(shuffle(a, b, half), shuffle(c, d, half), pair)
             plane = builder.extract_value(args[2], channel)
-            builder.store(values, _address(context, builder, planes.dtype, plane, args[1], values.type), align=4)
+            builder.store(
+                values, _address(context, builder, planes.dtype, plane, args[1], values.type), align=4
+            )
 
     return types.void(pixels, types.intp, planes), generate
 
@@ -122,7 +124,9 @@ def hash32(_: Any, word: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         value = args[0]
         for shift, factor in ((16, 0x85EBCA6B), (13, 0xC2B2AE35), (16, 1)):
-            value = builder.mul(builder.xor(value, builder.lshr(value, value.type(shift))), value.type(factor))
+            value = builder.mul(
+                builder.xor(value, builder.lshr(value, value.type(shift))), value.type(factor)
+            )
         return value
 
     return types.uint32(types.uint32), generate

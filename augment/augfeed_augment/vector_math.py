@@ -31,7 +31,7 @@ def clamp(value: float, low: float, high: float) -> float:
 def log2(value: float) -> float:
     bits = float_to_bits(value)
     exponent = i32(bits - _HALF_ROOT_BITS) >> 23
-    t = bits_to_float(i32(bits - (exponent << 23))) - f32(1)
+    t: float = bits_to_float(i32(bits - (exponent << 23))) - f32(1)
     series = f32(0.296119557) + t * (f32(-0.267963871) + t * f32(0.168186591))
     series = f32(0.480613125) + t * (f32(-0.359524455) + t * series)
     return f32(i32(exponent)) + t * (f32(1.44269652) + t * (f32(-0.721360179) + t * series))
@@ -45,7 +45,7 @@ def exp2(value: float) -> float:
     t = value - whole
     series = f32(0.24022349) + t * (f32(0.0559219758) + t * f32(0.00966636852))
     series = f32(1) + t * (f32(0.693121045) + t * series)
-    return bits_to_float(i32(float_to_bits(series) + (i32(whole) << 23)))
+    return f32(bits_to_float(i32(float_to_bits(series) + (i32(whole) << 23))))
 
 
 @kernel

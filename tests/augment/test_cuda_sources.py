@@ -27,7 +27,8 @@ def fetch(nvrtc, program, what):
 
 @pytest.mark.parametrize("architecture", ["sm_75", "sm_90"])
 @pytest.mark.parametrize(
-    ("source", "kernels"), [("ssd/render.cu", [b"render_image"]), ("dispnet/render.cu", [b"render_view", b"render_truth"])]
+    ("source", "kernels"),
+    [("ssd/render.cu", [b"render_image"]), ("dispnet/render.cu", [b"render_view", b"render_truth"])],
 )
 def test_compiles_to_machine_code_without_warnings(nvrtc, source, kernels, architecture):
     code, program = (resources.files("augfeed_augment") / source).read_bytes(), ctypes.c_void_p()

@@ -23,7 +23,8 @@ struct Index { int x, y, z; };
 static thread_local Index blockIdx, threadIdx, blockDim;
 """
 _LAUNCHER = """
-extern "C" void launch_NAME(Index* grid, Index* block, unsigned char* input, unsigned char* output, long long jobs) {
+extern "C" void launch_NAME(Index* grid, Index* block, unsigned char* input, unsigned char* output,
+                            long long jobs) {
   blockDim = *block;
   for (blockIdx.z = 0; blockIdx.z < grid->z; ++blockIdx.z)
     for (blockIdx.y = 0; blockIdx.y < grid->y; ++blockIdx.y)
@@ -39,12 +40,16 @@ class RawModule:
         assert "--fmad=false" in options
         names = re.findall(r"__global__ void (\w+)", code)
         source = _PRELUDE + code + "".join(_LAUNCHER.replace("NAME", name) for name in names)
-        library = Path(__file__).parent / "__pycache__" / f"{hashlib.sha256(source.encode()).hexdigest()[:16]}.so"
+        library = (
+            Path(__file__).parent / "__pycache__" / f"{hashlib.sha256(source.encode()).hexdigest()[:16]}.so"
+        )
         if not library.exists():
             library.parent.mkdir(exist_ok=True)
             with tempfile.TemporaryDirectory(dir=library.parent) as folder:
                 flags = ["-std=c++17", "-O2", "-ffp-contract=off", "-Wall", "-Werror", "-shared", "-fPIC"]
-                subprocess.run(["g++", *flags, "-xc++", "-", "-o", f"{folder}/new"], input=source.encode(), check=True)
+                subprocess.run(
+                    ["g++", *flags, "-xc++", "-", "-o", f"{folder}/new"], input=source.encode(), check=True
+                )
                 Path(folder, "new").replace(library)
         self._library = ctypes.CDLL(str(library))
 
@@ -95,13 +100,15 @@ class _Stream(contextlib.AbstractContextManager):
             out[:] = rendered
 
 
-def empty(size, dtype):
-    return _DeviceArray(np.full(size, 0xAB, dtype))
+def ndarray(shape, dtype, memptr):
+    return _DeviceArray(memptr.view(dtype).reshape(shape))
 
 
 cuda = SimpleNamespace(
     Device=lambda index: contextlib.nullcontext(),
     Stream=_Stream,
+    Memory=lambda size: np.full(size, 0xAB, np.uint8),
+    MemoryPointer=lambda memory, offset: memory[offset:],
     PinnedMemory=bytearray,
     PinnedMemoryPointer=lambda memory, offset: memory,
     runtime=SimpleNamespace(

@@ -43,12 +43,16 @@ class Run:
 class PairAugmenter:
     """Stateless, so any number of threads may share one. `mean` (B, G, R) is subtracted from both views."""
 
-    def __init__(self, recipe: PairRecipe, *, stereo: bool, training: bool, mean: Sequence[float] = (0, 0, 0)) -> None:
+    def __init__(
+        self, recipe: PairRecipe, *, stereo: bool, training: bool, mean: Sequence[float] = (0, 0, 0)
+    ) -> None:
         first = recipe.first
         self.stereo = stereo
         self.crop = (first.crop_width, first.crop_height) if first.crop_width and first.crop_height else None
         self._recipe = recipe
-        self._first = compile_layer(first, recipe.first_schedule, training=training)._replace(keeps_input=False)
+        self._first = compile_layer(first, recipe.first_schedule, training=training)._replace(
+            keeps_input=False
+        )
         self._change = compile_layer(recipe.change, recipe.change_schedule, training=training)
         self.swaps_views = stereo and self.crop is not None and bool(self._first.generators[MIRROR]["kind"])
         self._subtract = np.array([*recipe.subtract, *[0.0] * 8])
@@ -69,7 +73,7 @@ class PairAugmenter:
         if self.crop:
             return np.broadcast_to(self.crop[::-1], sizes.shape)
         multiple = self._recipe.pad_to_multiple
-        return -(-sizes // multiple) * multiple
+        return np.asarray(-(-sizes // multiple) * multiple)
 
     def plan(self, keys: NDArray[np.uint64], sizes: Array, iteration: int) -> Array:
         """Both views' encoded coefficients, (N, 2, 42). Schedules count runs from `iteration` 1."""
@@ -78,7 +82,7 @@ class PairAugmenter:
         return draw_coefficients(self._first, self._change, self.crop, keys, sizes, iteration)
 
     def render(self, runs: Sequence[Run], gpu: Gpu | None = None) -> list[Array]:
-        """Fills the runs' arrays. Returns each run's (N, 2, 3) maps from output to first-view source pixels."""
+        """Fills the runs' arrays. Returns each run's (N, 2, 3) maps from first-view to source pixels."""
         rendering = Rendering()
         maps = [self._add(rendering, run) for run in runs]
         rendering.finish(gpu)
@@ -91,7 +95,9 @@ class PairAugmenter:
         sides = []
         for side, outputs in enumerate((run.first, run.second)):
             coefficients = run.coefficients[:, side]
-            views = make_views(self._settings[side], sizes, self.output_sizes(sizes), coefficients, run.keys, side)
+            views = make_views(
+                self._settings[side], sizes, self.output_sizes(sizes), coefficients, run.keys, side
+            )
             chosen = list(zip(run.pairs, (side ^ swapped).tolist(), strict=True))
             measured = [self._measure(pair, which, side) for pair, which in chosen if views["eigen"][0]]
             rendering.add_views(views, [pair.images[which] for pair, which in chosen], measured, outputs)
@@ -107,18 +113,21 @@ class PairAugmenter:
 
     def _add_truths(self, rendering: Rendering, run: Run, views: Array, swapped: Array) -> None:
         channels = 1 if self.stereo else 2
-        found = [pair.right_truth if swap else pair.truth for pair, swap in zip(run.pairs, swapped, strict=True)]
+        found = [
+            pair.right_truth if swap else pair.truth for pair, swap in zip(run.pairs, swapped, strict=True)
+        ]
         # With no truth at all, every output pixel falls outside an empty source.
         sources = [np.empty((channels, 0, 0), np.float32) if truth is None else truth for truth in found]
         truths = np.zeros(len(views), TRUTH)
         known = np.array([truth is not None for truth in found])
         truths["height"], truths["width"] = views["height"] * known, views["width"] * known
-        truths["out_height"], truths["out_width"], truths["channels"] = views["out_height"], views["out_width"], channels
+        truths["out_height"], truths["out_width"] = views["out_height"], views["out_width"]
+        truths["channels"] = channels
         # A left view's disparity is a flow to the left, a right view's a flow to the right.
         sign = -1 if self.stereo else 1
         stored_to_flow = np.zeros((len(views), 3))
-        stored_to_flow[:, 0] = np.where(swapped, 1, sign)
-        stored_to_flow[:, 1 : 1 + channels] = -self._subtract[6 : 6 + channels]
+        stored_to_flow[:, : 1 + channels] = sign, *-self._subtract[6 : 6 + channels]
+        stored_to_flow[swapped] *= -1
         stored_to_flow *= self._recipe.source_truth_scale
         describe_truths(truths, views, run.coefficients, stored_to_flow, sign * self._recipe.truth_scale)
         rendering.add_truths(truths, sources, run.truth, run.valid)

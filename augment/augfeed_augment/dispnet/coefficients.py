@@ -14,7 +14,12 @@ from augfeed_augment.jit import Array, exact
 NAMES = (
     *("mirror", "dx", "dy", "angle", "zoom_x", "zoom_y"),
     *("gamma", "brightness", "contrast", "color1", "color2", "color3"),
-    *(f"{step}_{mean}{axis}" for mean in ("nomean", "withmean") for step in ("pow", "add", "mult") for axis in "012"),
+    *(
+        f"{step}_{mean}{axis}"
+        for mean in ("nomean", "withmean")
+        for step in ("pow", "add", "mult")
+        for axis in "012"
+    ),
     *("lmult_pow", "lmult_add", "lmult_mult", "col_angle"),
     *("fog_amount", "fog_size", "motion_blur_angle", "motion_blur_size"),
     *("shadow_angle", "shadow_distance", "shadow_strength", "noise"),

@@ -23,7 +23,9 @@ def _neighbours(position: float, limit: float, last: int) -> tuple[int, int, flo
 
 
 @kernel
-def _sample_upright(view: Record, rows: Array, y: int, starts: Array, weights: Array, line: Array, pixels: Array) -> None:
+def _sample_upright(
+    view: Record, rows: Array, y: int, starts: Array, weights: Array, line: Array, pixels: Array
+) -> None:
     """Bilinear sampling without rotation: blend two source rows once, then their neighbouring pixels."""
     matrix = view["to_source"]
     top, bottom, down = _neighbours(matrix[4] * f32(y) + matrix[5], view["limit"][1], view["height"] - 1)
@@ -41,7 +43,12 @@ def _sample_anywhere(view: Record, rows: Array, y: int, pixels: Array) -> None:
     """Bilinear sampling under any geometry, averaged along the line of the motion blur."""
     matrix, steps, stride = view["to_source"], view["blur_steps"], rows.shape[1]
     step_x, step_y, share = matrix[0], matrix[3], _ONE / f32(steps)
-    limit_x, limit_y, last_x, last_y = view["limit"][0], view["limit"][1], view["width"] - 1, view["height"] - 1
+    limit_x, limit_y, last_x, last_y = (
+        view["limit"][0],
+        view["limit"][1],
+        view["width"] - 1,
+        view["height"] - 1,
+    )
     for n in range(len(pixels)):
         pixels[n] = 0
     for step in range(steps):

@@ -71,7 +71,10 @@ def _bend(values: Array, exponent: float, shift: float, gain: float, offset: flo
 def _turn_hue(view: Record, a: Array, b: Array, c: Array, saturations: Array, lengths: Array) -> None:
     """Rotates the two colour components, restores all units, and notes both lengths that later steps bend."""
     cos, sin = view["hue_turn"][0], view["hue_turn"][1]
-    units, gain = (_unit(view, 0), _unit(view, 1), _unit(view, 2)), _ONE / larger(view["eigen_length"], _EPSILON)
+    units, gain = (
+        (_unit(view, 0), _unit(view, 1), _unit(view, 2)),
+        _ONE / larger(view["eigen_length"], _EPSILON),
+    )
     for x in range(len(a)):
         e = a[x] * units[0], (b[x] * cos - c[x] * sin) * units[1], (b[x] * sin + c[x] * cos) * units[2]
         saturations[x] = math.sqrt(b[x] * b[x] + c[x] * c[x])
@@ -98,7 +101,11 @@ def _from_eigen(view: Record, a: Array, b: Array, c: Array, lengths: Array) -> N
         e = a[x], b[x], c[x]
         length = f32(math.sqrt(_dot(e, e)))
         ratio = larger(lengths[x], _ZERO) / length
-        moved = smaller(e[0] * ratio, maxima[0]), smaller(e[1] * ratio, maxima[1]), smaller(e[2] * ratio, maxima[2])
+        moved = (
+            smaller(e[0] * ratio, maxima[0]),
+            smaller(e[1] * ratio, maxima[1]),
+            smaller(e[2] * ratio, maxima[2]),
+        )
         e = moved if length > shortest else e
         a[x] = clamp(_dot(blue, e), _ZERO, ceiling)
         b[x] = clamp(_dot(green, e), _ZERO, ceiling)

@@ -35,7 +35,8 @@ def _between(row_key: int, cell: int, step: float) -> float:
 @kernel
 def add_fog(view: Record, planes: Array, y: int) -> None:
     """Blends toward white by fog_amount times value noise in 0 .. 1, whose cells are fog_size wide."""
-    amount, white = view["plain"][FOG_AMOUNT], f32(255) * view["scale"]
+    amount, top, offset = view["plain"][FOG_AMOUNT], f32(255) * view["scale"], view["offset"]
+    white = top + offset[0], top + offset[1], top + offset[2]
     frequency = _ONE / larger(abs(view["plain"][FOG_SIZE]), _ONE)
     row, down = _lattice(f32(y) * frequency)
     above, below = hash32(view["fog_key"] + row), hash32(view["fog_key"] + row + u32(1))
@@ -44,12 +45,16 @@ def add_fog(view: Record, planes: Array, y: int) -> None:
         upper, lower = _between(above, cell, across), _between(below, cell, across)
         density = clamp(amount * (upper + down * (lower - upper)), _ZERO, _ONE)
         for channel in range(3):
-            planes[channel, x] += density * (white - planes[channel, x])
+            planes[channel, x] += density * (white[channel] - planes[channel, x])
 
 
 @kernel
 def shade_and_clamp(view: Record, values: Array, y: int) -> None:
-    distance, strength, ceiling = view["plain"][SHADOW_DISTANCE], view["plain"][SHADOW_STRENGTH], view["ceiling"]
+    distance, strength, ceiling = (
+        view["plain"][SHADOW_DISTANCE],
+        view["plain"][SHADOW_STRENGTH],
+        view["ceiling"],
+    )
     centre, across = view["out_width"] // 2, view["shadow_normal"][0]
     along = f32(y - view["out_height"] // 2) * view["shadow_normal"][1]
     for x in range(len(values)):

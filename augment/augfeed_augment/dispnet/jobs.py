@@ -112,7 +112,10 @@ def _describe_view(view: Record, encoded: Array, plain: Array, noise_key: int) -
     margin = 1.05 if view["cropped"] else 1.0
     view["limit"][0], view["limit"][1] = max(view["width"] - margin, 0.0), max(view["height"] - margin, 0.0)
     view["hue_turn"][0], view["hue_turn"][1] = math.cos(plain[COL_ANGLE]), math.sin(plain[COL_ANGLE])
-    view["shadow_normal"][0], view["shadow_normal"][1] = math.cos(plain[SHADOW_ANGLE]), math.sin(plain[SHADOW_ANGLE])
+    view["shadow_normal"][0], view["shadow_normal"][1] = (
+        math.cos(plain[SHADOW_ANGLE]),
+        math.sin(plain[SHADOW_ANGLE]),
+    )
     steps = math.ceil(min(max(plain[BLUR_SIZE], 1.0), _MOST_BLUR_STEPS))
     spacing = (plain[BLUR_SIZE] - 1) / (steps - 1) if steps > 1 else 0.0
     across, down = spacing * math.cos(plain[BLUR_ANGLE]), spacing * math.sin(plain[BLUR_ANGLE])
@@ -141,7 +144,9 @@ def describe_views(views: Array, coefficients: Array, keys: Array, side: int) ->
 
 
 @exact
-def describe_truths(truths: Array, views: Array, coefficients: Array, stored_to_flow: Array, scale: float) -> None:
+def describe_truths(
+    truths: Array, views: Array, coefficients: Array, stored_to_flow: Array, scale: float
+) -> None:
     """Fills in the geometry of N truths from their first views and (N, 2, 42) vectors.
 
     stored_to_flow[n] is (gain, u, v): the flow in source pixels is gain * stored + (u, v). The output is
@@ -149,7 +154,10 @@ def describe_truths(truths: Array, views: Array, coefficients: Array, stored_to_
     """
     for n in range(len(truths)):
         truth, view = truths[n], views[n]
-        first, second = _geometry(view, decode(coefficients[n, 0])), _geometry(view, decode(coefficients[n, 1]))
+        first, second = (
+            _geometry(view, decode(coefficients[n, 0])),
+            _geometry(view, decode(coefficients[n, 1])),
+        )
         for index in range(6):
             truth["to_source"][index] = first[index]
         gain, u, v = stored_to_flow[n, 0], stored_to_flow[n, 1], stored_to_flow[n, 2]

@@ -70,13 +70,19 @@ class Layer(NamedTuple):
     adds: bool
 
 
-def compile_layer(settings: AugmentationParameter, schedule: CoeffScheduleParameter, *, training: bool) -> Layer:
+def compile_layer(
+    settings: AugmentationParameter, schedule: CoeffScheduleParameter, *, training: bool
+) -> Layer:
     generators = np.zeros(COUNT, _GENERATOR)
     given = {field.name: value for field, value in settings.ListFields()}
     for index, name in enumerate(NAMES if training or settings.augment_during_test else ()):
         source = next((given[field] for field in _GENERATORS.get(name, ()) if field in given), None)
         if source is None:
-            if any(name.startswith(family) and field.startswith(family) for family in _FAMILIES for field in given):
+            if any(
+                name.startswith(family) and field.startswith(family)
+                for family in _FAMILIES
+                for field in given
+            ):
                 generators[index]["kind"] = _ZEROED
             continue
         generators[index] = (
@@ -88,7 +94,10 @@ def compile_layer(settings: AugmentationParameter, schedule: CoeffScheduleParame
             source.exp,
             source.discretize,
             source.apply_schedule,
-            not source.exp or source.rand_type == "bernoulli" or DX <= index <= ZOOM_Y or name.startswith(_FAMILIES),
+            not source.exp
+            or source.rand_type == "bernoulli"
+            or DX <= index <= ZOOM_Y
+            or name.startswith(_FAMILIES),
         )
     timing = (schedule.half_life, schedule.initial_coeff, schedule.final_coeff)
     return Layer(generators, timing, settings.mode != "regenerate", settings.mode == "add")
@@ -143,7 +152,10 @@ def _draw_geometry(
         plain[MIRROR] = vector[MIRROR] + (_draw(state, generators[MIRROR], factor, 0.0) != 0)
         for index in (DX, DY, ANGLE):
             plain[index] = vector[index] + _draw(state, generators[index], factor, 0.0)
-        zoom, squeeze = _draw(state, generators[ZOOM_X], factor, 1.0), _draw(state, generators[_SQUEEZE], factor, 1.0)
+        zoom, squeeze = (
+            _draw(state, generators[ZOOM_X], factor, 1.0),
+            _draw(state, generators[_SQUEEZE], factor, 1.0),
+        )
         plain[ZOOM_X] = math.exp(np.float64(vector[ZOOM_X])) * zoom * squeeze
         plain[ZOOM_Y] = math.exp(np.float64(vector[ZOOM_Y])) * zoom / squeeze
         if _inside(plain, *sizes):

@@ -57,7 +57,9 @@ def apply_coefficients(
 
 def _check_images(pixels: Array, crop_width: int, crop_height: int) -> None:
     if pixels.dtype != np.uint8 or pixels.ndim != 4 or pixels.shape[3] != 3:
-        raise ValueError(f"images must be uint8 of shape (N, H, W, 3), not {pixels.dtype} of shape {pixels.shape}")
+        raise ValueError(
+            f"images must be uint8 of shape (N, H, W, 3), not {pixels.dtype} of shape {pixels.shape}"
+        )
     _, height, width, _ = pixels.shape
     if not (0 < crop_width <= width and 0 < crop_height <= height):
         raise ValueError(f"a crop of {crop_width}x{crop_height} does not fit images of {width}x{height}")
@@ -69,7 +71,9 @@ def _check_numbers(vectors: Array, count: int, matrix: Array, max_multiplier: fl
     unusable = ~np.isfinite(vectors) | ((NEUTRAL == 1) & (np.abs(vectors) > _LARGEST_LOGARITHM))
     if unusable.any():
         sample, index = np.argwhere(unusable)[0]
-        raise ValueError(f"coefficients[{sample}, {index}] is {vectors[sample, index]}, which is not finite once decoded")
+        raise ValueError(
+            f"coefficients[{sample}, {index}] is {vectors[sample, index]}, which is not finite once decoded"
+        )
     if matrix.size != 9 or not np.isfinite(matrix).all():
         raise ValueError(f"eigvec must hold 9 finite numbers, not {matrix.tolist()}")
     if not 0 < max_multiplier < np.inf:

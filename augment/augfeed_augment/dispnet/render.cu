@@ -163,7 +163,7 @@ extern "C" __global__ void render_view(const unsigned char* input, unsigned char
   if (view.chromatic) chromatic_step(view, pixel);
   if (plain[FOG_AMOUNT] != 0.f && plain[FOG_SIZE] != 0.f) {
     const float density = clamp(plain[FOG_AMOUNT] * fog_field(view, x, y), 0.f, 1.f);
-    for (int c = 0; c < 3; ++c) pixel[c] += density * (255.f * view.scale - pixel[c]);
+    for (int c = 0; c < 3; ++c) pixel[c] += density * (255.f * view.scale + view.offset[c] - pixel[c]);
   }
   if (view.effects) {
     const float along = (y - view.out_height / 2) * view.shadow_normal[1];

@@ -8,11 +8,19 @@ import numpy as np
 from augfeed_augment.dispnet import cpu, statistics
 from augfeed_augment.dispnet.jobs import TRUTH, VIEW, describe_views
 from augfeed_augment.gpu import Gpu, Packing
-from augfeed_augment.jit import Array
+from augfeed_augment.jit import Array, require_array
+
+_SIZES = ["height", "width", "out_height", "out_width"]
 
 
 def view_settings(
-    *, cropped: bool, eigvec: Sequence[float] | Array, ceiling: float, scale: float, subtract: Array, mean: Array
+    *,
+    cropped: bool,
+    eigvec: Sequence[float] | Array,
+    ceiling: float,
+    scale: float,
+    subtract: Array,
+    mean: Array,
 ) -> Array:
     """One VIEW record, in an array, with the part that comes from a recipe."""
     view = np.zeros(1, VIEW)
@@ -23,7 +31,9 @@ def view_settings(
     return view
 
 
-def make_views(settings: Array, sizes: Array, out_sizes: Array, coefficients: Array, keys: Array, side: int) -> Array:
+def make_views(
+    settings: Array, sizes: Array, out_sizes: Array, coefficients: Array, keys: Array, side: int
+) -> Array:
     """One side's views of a run, all but their statistics. Sizes are (N, 2): height and width."""
     views = np.repeat(settings, len(sizes))
     views["height"], views["width"] = sizes.T
@@ -39,17 +49,26 @@ class Rendering:
     _views: list[tuple[Array, Array, Array]] = field(default_factory=list)
     _truths: list[tuple[Array, Array, Array, Array]] = field(default_factory=list)
 
-    def add_views(self, views: Array, images: Sequence[Array], measured: Sequence[Array], outputs: Array) -> None:
+    def add_views(
+        self, views: Array, images: Sequence[Array], measured: Sequence[Array], outputs: Array
+    ) -> None:
         """One side of a run. `measured` holds the images' statistics, and is read only by the eigen step."""
         if views["eigen"][0]:
             statistics.pool(views, np.array(measured))
+        sizes = views[_SIZES].tolist()
         for n, (image, out) in enumerate(zip(images, outputs, strict=True)):
-            _check(views[n], image.shape, out.shape, channels_last=True)
+            height, width, *out_size = sizes[n]
+            require_array(image, "images", np.uint8, (height, width, 3))
+            require_array(out, "outputs", np.float32, (3, *out_size))
             self._views.append((views[n : n + 1], image, out))
 
     def add_truths(self, truths: Array, sources: Sequence[Array], outputs: Array, valids: Array) -> None:
+        sizes = truths[["channels", *_SIZES]].tolist()
         for n, (source, out, valid) in enumerate(zip(sources, outputs, valids, strict=True)):
-            _check(truths[n], source.shape, out.shape, channels_last=False)
+            channels, height, width, *out_size = sizes[n]
+            require_array(source, "the truth", np.float32, (channels, height, width))
+            require_array(out, "the served truth", np.float32, (channels, *out_size))
+            require_array(valid, "the valid mask", np.bool_, (1, *out_size))
             self._truths.append((truths[n : n + 1], source, out, valid))
 
     def finish(self, gpu: Gpu | None) -> None:
@@ -72,12 +91,3 @@ class Rendering:
         if self._truths:
             launches["render_truth"] = np.array([truth[0] for truth, *_ in self._truths], TRUTH)
         gpu.run(launches, uploads, downloads)
-
-
-def _check(job: Array, source: tuple[int, ...], out: tuple[int, ...], *, channels_last: bool) -> None:
-    """The kernels trust their jobs, so a wrong shape must stop here."""
-    size, channels = (job["height"], job["width"]), 3 if channels_last else job["channels"]
-    if source != ((*size, 3) if channels_last else (channels, *size)):
-        raise ValueError(f"a source of shape {source} was planned as {size[1]}x{size[0]}")
-    if out != (channels, job["out_height"], job["out_width"]):
-        raise ValueError(f"an output of shape {out} was planned as {job['out_width']}x{job['out_height']}")

@@ -15,7 +15,9 @@ _PIXELS, _SUMS, _MAXIMA = 0, 1, 4
 def _largest_components(row: Array, weights: Array, offset: float, maxima: Array) -> None:
     from_blue, from_green, from_red = weights[0], weights[1], weights[2]
     for x in range(len(maxima)):
-        component = from_blue * f32(row[3 * x]) + from_green * f32(row[3 * x + 1]) + from_red * f32(row[3 * x + 2])
+        component = (
+            from_blue * f32(row[3 * x]) + from_green * f32(row[3 * x + 1]) + from_red * f32(row[3 * x + 2])
+        )
         maxima[x] = larger(abs(component + offset), maxima[x])
 
 

@@ -102,8 +102,26 @@ def _check_resize(resize: ResizeParameter, channels: int, batch_size: int) -> No
     if resize.resize_mode == ResizeParameter.FIT_SMALL_SIZE:
         fix = f"its images differ in size, so set batch_size to 1 (it is {batch_size}) or use another mode"
         require(batch_size == 1, "resize_mode", "FIT_SMALL_SIZE", fix)
+        if resize.height_scale and resize.width_scale:
+            _check_box_scales(resize)
     if resize.prob < 1:
         log.warning("resize_param.prob is %s, but as in Caffe every image is resized", shown(resize.prob))
+
+
+def _check_box_scales(resize: ResizeParameter) -> None:
+    # Resizing fits one side exactly and leaves the other longer, so only one scale may exceed its side.
+    larger = [
+        axis for axis in ("width", "height") if getattr(resize, f"{axis}_scale") > getattr(resize, axis)
+    ]
+    fix = f"no resized image is that large, so use at most width ({resize.width}) or a smaller height_scale"
+    require(len(larger) < 2, "width_scale", resize.width_scale, fix)
+    for axis in larger:
+        log.warning(
+            "resize_param.%s_scale is above %s: Caffe would stop at an image resized to less, "
+            "but here its boxes are scaled like any other's",
+            axis,
+            axis,
+        )
 
 
 def _check_noise(noise: NoiseParameter, channels: int) -> None:

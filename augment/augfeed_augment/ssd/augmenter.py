@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from augfeed_augment.gpu import Gpu, Packing
-from augfeed_augment.jit import Array
+from augfeed_augment.jit import Array, require_array
 from augfeed_augment.recipes import read_mean_file
 from augfeed_augment.ssd import cpu, geometry, noise
 from augfeed_augment.ssd.boxes import follow_boxes
@@ -55,14 +55,18 @@ class SsdAugmenter:
         """The boxes that survive: their corners in the output, their rows in `corners`, their samples."""
         return follow_boxes(self.settings, plans, corners, spans)
 
-    def render(self, plans: Array, images: Sequence[Array], outputs: Sequence[Array], gpu: Gpu | None = None) -> None:
+    def render(
+        self, plans: Array, images: Sequence[Array], outputs: Sequence[Array], gpu: Gpu | None = None
+    ) -> None:
         """Renders uint8 (H, W, 3) BGR images into contiguous outputs of the sizes that `locate` gives."""
-        if [image.shape for image in images] != [(h, w, 3) for w, h in plans["source_size"].tolist()]:
-            raise ValueError("the images do not have the sizes that were planned for")
-        if [out.shape for out in outputs] != [(self.channels, *size) for size in self.locate(plans)[0].tolist()]:
-            raise ValueError("the outputs do not have the sizes that `locate` gives")
+        for image, (width, height) in zip(images, plans["source_size"].tolist(), strict=True):
+            require_array(image, "images", np.uint8, (height, width, 3))
+        for out, size in zip(outputs, self.locate(plans)[0].tolist(), strict=True):
+            require_array(out, "outputs", self.dtype, (self.channels, *size))
         if self.channels == 1:
-            images = [cv2.cvtColor(cv2.cvtColor(image, cv2.COLOR_BGR2GRAY), cv2.COLOR_GRAY2BGR) for image in images]
+            images = [
+                cv2.cvtColor(cv2.cvtColor(image, cv2.COLOR_BGR2GRAY), cv2.COLOR_GRAY2BGR) for image in images
+            ]
         if noise.has_steps(self._noise):
             self._render_with_noise(plans, images, outputs, gpu)
         else:
@@ -83,7 +87,9 @@ class SsdAugmenter:
             out[...] = cropped[:, :: -1 if plan["mirror"] else 1].transpose(2, 0, 1)
 
 
-def _resample(settings: Array, plans: Array, images: Sequence[Array], outputs: Sequence[Array], gpu: Gpu | None) -> None:
+def _resample(
+    settings: Array, plans: Array, images: Sequence[Array], outputs: Sequence[Array], gpu: Gpu | None
+) -> None:
     jobs, tables = make_jobs(settings, plans)
     if gpu is None:
         for index, (image, out) in enumerate(zip(images, outputs, strict=True)):

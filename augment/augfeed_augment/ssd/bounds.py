@@ -25,7 +25,10 @@ def resized_bounds(settings: Record, samplers: Array, sizes: Array) -> tuple[Arr
     if windowed:
         # Truncating a window to whole pixels can at worst halve one side.
         stretch *= 2 * max(samplers["aspect"][:, 1].max(), 1 / samplers["aspect"][:, 0].min(), 1)
-    most = np.maximum(target, sizes / sizes[:, ::-1] * stretch * target[:, ::-1])
+    elongation = sizes / sizes[:, ::-1] * stretch
+    if windowed:
+        elongation = np.maximum(elongation, 1)  # a window is never thinner than a pixel
+    most = np.maximum(target, elongation * target[:, ::-1])
     least = np.where(stretch > 1, target, np.maximum(target, np.floor(most * (1 - 1e-6))))
     return least, np.floor(most * (1 + 1e-6))
 

@@ -93,7 +93,9 @@ def _resized_span(settings: Record, low: float, high: float, fitted: float, axis
 
 
 @exact
-def follow_boxes(settings_array: Array, plans: Array, corners: Array, spans: Array) -> tuple[Array, Array, Array]:
+def follow_boxes(
+    settings_array: Array, plans: Array, corners: Array, spans: Array
+) -> tuple[Array, Array, Array]:
     """The boxes that each plan keeps of rows spans[n, 0]:spans[n, 1] of `corners`.
 
     Returns their corners in the output, their rows in `corners` and the index of their plan.

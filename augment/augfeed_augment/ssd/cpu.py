@@ -72,7 +72,9 @@ def _dip(hue: float, channel_hue: float) -> float:
 
 
 @kernel
-def _adjust_hsv(blue: Array, green: Array, red: Array, saturation: float, turn: float, contrast: float) -> None:
+def _adjust_hsv(
+    blue: Array, green: Array, red: Array, saturation: float, turn: float, contrast: float
+) -> None:
     for x in range(len(blue)):
         b, g, r = blue[x], green[x], red[x]
         value = larger(larger(b, g), r)

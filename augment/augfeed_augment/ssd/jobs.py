@@ -55,7 +55,11 @@ def _size_jobs(settings: Record, plans: Array, jobs: Array) -> int:
     for n in range(len(plans)):
         job, axes = jobs[n], (axis_of(settings, plans[n], 0), axis_of(settings, plans[n], 1))
         kind = filter_of(plans[n]["interpolation"] + 0, axes[0], axes[1])
-        job["source_width"], job["out_width"], job["out_height"] = axes[0].source, axes[0].output, axes[1].output
+        job["source_width"], job["out_width"], job["out_height"] = (
+            axes[0].source,
+            axes[0].output,
+            axes[1].output,
+        )
         job["channels"] = settings["channels"]
         for index in range(2):
             job["taps"][index] = min(filter_taps(kind, axes[index]), axes[index].source)

@@ -15,7 +15,7 @@ def has_steps(noise: NoiseParameter) -> bool:
 
 
 def apply_noise(noise: NoiseParameter, image: Array, key: int) -> Array:
-    """Runs the steps on uint8 (H, W, 3) or (H, W) pixels, which it may overwrite. Lab comes out as float32."""
+    """Runs the steps on uint8 (H, W, 3) or (H, W) pixels, which it may overwrite. Lab is float32."""
     if noise.decolorize and image.ndim == 3:
         image = cv2.cvtColor(cv2.cvtColor(image, cv2.COLOR_BGR2GRAY), cv2.COLOR_GRAY2BGR)
     if noise.gauss_blur:
@@ -53,7 +53,9 @@ def _paint_pixels(image: Array, fraction: float, colour: list[float], key: int) 
     height, width = image.shape[:2]
     count = int(np.float32(fraction) * np.float32(width) * np.float32(height))
     if count:
-        image[np.divmod(_places(key, count, width * height), width)] = np.clip(colour, 0, 255).astype(np.uint8)
+        image[np.divmod(_places(key, count, width * height), width)] = np.clip(colour, 0, 255).astype(
+            np.uint8
+        )
 
 
 @exact

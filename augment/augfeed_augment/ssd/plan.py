@@ -59,7 +59,9 @@ def draw_plans(
         if chance(state, settings["expand_prob"]):
             plan["expand_ratio"] = uniform(state, 1.0, settings["max_expand_ratio"])
             for axis in range(2):
-                plan["expand_offset"][axis] = below(state, canvas_length(plan, axis) - plan["source_size"][axis])
+                plan["expand_offset"][axis] = below(
+                    state, canvas_length(plan, axis) - plan["source_size"][axis]
+                )
         _draw_window(state, settings, samplers, plan, corners[spans[n, 0] : spans[n, 1]])
         plan["interpolation"] = interpolations[below(state, len(interpolations))]
         for axis in range(2):
@@ -100,7 +102,11 @@ def accepts(sampler: Record, window: Box, boxes: Array) -> bool:
     if sampler["measure"] == UNCONSTRAINED:
         return True
     for row in range(len(boxes)):
-        if sampler["bounds"][0] <= overlap(sampler["measure"], window, as_box(boxes[row])) <= sampler["bounds"][1]:
+        if (
+            sampler["bounds"][0]
+            <= overlap(sampler["measure"], window, as_box(boxes[row]))
+            <= sampler["bounds"][1]
+        ):
             return True
     return False
 

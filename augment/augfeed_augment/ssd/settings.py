@@ -20,7 +20,11 @@ LANCZOS4 = int(ResizeParameter.LANCZOS4)
 EMIT_ALL, EMIT_CENTER, EMIT_MIN_OVERLAP = -1, 0, 1
 UNCONSTRAINED, JACCARD, SAMPLE_COVERAGE, OBJECT_COVERAGE = range(4)
 
-_MEASURES = {JACCARD: "jaccard_overlap", SAMPLE_COVERAGE: "sample_coverage", OBJECT_COVERAGE: "object_coverage"}
+_MEASURES = {
+    JACCARD: "jaccard_overlap",
+    SAMPLE_COVERAGE: "sample_coverage",
+    OBJECT_COVERAGE: "object_coverage",
+}
 
 SETTINGS = np.dtype(
     [

@@ -68,7 +68,9 @@ def _filter(kind: int, position: int, growth: float, step: float, weights: Array
     if kind == AREA_AVERAGE:
         first = math.floor(low)
         for tap in range(len(weights)):
-            weights[tap] = max(0.0, min(low + step, first + tap + 1.0) - max(low, float(first + tap))) * growth
+            weights[tap] = (
+                max(0.0, min(low + step, first + tap + 1.0) - max(low, float(first + tap))) * growth
+            )
         return first
     centre = low + 0.5 * step - 0.5
     left = math.floor(low if kind == AREA else centre)

@@ -44,8 +44,13 @@ def render(augmenter, coefficients, pair, gpu=None):
     count = len(coefficients)
     pairs = [pair] * count if isinstance(pair, Pair) else pair
     size = augmenter.output_sizes(np.array([pairs[0].images[0].shape[:2]]))[0]
-    floats = [np.full((count, channels, *size), np.nan, np.float32) for channels in (3, 3, 1 if augmenter.stereo else 2)]
-    run = Run(keys(count), np.asarray(coefficients, np.float32), pairs, *floats, np.zeros((count, 1, *size), bool))
+    floats = [
+        np.full((count, channels, *size), np.nan, np.float32)
+        for channels in (3, 3, 1 if augmenter.stereo else 2)
+    ]
+    run = Run(
+        keys(count), np.asarray(coefficients, np.float32), pairs, *floats, np.zeros((count, 1, *size), bool)
+    )
     augmenter.render([run], gpu)
     return run
 

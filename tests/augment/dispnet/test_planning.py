@@ -18,7 +18,9 @@ def both_views(first, change, **options):
 
 
 def test_uniform_and_gaussian():
-    drawn = first_view("brightness { mean: 1 spread: 2 prob: 0 } noise { rand_type: 'gaussian' mean: 1 spread: 2 }")
+    drawn = first_view(
+        "brightness { mean: 1 spread: 2 prob: 0 } noise { rand_type: 'gaussian' mean: 1 spread: 2 }"
+    )
     np.testing.assert_allclose(np.quantile(drawn["brightness"], [0, 0.25, 1]), [-1, 0, 3], atol=0.05)
     np.testing.assert_allclose(np.quantile(drawn["noise"], [0.1587, 0.5, 0.9772]), [-1, 1, 5], atol=0.12)
 
@@ -28,11 +30,19 @@ def test_uniform_and_gaussian():
     [
         ("mirror { rand_type: 'bernoulli' prob: 0.3 }", "mirror", {0: 0.7, 1: 0.3}),
         ("mirror { spread: 1 }", "mirror", {0: 1}),
-        ("noise { rand_type: 'bernoulli' prob: 0.3 mean: 9 exp: true multiplier: 0.5 }", "noise", {0: 0.7, 0.5: 0.3}),
+        (
+            "noise { rand_type: 'bernoulli' prob: 0.3 mean: 9 exp: true multiplier: 0.5 }",
+            "noise",
+            {0: 0.7, 0.5: 0.3},
+        ),
         ("gamma { rand_type: 'uniform_bernoulli' prob: 0.3 mean: 2 }", "gamma", {1: 0.7, 2: 0.3}),
         ("gamma { rand_type: 'gaussian_bernoulli' prob: 0 exp: true multiplier: 2 }", "gamma", {2: 1}),
         ("zoom { rand_type: 'gaussian_bernoulli' prob: 0 exp: true multiplier: 2 }", "zoom_x", {1: 1}),
-        ("brightness { spread: 1 discretize: true multiplier: 3 }", "brightness", {-3: 0.25, 0: 0.5, 3: 0.25}),
+        (
+            "brightness { spread: 1 discretize: true multiplier: 3 }",
+            "brightness",
+            {-3: 0.25, 0: 0.5, 3: 0.25},
+        ),
         ("brightness { mean: -2.5 discretize: true }", "brightness", {-3: 1}),
     ],
 )
@@ -67,9 +77,18 @@ CHANGE = "translate_y { mean: 0.2 } gamma { mean: 3 } fog_amount { mean: 0.5 }"
 @pytest.mark.parametrize(
     ("mode", "expected"),
     [
-        ("add", {"dx": 0.1, "dy": 0.2, "zoom_x": 2, "gamma": 6, "noise": 1, "fog_size": 9, "fog_amount": 0.5}),
-        ("replace", {"dx": 0, "dy": 0.2, "zoom_x": 1, "gamma": 3, "noise": 1, "fog_size": 0, "fog_amount": 0.5}),
-        ("regenerate", {"dx": 0, "dy": 0.2, "zoom_x": 1, "gamma": 3, "noise": 0, "fog_size": 0, "fog_amount": 0.5}),
+        (
+            "add",
+            {"dx": 0.1, "dy": 0.2, "zoom_x": 2, "gamma": 6, "noise": 1, "fog_size": 9, "fog_amount": 0.5},
+        ),
+        (
+            "replace",
+            {"dx": 0, "dy": 0.2, "zoom_x": 1, "gamma": 3, "noise": 1, "fog_size": 0, "fog_amount": 0.5},
+        ),
+        (
+            "regenerate",
+            {"dx": 0, "dy": 0.2, "zoom_x": 1, "gamma": 3, "noise": 0, "fog_size": 0, "fog_amount": 0.5},
+        ),
     ],
 )
 def test_modes(mode, expected):

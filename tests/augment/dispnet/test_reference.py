@@ -70,7 +70,9 @@ def test_truth(name, gpu):
     pair = Pair((image("left"), image("right")), ARRAYS[case["input"]].reshape(-1, 64, 96))
     run = render(augmenter, [[encode(**case["coeffs_first"]), encode(**case["coeffs_second"])]], pair, gpu)
     assert (run.valid[0, 0] == ~np.isnan(expected[0])).all()
-    np.testing.assert_allclose(run.truth[0], np.nan_to_num(-expected[:1] if stereo else expected), rtol=0, atol=1e-3)
+    np.testing.assert_allclose(
+        run.truth[0], np.nan_to_num(-expected[:1] if stereo else expected), rtol=0, atol=1e-3
+    )
 
 
 def test_fixed_mean(gpu):

@@ -19,13 +19,17 @@ def shifted_pair(u, v, channels):
     """The second view is the first, moved by whole pixels."""
     scene = texture(160, 220)
     views = scene[20:140, 20:200].copy(), scene[20 - v : 140 - v, 20 - u : 200 - u].copy()
-    truth = np.broadcast_to(np.float32([-u] if channels == 1 else [u, v])[:, None, None], (channels, 120, 180)).copy()
+    truth = np.broadcast_to(
+        np.float32([-u] if channels == 1 else [u, v])[:, None, None], (channels, 120, 180)
+    ).copy()
     return Pair(views, truth, truth)
 
 
 def applied(image, device="cpu", seed=0, crop=(200, 120), **plain):
     vectors = [encode(**plain)]
-    return apply_coefficients([image], vectors, crop_width=crop[0], crop_height=crop[1], eigvec=EIGVEC, seed=seed, device=device)[0]
+    return apply_coefficients(
+        [image], vectors, crop_width=crop[0], crop_height=crop[1], eigvec=EIGVEC, seed=seed, device=device
+    )[0]
 
 
 def test_disparity_leads_from_left_to_right_also_when_mirrored(gpu):
@@ -53,7 +57,9 @@ def test_the_truth_is_snapped_like_the_pixels(gpu):
 
 def test_whole_frames_are_copied_and_their_padding_is_invalid(gpu):
     pair = shifted_pair(-7, 0, 1)
-    run = render(augmenter_of(rest="pad_to_multiple: 64", crop=None, stereo=True), np.zeros((1, 2, 42)), pair, gpu)
+    run = render(
+        augmenter_of(rest="pad_to_multiple: 64", crop=None, stereo=True), np.zeros((1, 2, 42)), pair, gpu
+    )
     expected = np.pad(pair.images[0].transpose(2, 0, 1), ((0, 0), (0, 8), (0, 12)), mode="edge") / 255
     np.testing.assert_allclose(run.first[0], expected, atol=1e-6)
     assert (run.valid[0, 0] == np.pad(np.ones((120, 180), bool), ((0, 8), (0, 12)))).all()
@@ -100,7 +106,9 @@ def test_fog_is_a_smooth_blend_toward_white(device):
 def test_motion_blur_spreads_a_dot_along_a_line(angle, line, device):
     dot, expected = np.zeros((130, 210, 3), np.uint8), np.zeros((120, 200))
     dot[65, 105], expected[line] = 255, 1 / 7
-    np.testing.assert_allclose(applied(dot, device, motion_blur_angle=angle, motion_blur_size=7)[0], expected, atol=1e-4)
+    np.testing.assert_allclose(
+        applied(dot, device, motion_blur_angle=angle, motion_blur_size=7)[0], expected, atol=1e-4
+    )
 
 
 @pytest.mark.parametrize(
@@ -123,9 +131,13 @@ def test_received_coefficients_are_checked(change, message):
 @pytest.mark.parametrize("preset", ["dispnet", "flownet"])
 def test_the_devices_agree_on_a_preset(preset, cuda):
     augmenter = PairAugmenter(load_recipe(preset).pair, stereo=preset == "dispnet", training=True)
-    truth = np.random.default_rng(0).normal(0, 30, (1 if augmenter.stereo else 2, 540, 960)).astype(np.float32)
+    truth = (
+        np.random.default_rng(0).normal(0, 30, (1 if augmenter.stereo else 2, 540, 960)).astype(np.float32)
+    )
     pair = Pair((texture(540, 960), texture(540, 960, 1)), np.where(truth > 40, np.nan, truth))
-    on_cpu, on_gpu = (render(augmenter, draw(augmenter, 2, (540, 960)), pair, gpu) for gpu in (None, open_gpu(cuda)))
+    on_cpu, on_gpu = (
+        render(augmenter, draw(augmenter, 2, (540, 960)), pair, gpu) for gpu in (None, open_gpu(cuda))
+    )
     assert on_cpu.truth.tobytes() == on_gpu.truth.tobytes()
     assert (on_cpu.valid == on_gpu.valid).all()
     # The eigen step jumps where a length crosses its threshold, so rounding can move a rare pixel.
@@ -145,7 +157,12 @@ layer = st.dictionaries(st.sampled_from(GENERATORS), generator, max_size=20).map
 
 
 @settings(max_examples=60, suppress_health_check=[HealthCheck.function_scoped_fixture])
-@given(layer, layer, st.sampled_from(["add", "replace", "regenerate"]), st.sampled_from([(1, 1), (21, 9), (40, 30)]))
+@given(
+    layer,
+    layer,
+    st.sampled_from(["add", "replace", "regenerate"]),
+    st.sampled_from([(1, 1), (21, 9), (40, 30)]),
+)
 def test_any_recipe_gives_finite_values_and_never_leaks_unknown_truth(gpu, first, change, mode, crop):
     augmenter = augmenter_of(first, f"change {{ {change} mode: '{mode}' }}", crop=crop)
     images, flow = (texture(30, 40), texture(30, 40, 1)), np.full((2, 30, 40), 3, np.float32)
@@ -153,6 +170,8 @@ def test_any_recipe_gives_finite_values_and_never_leaks_unknown_truth(gpu, first
     holes[0, :, 20:25], holes[1, 10:15] = np.nan, np.nan
     coefficients = draw(augmenter, 3, (30, 40))
     dense, sparse = (render(augmenter, coefficients, Pair(images, truth), gpu) for truth in (flow, holes))
-    assert all(np.isfinite(values).all() for values in (coefficients, sparse.first, sparse.second, sparse.truth))
+    assert all(
+        np.isfinite(values).all() for values in (coefficients, sparse.first, sparse.second, sparse.truth)
+    )
     assert (sparse.truth == np.where(sparse.valid, dense.truth, 0)).all()
     assert sparse.valid.sum() <= dense.valid.sum()

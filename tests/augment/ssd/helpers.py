@@ -32,11 +32,16 @@ def decided(augmenter, size, case):
             plans[step] = case[step]
     plans["contrast_first"] = case.get("order") == "contrast_first"
     if expand := case.get("expand"):
-        plans["expand_ratio"], plans["expand_offset"] = expand["ratio"], (expand["x_offset"], expand["y_offset"])
+        plans["expand_ratio"], plans["expand_offset"] = (
+            expand["ratio"],
+            (expand["x_offset"], expand["y_offset"]),
+        )
     if case.get("window"):
         plans["sampler"], plans["window"] = 0, np.clip(case["window"], 0, 1)
     drawn, _ = draw(augmenter, 1, size)
-    plans["interpolation"] = ResizeParameter.InterpMode.Value(case["interp"]) if "interp" in case else drawn["interpolation"]
+    plans["interpolation"] = (
+        ResizeParameter.InterpMode.Value(case["interp"]) if "interp" in case else drawn["interpolation"]
+    )
     whole = augmenter.settings.copy()
     whole["crop"] = 0
     plans["crop_offset"] = (locate(whole, plans)[0] - augmenter.locate(plans)[0])[:, ::-1] // 2
@@ -45,9 +50,16 @@ def decided(augmenter, size, case):
 
 def render(augmenter, plans, image, gpu=None):
     """A list of (h, w, C) outputs."""
-    outputs = [np.full((augmenter.channels, *size), 77, augmenter.dtype) for size in augmenter.locate(plans)[0]]
+    outputs = [
+        np.full((augmenter.channels, *size), 77, augmenter.dtype) for size in augmenter.locate(plans)[0]
+    ]
     augmenter.render(plans, [image] * len(plans), outputs, gpu)
     return [out.transpose(1, 2, 0) for out in outputs]
+
+
+def texture(height, width, seed=0):
+    coarse = np.random.default_rng(seed).integers(0, 256, (height // 6 + 2, width // 6 + 2, 3), np.uint8)
+    return cv2.resize(coarse, (width, height), interpolation=cv2.INTER_CUBIC)
 
 
 def _levels(values):
@@ -61,7 +73,7 @@ def _in_hsv(image, channel, change):
 
 
 def step_by_step(plan, image, size, fill=(104, 117, 123)):
-    """The original's order with OpenCV, on a real canvas: colour, zoom-out, crop, resize, mirror. Hue wraps."""
+    """The original's order with OpenCV on a canvas: colour, zoom-out, crop, resize, mirror. Hue wraps."""
     image = _levels(image + plan["brightness"])
     if plan["contrast_first"]:
         image = _levels(image * plan["contrast"])

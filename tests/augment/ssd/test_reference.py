@@ -21,7 +21,9 @@ JPEG_ROUND_TRIPS = [f"pipeline_{n:02}" for n in range(12)]
 
 def pixel_cases(*ops):
     names = [name for name, case in PIXELS.items() if case["op"] in ops]
-    return pytest.mark.parametrize("name", [name for name in names if name not in HUE_STICKS + JPEG_ROUND_TRIPS])
+    return pytest.mark.parametrize(
+        "name", [name for name in names if name not in HUE_STICKS + JPEG_ROUND_TRIPS]
+    )
 
 
 def box_cases(op):
@@ -85,7 +87,9 @@ def test_resize_crop_mirror_and_normalise(name, gpu):
 def test_hue_agrees_wherever_the_original_does_not_stick(name, gpu):
     case = PIXELS[name]
     shift = case.get("value", case.get("hue"))
-    before = rendered(name, gpu, hue=None, **({"contrast": None} if case.get("order") == "contrast_last" else {}))
+    before = rendered(
+        name, gpu, hue=None, **({"contrast": None} if case.get("order") == "contrast_last" else {})
+    )
     hue = cv2.cvtColor(np.ascontiguousarray(before), cv2.COLOR_BGR2HSV)[..., 0] + float(shift)
     free = (hue > 2) & (hue < 253)
     assert free.mean() > 0.25
@@ -104,10 +108,14 @@ def test_whole_layer_differs_only_by_its_jpeg_round_trips(name, gpu):
 
 # Caffe tests these against a box area that it cached before padding; we use the area that the box has.
 def uses_stale_area(case):
-    return "MIN_OVERLAP" in case["config"] and "AND_PAD" in case["config"] and (case["expand"] or case["window"])
+    return (
+        "MIN_OVERLAP" in case["config"] and "AND_PAD" in case["config"] and (case["expand"] or case["window"])
+    )
 
 
-@pytest.mark.parametrize("case", [case for case in BOXES if case["op"] == "project" and not uses_stale_area(case)])
+@pytest.mark.parametrize(
+    "case", [case for case in BOXES if case["op"] == "project" and not uses_stale_area(case)]
+)
 def test_boxes_follow(case):
     augmenter, objects = augmenter_of(case["config"]), np.array(case["objects"], np.float32).reshape(-1, 7)
     plans = decided(augmenter, case["size"][::-1], case)
@@ -120,7 +128,9 @@ def test_boxes_follow(case):
 
 @box_cases("constraint")
 def test_constraints(case):
-    sampler = augmenter_of(samplers=f"batch_sampler {{ sample_constraint {{ {case['config']} }} }}").samplers[0]
+    sampler = augmenter_of(samplers=f"batch_sampler {{ sample_constraint {{ {case['config']} }} }}").samplers[
+        0
+    ]
     window, corners = tuple(np.float32(case["window"])), np.array(case["boxes"], np.float32).reshape(-1, 4)
     assert plan.accepts(sampler, window, corners) == case["expected"]
     kinds = (settings.JACCARD, settings.SAMPLE_COVERAGE, settings.OBJECT_COVERAGE)
@@ -165,7 +175,11 @@ def test_distributions(preset, name):
         else:
             assert reference.share_gap(measured[quantity], quantiles) < 0.02, quantity
     kept_counts = np.bincount(np.bincount(owners, minlength=count), minlength=len(corners) + 1)
-    np.testing.assert_allclose(kept_counts / count, np.divide(expected["boxes_kept_counts"], expected["draws"]), atol=0.01)
-    np.testing.assert_allclose(np.bincount(plans["sampler"], minlength=7) / count, expected["winning_sampler_share"], atol=0.01)
+    np.testing.assert_allclose(
+        kept_counts / count, np.divide(expected["boxes_kept_counts"], expected["draws"]), atol=0.01
+    )
+    np.testing.assert_allclose(
+        np.bincount(plans["sampler"], minlength=7) / count, expected["winning_sampler_share"], atol=0.01
+    )
     assert expanded.mean() == pytest.approx(expected["expanded_share"], abs=0.01)
     assert plans["mirror"].mean() == pytest.approx(expected["mirror_share"], abs=0.01)

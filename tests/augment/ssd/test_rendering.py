@@ -3,13 +3,10 @@
 import cv2
 import numpy as np
 import pytest
-from hypothesis import HealthCheck, given, settings
-from hypothesis import strategies as st
 
-from augfeed_augment.devices import open_gpu
 from augfeed_augment.recipes import load_recipe
 from augfeed_augment.ssd import SsdAugmenter
-from tests.augment.ssd.helpers import augmenter_of, draw, mean_gap, render, step_by_step
+from tests.augment.ssd.helpers import augmenter_of, draw, mean_gap, render, step_by_step, texture
 
 BOX = np.array([[0.3, 0.2, 0.7, 0.6]], np.float32)
 
@@ -18,17 +15,14 @@ def preset(name="ssd300"):
     return SsdAugmenter(load_recipe(name).detection, training=True)
 
 
-def texture(height, width, seed=0):
-    coarse = np.random.default_rng(seed).integers(0, 256, (height // 6 + 2, width // 6 + 2, 3), np.uint8)
-    return cv2.resize(coarse, (width, height), interpolation=cv2.INTER_CUBIC)
-
-
 def without_colour(plans):
     plans[["brightness", "contrast", "saturation", "hue"]] = 0, 1, 1, 0
     return plans
 
 
-@pytest.mark.parametrize(("name", "size"), [("ssd300", (375, 500)), ("ssd300", (900, 600)), ("ssd512", (5, 90))])
+@pytest.mark.parametrize(
+    ("name", "size"), [("ssd300", (375, 500)), ("ssd300", (900, 600)), ("ssd512", (5, 90))]
+)
 def test_geometry_matches_opencv_on_a_real_canvas(name, size, gpu):
     augmenter, image = preset(name), texture(*size)
     plans = without_colour(draw(augmenter, 30, size, BOX)[0])
@@ -44,17 +38,26 @@ def test_colour_after_resampling_stays_close_to_the_originals_order_on_photos(re
     for seed, path in enumerate(sorted((real_samples / "voc100/images").iterdir())):
         image = cv2.imread(str(path))
         plans, _ = draw(augmenter, 1, image.shape[:2], BOX, seed)
-        gaps.append(mean_gap(render(augmenter, plans, image, gpu)[0], step_by_step(plans[0], image, (300, 300))))
+        gaps.append(
+            mean_gap(render(augmenter, plans, image, gpu)[0], step_by_step(plans[0], image, (300, 300)))
+        )
     assert np.mean(gaps) < 0.5
     assert np.quantile(gaps, 0.95) < 2
 
 
 def test_colour_steps_fire_as_configured():
     plans, _ = draw(preset(), 20_000, (375, 500))
-    for step, neutral, reach in (("brightness", 0, 32), ("contrast", 1, 0.5), ("saturation", 1, 0.5), ("hue", 0, 18)):
+    for step, neutral, reach in (
+        ("brightness", 0, 32),
+        ("contrast", 1, 0.5),
+        ("saturation", 1, 0.5),
+        ("hue", 0, 18),
+    ):
         drawn = plans[step][plans[step] != neutral]
         assert len(drawn) / len(plans) == pytest.approx(0.5, abs=0.02)
-        np.testing.assert_allclose(np.quantile((drawn - neutral) / reach, [0, 0.25, 0.5, 1]), [-1, -0.5, 0, 1], atol=0.04)
+        np.testing.assert_allclose(
+            np.quantile((drawn - neutral) / reach, [0, 0.25, 0.5, 1]), [-1, -0.5, 0, 1], atol=0.04
+        )
     assert plans["contrast_first"].mean() == pytest.approx(0.5, abs=0.02)
     np.testing.assert_allclose(np.bincount(plans["interpolation"])[1:] / len(plans), 0.2, atol=0.02)
 
@@ -63,7 +66,11 @@ def test_hue_wraps_below_red(gpu):
     augmenter = augmenter_of()
     plans, _ = draw(augmenter, 1, (2, 2))
     plans["hue"] = -30  # 60 degrees: from red to magenta
-    assert render(augmenter, plans, np.full((2, 2, 3), (0, 0, 200), np.uint8), gpu)[0][0, 0].tolist() == [200, 0, 200]
+    assert render(augmenter, plans, np.full((2, 2, 3), (0, 0, 200), np.uint8), gpu)[0][0, 0].tolist() == [
+        200,
+        0,
+        200,
+    ]
 
 
 def test_fill_keeps_its_colour_and_channel_order(gpu):
@@ -72,7 +79,9 @@ def test_fill_keeps_its_colour_and_channel_order(gpu):
     augmenter, colour = augmenter_of(transform), np.array([100, 150, 200])
     plans, _ = draw(augmenter, 60, (4, 4))
     orders = set()
-    for plan, out in zip(plans, render(augmenter, plans, np.full((4, 4, 3), colour, np.uint8), gpu), strict=True):
+    for plan, out in zip(
+        plans, render(augmenter, plans, np.full((4, 4, 3), colour, np.uint8), gpu), strict=True
+    ):
         shown = tuple(colour[plan["channel_order"]] + round(float(plan["brightness"])))
         assert {tuple(pixel) for pixel in out.reshape(-1, 3)} <= {shown, (10, 20, 30)}
         orders.add(tuple(plan["channel_order"]))
@@ -82,7 +91,8 @@ def test_fill_keeps_its_colour_and_channel_order(gpu):
 GEOMETRIES = {
     "warp": "resize_param { width: 300 height: 300 interp_mode: [LINEAR, AREA, NEAREST, CUBIC, LANCZOS4] }",
     "pad": "resize_param { resize_mode: FIT_LARGE_SIZE_AND_PAD width: 280 height: 320 }",
-    "fit and crop": "resize_param { resize_mode: FIT_SMALL_SIZE width: 260 height: 260 } crop_w: 240 crop_h: 200",
+    "fit and crop": """resize_param { resize_mode: FIT_SMALL_SIZE width: 260 height: 260 }
+        crop_w: 240 crop_h: 200""",
     "noise": "resize_param { width: 300 height: 300 } crop_size: 250 noise_param { gauss_blur: true }",
 }
 
@@ -91,7 +101,9 @@ GEOMETRIES = {
 def test_a_painted_rectangle_stays_under_its_box(geometry, gpu):
     image = np.zeros((600, 800, 3), np.uint8)
     image[120:360, 240:560] = 255
-    window = "batch_sampler { sampler { min_scale: 0.4 min_aspect_ratio: 0.5 max_aspect_ratio: 2 } max_sample: 1 }"
+    window = (
+        "batch_sampler { sampler { min_scale: 0.4 min_aspect_ratio: 0.5 max_aspect_ratio: 2 } max_sample: 1 }"
+    )
     transform = GEOMETRIES[geometry] + " mirror: true expand_param { prob: 0.5 max_expand_ratio: 3 }"
     augmenter = augmenter_of(transform, window, training=True)
     plans, spans = draw(augmenter, 40, image.shape[:2], BOX)
@@ -106,14 +118,21 @@ def test_a_painted_rectangle_stays_under_its_box(geometry, gpu):
             assert len(box) == 0 or min(box[2:] - box[:2]) < 3
             continue
         # Boxes follow the real-valued window and pixels the truncated one: up to 2 source pixels apart.
-        np.testing.assert_allclose([columns.min(), rows.min(), columns.max() + 1, rows.max() + 1], box, atol=3)
+        np.testing.assert_allclose(
+            [columns.min(), rows.min(), columns.max() + 1, rows.max() + 1], box, atol=3
+        )
         x, y = to_source[index] @ [columns, rows, np.ones(len(rows))]
-        assert (236 < x.min(), x.max() < 563, 116 < y.min(), y.max() < 363) == (True,) * 4
+        assert 236 < x.min() <= x.max() < 563
+        assert 116 < y.min() <= y.max() < 363
 
 
 def test_salt_and_pepper_paints_its_share(gpu):
-    augmenter = augmenter_of("noise_param { saltpepper: true saltpepper_param { fraction: 0.1 value: [1, 2, 3.9] } }")
-    first, second = render(augmenter, draw(augmenter, 2, (100, 100))[0], np.zeros((100, 100, 3), np.uint8), gpu)
+    augmenter = augmenter_of(
+        "noise_param { saltpepper: true saltpepper_param { fraction: 0.1 value: [1, 2, 3.9] } }"
+    )
+    first, second = render(
+        augmenter, draw(augmenter, 2, (100, 100))[0], np.zeros((100, 100, 3), np.uint8), gpu
+    )
     assert {tuple(pixel) for pixel in first.reshape(-1, 3)} == {(0, 0, 0), (1, 2, 3)}
     assert first.any(axis=2).mean() == pytest.approx(1 - np.exp(-0.1), abs=0.004)  # drawn with replacement
     assert (first != second).any()
@@ -131,38 +150,3 @@ def test_wrong_shapes_never_reach_a_kernel():
         augmenter.render(plans, [texture(10, 10)], [np.empty((3, 300, 300), np.uint8)])
     with pytest.raises(ValueError, match="outputs"):
         augmenter.render(plans, [texture(375, 500)], [np.empty((3, 30, 30), np.uint8)])
-
-
-@st.composite
-def recipes(draw_value):
-    def pick(*choices):
-        return draw_value(st.sampled_from(choices))
-
-    def number(low, high):
-        return round(draw_value(st.floats(low, high)), 3)
-
-    resize = f"""resize_param {{ resize_mode: {pick("WARP", "FIT_SMALL_SIZE", "FIT_LARGE_SIZE_AND_PAD")}
-        width: {pick(4, 9, 33)} height: {pick(4, 16)} pad_mode: {pick("CONSTANT", "MIRRORED", "REPEAT_NEAREST")}
-        pad_value: 9 interp_mode: [LINEAR, AREA, NEAREST, CUBIC, LANCZOS4] }} {pick("", "crop_size: 3")}"""
-    transform = f"""mirror: true mean_value: 99 {pick("", resize)} {pick("", "force_gray: true")}
-        expand_param {{ prob: {number(0, 1)} max_expand_ratio: {number(1.1, 6)} }}
-        distort_param {{ brightness_prob: 0.5 brightness_delta: {number(0, 300)} hue_prob: 0.5 hue_delta: 400
-            saturation_prob: 0.5 saturation_upper: 4 contrast_prob: 0.5 contrast_upper: 3 random_order_prob: 0.5 }}
-        {pick("", "emit_constraint { }", "emit_constraint { emit_type: MIN_OVERLAP emit_overlap: 0.4 }")}"""
-    bound = pick("min_jaccard_overlap", "max_sample_coverage", "min_object_coverage")
-    sampler = f"""batch_sampler {{ max_trials: {pick(0, 1, 200)} sample_constraint {{ {bound}: {number(0, 1)} }}
-        sampler {{ min_scale: {number(0.01, 1)} min_aspect_ratio: {number(0.2, 1)} max_aspect_ratio: 5 }} }}"""
-    return augmenter_of(transform, sampler * pick(0, 1, 3), training=pick(False, True))
-
-
-@settings(max_examples=60, suppress_health_check=[HealthCheck.function_scoped_fixture])
-@given(recipes(), st.integers(1, 40), st.integers(1, 40), st.integers(0, 4))
-def test_any_recipe_keeps_boxes_in_range_and_the_devices_agree(cuda, augmenter, height, width, box_count):
-    ends = np.sort(np.random.default_rng(height).random((box_count, 2, 2), np.float32), axis=1)
-    corners, image = ends.reshape(-1, 4), texture(height, width)
-    plans, spans = draw(augmenter, 6, (height, width), corners)
-    kept = augmenter.boxes(plans, corners, spans)[0]
-    assert ((kept >= 0) & (kept <= 1)).all()
-    assert (kept[:, 2:] > kept[:, :2]).all()
-    for on_cpu, on_gpu in zip(render(augmenter, plans, image), render(augmenter, plans, image, open_gpu(cuda)), strict=True):
-        assert np.abs(on_cpu.astype(int) - on_gpu).max() <= 1
