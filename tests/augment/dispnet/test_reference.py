@@ -75,6 +75,22 @@ def test_truth(name, gpu):
     )
 
 
+def test_every_case_has_a_test():
+    # Records are the dataset readers' part.
+    assert len(CASES) == 48
+    assert {case["kind"] for case in CASES.values()} == {"image", "flow", "disparity", "mean", "record"}
+    assert {name for name in CASES if name.startswith("mean_")} - set(LEFT_OUT) == {"mean_fixed"}
+
+
+def test_a_mirrored_pair_has_the_originals_disparity_from_the_right_view(gpu):
+    case = CASES["disparity_mirror"]
+    expected, stored = ARRAYS[case["output"]][0], ARRAYS[case["input"]].reshape(1, 64, 96)
+    pair = Pair((image("left"), image("right")), np.zeros_like(stored), stored)
+    run = render(augmenter_of(stereo=True), [[encode(**case["coeffs_first"])] * 2], pair, gpu)
+    assert (run.valid[0, 0] == ~np.isnan(expected)).all()
+    np.testing.assert_allclose(run.truth[0, 0], np.nan_to_num(expected), rtol=0, atol=1e-3)
+
+
 def test_fixed_mean(gpu):
     case = CASES["mean_fixed"]
     pairs = [Pair((image(source), image(source)), None) for source in case["calls"][0]]
@@ -115,6 +131,9 @@ def test_distributions(name, preset):
         for coefficient, quantiles in run[part]["quantiles"].items():
             assert reference.share_gap(values[coefficient], quantiles) < 0.02, (part, coefficient)
     assert (first[:, :6] == 0).all(axis=1).mean() == pytest.approx(run["fallback_share_first"], abs=0.003)
+    # Rejection ties the shift to the zoom, which no single coefficient's quantiles would show.
+    spatial = np.column_stack([np.abs(first[:, 1:3]), first[:, 4:6]])
+    np.testing.assert_allclose(np.corrcoef(spatial.T), run["first_spatial_correlation"]["matrix"], atol=0.02)
     if preset == "flownet":
         unmoved = np.isclose(first[:, :6], second[:, :6], rtol=0, atol=1e-7).all(axis=1)
         assert unmoved.mean() == pytest.approx(run["fallback_share_second"], abs=0.003)

@@ -1,5 +1,8 @@
 """Whole stereo and flow samples, against geometry and statistics."""
 
+import dataclasses
+
+import cv2
 import numpy as np
 import pytest
 from hypothesis import HealthCheck, given, settings
@@ -48,6 +51,69 @@ def test_flow_leads_from_first_to_second_under_different_geometries(gpu):
     run = render(augmenter, draw(augmenter, 12, (120, 180)), shifted_pair(5, -3, 2), gpu)
     for first, second, flow, valid in zip(run.first, run.second, run.truth, run.valid, strict=True):
         assert warp_error(first, second, *flow, valid[0]) < 1.5 / 255
+
+
+def test_flow_leads_from_first_to_second_on_the_real_flying_chairs_pair(real_samples, gpu):
+    stem = real_samples / "flyingchairs/0000000"
+    images = tuple(cv2.imread(f"{stem}-img{n}.ppm") for n in range(2))
+    flow = np.fromfile(f"{stem}-gt.flo", "<f4", offset=12).reshape(384, 512, 2).transpose(2, 0, 1).copy()
+    # Occlusions keep even the untouched pair from matching, so only pixels that match in it count.
+    x, y = np.mgrid[:384, :512][::-1].astype(np.float32) + flow
+    matching = cv2.absdiff(cv2.remap(images[1], x, y, cv2.INTER_LINEAR), images[0]).max(axis=2) < 16
+    assert matching.mean() > 0.75
+    flow[:, ~matching] = np.nan
+
+    change = f"change {{ rotate {{ spread: 0.15 }} zoom {{ exp: true spread: 0.2 }} {MIRRORS} }}"
+    augmenter = augmenter_of(f"{MOVES} {MIRRORS} rotate {{ spread: 0.4 }}", change, crop=(320, 240))
+    run = render(augmenter, draw(augmenter, 12, (384, 512)), Pair(images, flow), gpu)
+    mirrors, _, _, angles, zooms = run.coefficients[..., :5].T
+    assert set(mirrors[0]) == set(mirrors[1] - mirrors[0]) == {0, 1}
+    assert min(np.ptp(angles[1] - angles[0]), np.ptp(zooms[1] - zooms[0])) > 0.15
+    for first, second, (u, v), (valid,) in zip(run.first, run.second, run.truth, run.valid, strict=True):
+        error = warp_error(first, second, u, v, valid)
+        print(f"warp error: {255 * error:.2f} levels")
+        assert error < 4 / 255
+        for across, down in ((1, 0), (-1, 0), (0, 1), (0, -1)):
+            assert error < warp_error(first, second, u + across, v + down, valid)
+
+
+def test_swapped_views_are_served_the_same_disparity_under_subtract(gpu):
+    augmenter = augmenter_of(MIRRORS, "subtract: [0, 0, 0, 0, 0, 0, 2]", stereo=True)
+    run = render(augmenter, [[encode()] * 2, [encode(mirror=1)] * 2], shifted_pair(-7, 0, 1), gpu)
+    assert (run.truth == 9).all()  # a record stores -7
+
+
+def test_emitted_coefficients_reproduce_a_run(device, gpu):
+    recipe = load_recipe("flownet").pair
+    recipe.first.crop_width, recipe.first.crop_height = 120, 80
+    recipe.first.ClearField("noise")
+    for name, mean in (("fog_amount", 0.4), ("fog_size", 20), ("motion_blur_size", 3)):
+        getattr(recipe.first, name).mean = mean
+    augmenter = PairAugmenter(recipe, stereo=False, training=True)
+    pairs = [Pair((texture(120, 180, n), texture(120, 180, n + 9) // 2), None) for n in range(3)]
+    run = render(augmenter, draw(augmenter, 3, (120, 180)), pairs, gpu)
+    for side, served in enumerate((run.first, run.second)):
+        images, vectors = [pair.images[side] for pair in pairs], run.coefficients[:, side]
+        again = apply_coefficients(
+            images, vectors, crop_width=120, crop_height=80, eigvec=EIGVEC, device=device
+        )
+        np.testing.assert_array_equal(again, served)
+
+
+@pytest.mark.parametrize(
+    ("field", "wrong", "message"),
+    [
+        ("valid", np.zeros((1, 1, 4, 4), bool), "the valid mask must be bool of shape"),
+        ("first", np.zeros((1, 3, 32, 48), np.float16), "outputs must be float32"),
+        ("truth", np.zeros((1, 2, 32, 96), np.float32)[..., :48], "the served truth must be contiguous"),
+        ("pairs", [Pair((texture(64, 96),) * 2, np.zeros((2, 64, 96)))], "the truth must be float32"),
+        ("pairs", [Pair((texture(64, 96), texture(60, 96)), None)], "images must be uint8 of shape"),
+    ],
+)
+def test_wrong_arrays_never_reach_a_kernel(field, wrong, message, gpu):
+    run = render(augmenter_of(), np.zeros((1, 2, 42)), shifted_pair(0, 0, 2), gpu)
+    with pytest.raises(ValueError, match=message):
+        augmenter_of().render([dataclasses.replace(run, **{field: wrong})], gpu)
 
 
 def test_the_truth_is_snapped_like_the_pixels(gpu):
@@ -100,6 +166,13 @@ def test_fog_is_a_smooth_blend_toward_white(device):
     assert np.abs(np.diff(coarse)).max() <= 0.6 * 1.5 / 20  # a smooth step's steepest slope is 1.5
     assert np.abs(np.diff(fine)).mean() == pytest.approx(4 * np.abs(np.diff(coarse)).mean(), rel=0.25)
     np.testing.assert_allclose(applied(black + 255, device, fog_amount=0.6, fog_size=20), 1, atol=1e-6)
+
+
+def test_fog_leaves_white_as_it_is_under_subtract(gpu):
+    white = np.full((64, 96, 3), 255, np.uint8)
+    augmenter = augmenter_of(rest="subtract: [51, 102, 153]")
+    run = render(augmenter, [[encode(fog_amount=1, fog_size=8)] * 2], Pair((white, white), None), gpu)
+    np.testing.assert_allclose(run.first[0].T, np.broadcast_to([0.8, 0.6, 0.4], (48, 32, 3)), atol=1e-6)
 
 
 @pytest.mark.parametrize(("angle", "line"), [(0, np.s_[60, 97:104]), (np.pi / 2, np.s_[57:64, 100])])

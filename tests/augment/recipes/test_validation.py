@@ -23,7 +23,14 @@ def data(fields):
 
 GREY = "force_gray: true, mean_value: [128]"
 
+
+def box_scales(width, height):
+    resize = f"resize_mode: FIT_SMALL_SIZE, width_scale: {width}, height_scale: {height}"
+    return transform(f"resize_param: {{{resize}}}").replace("train: {", "train: {batch_size: 1, ")
+
+
 REFUSED = [
+    (box_scales(301, 301), "width_scale is 301: no resized image is that large"),
     ("preset: ssd300\ntrain: {batch_size: 0}", "batch_size is 0"),
     ("preset: ssd300\ntrain: {prefetch: 5000}", "prefetch is 5000"),
     (transform("mean_value: [1, NaN, 3]"), "mean_value[1] is nan"),
@@ -85,6 +92,7 @@ REFUSED = [
 ]
 
 WARNED = [
+    (box_scales(300, 301), "height_scale is above height"),
     (transform("resize_param: {prob: 0.5}"), "every image is resized"),
     (transform("noise_param: {prob: 0, erode: true}"), "run on every image"),
     (transform("expand_param: {prob: 50}"), "always runs"),
@@ -103,6 +111,7 @@ WARNED = [
 ]
 
 ACCEPTED = [
+    box_scales(300, 300),
     transform("noise_param: {erode: true}"),
     transform("crop_size: 200, crop_h: 900"),
     transform(f"{GREY}, distort_param: {{hue_prob: 0, saturation_prob: 0}}"),

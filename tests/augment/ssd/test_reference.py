@@ -17,6 +17,7 @@ DISTRIBUTIONS = reference.figures("ssd/distributions")
 # These rest on a difference from Caffe that docs/ssd.md lists.
 HUE_STICKS = ["hue_00", "hue_01", "hue_02", "hue_07", "distort_01", "distort_04"]
 JPEG_ROUND_TRIPS = [f"pipeline_{n:02}" for n in range(12)]
+STALE_AREA = BOXES[88]
 
 
 def pixel_cases(*ops):
@@ -27,7 +28,9 @@ def pixel_cases(*ops):
 
 
 def box_cases(op):
-    return pytest.mark.parametrize("case", [case for case in BOXES if case["op"] == op])
+    return pytest.mark.parametrize(
+        "case", [case for case in BOXES if case["op"] == op and case != STALE_AREA]
+    )
 
 
 def rendered(name, gpu, transform="", **decisions):
@@ -106,16 +109,20 @@ def test_whole_layer_differs_only_by_its_jpeg_round_trips(name, gpu):
     assert mean_gap(out, ARRAYS[name]) < mean_gap(exact, ARRAYS[name]) + 1
 
 
-# Caffe tests these against a box area that it cached before padding; we use the area that the box has.
-def uses_stale_area(case):
-    return (
-        "MIN_OVERLAP" in case["config"] and "AND_PAD" in case["config"] and (case["expand"] or case["window"])
-    )
+def test_every_case_has_a_test():
+    colour = {"brightness", "contrast", "saturation", "hue", "distort"}
+    others = {"resize", "noise", "expand", "crop", "final", "pipeline"}
+    assert (len(PIXELS), {case["op"] for case in PIXELS.values()}) == (120, colour | others)
+    assert (len(BOXES), {case["op"] for case in BOXES}) == (109, {"project", "constraint", "sample"})
 
 
-@pytest.mark.parametrize(
-    "case", [case for case in BOXES if case["op"] == "project" and not uses_stale_area(case)]
-)
+def test_a_visible_box_that_the_original_drops_by_its_stale_area_is_kept():
+    # The case before it lacks only the whole-image window, which ought to change nothing.
+    assert STALE_AREA["after_final"]["expected"] == []
+    test_boxes_follow(STALE_AREA | {"after_final": BOXES[87]["after_final"]})
+
+
+@box_cases("project")
 def test_boxes_follow(case):
     augmenter, objects = augmenter_of(case["config"]), np.array(case["objects"], np.float32).reshape(-1, 7)
     plans = decided(augmenter, case["size"][::-1], case)
@@ -181,5 +188,17 @@ def test_distributions(preset, name):
     np.testing.assert_allclose(
         np.bincount(plans["sampler"], minlength=7) / count, expected["winning_sampler_share"], atol=0.01
     )
+    assert (plans["sampler"] < 0).mean() == expected["no_candidate_share"]
     assert expanded.mean() == pytest.approx(expected["expanded_share"], abs=0.01)
     assert plans["mirror"].mean() == pytest.approx(expected["mirror_share"], abs=0.01)
+
+
+@pytest.mark.parametrize("name", DISTRIBUTIONS["sets"])
+def test_each_sampler_succeeds_as_often(name):
+    expected, shares = DISTRIBUTIONS["sets"][name], []
+    corners = np.array(expected["objects"], np.float32).reshape(-1, 7)[:, 2:6].copy()
+    augmenter = SsdAugmenter(load_recipe("ssd300").detection, training=True)
+    for alone in np.split(augmenter.samplers, 7):
+        augmenter.samplers = alone
+        shares.append((draw(augmenter, 20_000, (375, 500), corners)[0]["sampler"] == 0).mean())
+    np.testing.assert_allclose(shares, expected["sampler_success_share"], atol=0.02)

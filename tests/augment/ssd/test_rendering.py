@@ -6,6 +6,7 @@ import pytest
 
 from augfeed_augment.recipes import load_recipe
 from augfeed_augment.ssd import SsdAugmenter
+from augfeed_protos.v1.records_pb2 import BlobProto
 from tests.augment.ssd.helpers import augmenter_of, draw, mean_gap, render, step_by_step, texture
 
 BOX = np.array([[0.3, 0.2, 0.7, 0.6]], np.float32)
@@ -37,10 +38,10 @@ def test_colour_after_resampling_stays_close_to_the_originals_order_on_photos(re
     augmenter, gaps = preset(), []
     for seed, path in enumerate(sorted((real_samples / "voc100/images").iterdir())):
         image = cv2.imread(str(path))
-        plans, _ = draw(augmenter, 1, image.shape[:2], BOX, seed)
-        gaps.append(
-            mean_gap(render(augmenter, plans, image, gpu)[0], step_by_step(plans[0], image, (300, 300)))
-        )
+        plans, _ = draw(augmenter, 1 if gpu else 5, image.shape[:2], BOX, seed)
+        for plan, out in zip(plans, render(augmenter, plans, image, gpu), strict=True):
+            gaps.append(mean_gap(out, step_by_step(plan, image, (300, 300))))
+    print(f"{len(gaps)} draws: {np.mean(gaps):.2f} levels on average, {max(gaps):.1f} on the worst image")
     assert np.mean(gaps) < 0.5
     assert np.quantile(gaps, 0.95) < 2
 
@@ -143,10 +144,56 @@ def test_a_training_crop_takes_every_offset():
     assert {tuple(offset) for offset in plans["crop_offset"]} == {(x, y) for x in range(3) for y in range(2)}
 
 
-def test_wrong_shapes_never_reach_a_kernel():
-    augmenter = preset()
-    plans, _ = draw(augmenter, 1, (375, 500))
-    with pytest.raises(ValueError, match="images"):
-        augmenter.render(plans, [texture(10, 10)], [np.empty((3, 300, 300), np.uint8)])
-    with pytest.raises(ValueError, match="outputs"):
-        augmenter.render(plans, [texture(375, 500)], [np.empty((3, 30, 30), np.uint8)])
+def test_samplers_that_are_switched_off_give_no_window():
+    off = ["use_original_image: false", "max_sample: 0", "max_trials: 0"]
+    samplers = " ".join(f"batch_sampler {{ {field} }}" for field in off)
+    assert (draw(augmenter_of(samplers=samplers), 100, (10, 10), BOX)[0]["sampler"] == -1).all()
+
+
+def test_a_sampler_is_picked_by_its_share_of_the_pool():
+    samplers = "batch_sampler { max_sample: 1 } batch_sampler { max_trials: 3 }"
+    plans, _ = draw(augmenter_of(samplers=samplers), 20_000, (10, 10))
+    assert plans["sampler"].mean() == pytest.approx(0.75, abs=0.01)
+
+
+def test_a_box_scale_beyond_the_resized_side_shrinks_the_boxes():
+    resize = "resize_mode: FIT_SMALL_SIZE width: 100 height: 100 width_scale: 400 height_scale: 50"
+    augmenter = augmenter_of(f"resize_param {{ {resize} }}")
+    plans, spans = draw(augmenter, 1, (30, 60), BOX)  # resized to 200 x 100
+    np.testing.assert_allclose(augmenter.boxes(plans, BOX, spans)[0], BOX * [0.5, 2, 0.5, 2], rtol=1e-6)
+
+
+def test_a_mean_file_is_the_mean_and_its_averages_the_fill(tmp_path, gpu):
+    mean = np.float32([10, 20, 30]).reshape(3, 1, 1) + np.float32([[-5, 5], [1, -1]])
+    path = tmp_path / "mean.binaryproto"
+    path.write_bytes(BlobProto(shape={"dim": [1, 3, 2, 2]}, data=mean.ravel()).SerializeToString())
+    augmenter = augmenter_of(f"mean_file: '{path}' expand_param {{ max_expand_ratio: 4 }}")
+    outputs = render(augmenter, draw(augmenter, 5, (4, 4))[0], np.zeros((4, 4, 3), np.uint8), gpu)
+    assert (augmenter.mean == mean).all()
+    assert {tuple(pixel) for out in outputs for pixel in out.reshape(-1, 3)} == {(0, 0, 0), (10, 20, 30)}
+
+
+def test_grey_is_the_luma(gpu):
+    augmenter, primaries = augmenter_of("force_gray: true"), 255 * np.eye(3, dtype=np.uint8)[None]
+    out = render(augmenter, draw(augmenter, 1, (1, 3))[0], primaries, gpu)[0]
+    assert out.ravel().tolist() == [round(255 * weight) for weight in (0.114, 0.587, 0.299)]
+
+
+@pytest.mark.parametrize(
+    ("image", "out", "message"),
+    [
+        (np.zeros((4, 4, 3), np.uint8), np.empty((3, 6, 8), np.uint8), "images must be uint8 of shape"),
+        (np.zeros((6, 8, 3), np.float32), np.empty((3, 6, 8), np.uint8), "images must be uint8 of shape"),
+        (np.zeros((6, 8, 3), np.uint8), np.empty((3, 4, 4), np.uint8), "outputs must be uint8 of shape"),
+        (np.zeros((6, 8, 3), np.uint8), np.empty((3, 6, 8), np.float32), "outputs must be uint8 of shape"),
+        (np.zeros((6, 8, 3), np.uint8), np.empty((3, 6, 16), np.uint8)[..., :8], "must be contiguous"),
+    ],
+)
+def test_wrong_arrays_never_reach_a_kernel(image, out, message, gpu):
+    augmenter = augmenter_of()
+    with pytest.raises(ValueError, match=message):
+        augmenter.render(draw(augmenter, 1, (6, 8))[0], [image], [out], gpu)
+
+
+def test_rendering_nothing_is_allowed(gpu):
+    assert render(preset(), draw(preset(), 0, (6, 8))[0], texture(6, 8), gpu) == []
