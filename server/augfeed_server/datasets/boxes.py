@@ -34,16 +34,18 @@ def label_boxes(entry: Annotated, classes: ClassList, *, skip_unknown: bool, rep
     return rows
 
 
-def repair_boxes(entry: Annotated, rows: list[Row], frame: tuple[int, int], repairs: list[str]) -> list[Row]:
-    """Clips boxes to the frame (height, width) and drops those with nothing left."""
+def repair_boxes(
+    entry: Annotated, rows: list[Row], frame: tuple[int, int], repairs: list[str]
+) -> dict[int, Row]:
+    """Clips boxes to the frame (height, width) and drops those with nothing left. Keys count from 1."""
     height, width = frame
-    kept = []
+    kept = {}
     for number, row in enumerate(rows, 1):
         label, x0, y0, x1, y1, difficult = row
         if not label:
             continue
         if 0 <= x0 < x1 <= width and 0 <= y0 < y1 <= height:
-            kept.append(row)
+            kept[number] = row
             continue
         where = f"box {number} of {entry.name} ({x0:g}, {y0:g}, {x1:g}, {y1:g})"
         if not all(-inf < corner < inf for corner in row[1:5]):
@@ -58,7 +60,7 @@ def repair_boxes(entry: Annotated, rows: list[Row], frame: tuple[int, int], repa
         else:
             if max(-x0 / width, -y0 / height, x1 / width - 1, y1 / height - 1) > _ROUNDING:
                 repairs.append(f"box clipped to the image: {where}")
-            kept.append((label, max(x0, 0), max(y0, 0), min(x1, width), min(y1, height), difficult))
+            kept[number] = label, max(x0, 0), max(y0, 0), min(x1, width), min(y1, height), difficult
     return kept
 
 

@@ -47,7 +47,7 @@ def build_index(title: str, listing: Listing, request: Request, include: Path | 
         checksums=np.array([sample.checksum for sample in samples], np.uint32),
         boxes=flatten_boxes([s.rows for s in samples], [s.frame for s in samples], numbering),
         classes=classes.names,
-        source_class_ids=classes.source_ids,
+        source_class_ids=classes.source_ids_in(listing.classes or classes),
         rules=rules,
         database=listing.database,
         problems=request.problems,
@@ -83,7 +83,7 @@ def _choose_classes(listing: Listing, request: Request) -> ClassList:
         return ClassList([])
     used = {box[0] for entry in listing.entries if isinstance(entry, Annotated) for box in entry.boxes}
     if fixed := request.classes or request.label_map:
-        return fixed.with_source_ids_of(listing.classes) if listing.classes else fixed
+        return fixed
     if listing.classes:
         return listing.classes.without_background(used)
     spellings = Counter(name.casefold() for name in used)

@@ -72,9 +72,10 @@ class ClassList:
             return ClassList(self.names[1:], self.source_ids[1:])
         return self
 
-    def with_source_ids_of(self, other: "ClassList") -> "ClassList":
+    def source_ids_in(self, other: "ClassList") -> list[str]:
+        """What the other list's files call these classes."""
         ids = {self.label_of(name): id_ for name, id_ in zip(other.names, other.source_ids, strict=True)}
-        return ClassList(self.names, (ids.get(label, id_) for label, id_ in enumerate(self.source_ids, 1)))
+        return [ids.get(label, id_) for label, id_ in enumerate(self.source_ids, 1)]
 
 
 def fixed_classes(names: Sequence[str]) -> ClassList:

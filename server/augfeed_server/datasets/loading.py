@@ -78,7 +78,7 @@ class SampleLoader:
         return Sample(tuple(images), truths.get(TRUTH), truths.get(RIGHT_TRUTH))
 
     def _finish(self, truth: Planes, sample: int, role: int) -> None:
-        if finish_truth(truth, self._index.rules):
+        if finish_truth(truth, self._index.rules, right_view=role == RIGHT_TRUTH):
             self._on_repair(Problem(self.place(sample, role), NEGATED, "repaired"))
 
     def _bad_file(self, sample: int, role: int, error: FormatError) -> BadFile:

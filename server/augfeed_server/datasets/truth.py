@@ -100,11 +100,14 @@ def forget_masked(planes: Planes, mask: bytes, rules: TruthRules) -> None:
     np.copyto(planes, np.nan, where=pixels != rules.visible)
 
 
-def finish_truth(planes: Planes, rules: TruthRules) -> bool:
+def finish_truth(planes: Planes, rules: TruthRules, *, right_view: bool = False) -> bool:
     """Applies the limit and the sign in place. Returns whether the sign had to be inferred as negative."""
     if rules.limit is not None:
         forget_beyond(planes, rules.limit)
     if rules.flow or rules.sign == "positive":
+        return False
+    # Sets that store the left view's offset as negative store the right view's as positive.
+    if rules.sign == "negative" and right_view and np.fmax.reduce(planes, axis=None) > 0:
         return False
     if rules.sign == "auto":
         lowest = np.fmin.reduce(planes, axis=None)

@@ -42,15 +42,15 @@ def vet_annotated(entry: Annotated, listing: Listing, classes: ClassList, reques
         sample.size = declared if declared and declared[0] * declared[1] <= limits.IMAGE_PIXELS else None
     else:
         sample.checksum = probe.checksum
-        sample.orientation = _orientation(entry, probe.header, request)
+        sample.orientation = _orientation(entry, probe.header, listing, request)
         height, width = probe.header.size
         sample.size = (width, height) if sample.orientation >= 5 else (height, width)
-    if listing.database:
-        sample.rows = [row for row in rows if row[0]]
-        sample.numbering = [numbers for row, numbers in zip(rows, entry.numbering, strict=True) if row[0]]
-    elif sample.size:
+    if sample.size:
         sample.frame = (1, 1) if listing.fractions else _frame(entry, sample.size, request, repairs)
-        sample.rows = repair_boxes(entry, rows, sample.frame, repairs)
+        kept = repair_boxes(entry, rows, sample.frame, repairs)
+        sample.rows = list(kept.values())
+        if entry.numbering:
+            sample.numbering = [entry.numbering[number - 1] for number in kept]
     for repair in repairs:
         request.note(entry.label_file, repair)
     return sample
@@ -62,12 +62,14 @@ def _probe(disk: Disk, path: StrPath) -> Probe | Fault:
     return probe_file(disk, path)
 
 
-def _orientation(entry: Annotated, header: Header, request: Request) -> int:
+def _orientation(entry: Annotated, header: Header, listing: Listing, request: Request) -> int:
     if header.orientation == 1:
         return 1
     sizes_tell = header.orientation >= 5 and header.height != header.width
     if sizes_tell and entry.declared_size in (header.size, header.size[::-1]):
         displayed, reason = entry.declared_size != header.size, "to match the declared size"
+    elif listing.database and "exif" not in request.options.given:
+        displayed, reason = False, "as Caffe ignores it"
     else:
         displayed, reason = request.options.choice("exif") == "displayed", "as the option exif says"
     request.note(entry.image, f"EXIF turn {'applied' if displayed else 'ignored'}, {reason}")

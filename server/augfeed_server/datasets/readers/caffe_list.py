@@ -45,18 +45,25 @@ def _entry(line: int, fields: list[str], root: ListRoot, request: Request) -> An
 
 
 def _from_json(file: Path, request: Request) -> tuple[list[Box], tuple[int, int] | None]:
-    """A category's id is its name, which a label map then translates."""
     content = read_json(request.disk, file)
     if not isinstance(content, dict):
         raise Fault(file, "expected a JSON object with image and annotation")
     annotations = objects_in(content, "annotation", file) if "annotation" in content else []
     boxes = [
-        coco_box(item, coco_id(item.get("category_id"), file, "a category_id"), file) for item in annotations
+        coco_box(item, _category_name(item.get("category_id"), file, request), file) for item in annotations
     ]
     image = content.get("image")
-    return boxes, declared_size(image.get("height"), image.get("width"), file) if isinstance(
-        image, dict
-    ) else None
+    if not isinstance(image, dict):
+        return boxes, None
+    return boxes, declared_size(image.get("height"), image.get("width"), file)
+
+
+def _category_name(category: object, file: Path, request: Request) -> str:
+    """The id is the name, unless a label map translates it."""
+    name = coco_id(category, file, "a category_id")
+    if request.label_map and (label := request.label_map.label_of(name)):
+        return request.label_map.names[label - 1]
+    return name
 
 
 def _from_text(file: Path, request: Request) -> list[Box]:

@@ -57,7 +57,8 @@ def _split_file(request: Request, homes: list[Folder]) -> Path | None:
         for place in places
         for name in request.disk.folder(place).with_suffix("train_val.txt", "split.list")
     ]
-    return request.disk.first_file([Path(request.data_param.preselection_file).absolute(), *nearby])
+    preselection = request.data_param.preselection_file
+    return request.disk.first_file([Path(preselection).absolute(), *nearby] if preselection else nearby)
 
 
 READER = Reader("chairs", "FlyingChairs", ("flow",), lambda request: bool(_homes(request)), read)

@@ -1,7 +1,6 @@
 """Caffe's LMDBs: SSD's AnnotatedDatum records, and the sliced Datum records of FlowNet and DispNet."""
 
 import io
-import math
 import re
 import zlib
 from itertools import pairwise
@@ -73,9 +72,8 @@ def _source_id(key: str) -> str:
 def _annotated(records: Records, keys: list[str], request: Request) -> Listing:
     request.label_map = label_map_for(request, request.root)
     entries = [attempt(key, _annotated_entry, records, key, request) for key in keys]
-    return Listing(
-        "detection", entries, classes=classes_of(entries, request), database=Database(records.path)
-    )
+    classes = classes_of(entries, request)
+    return Listing("detection", entries, classes=classes, fractions=True, database=Database(records.path))
 
 
 def _annotated_entry(records: Records, key: str, request: Request) -> Annotated:
@@ -93,8 +91,6 @@ def _annotated_entry(records: Records, key: str, request: Request) -> Annotated:
         name = class_name(group.group_label, request, place)
         for annotation in group.annotation:
             box = annotation.bbox
-            if not math.isfinite(box.xmin + box.ymin + box.xmax + box.ymax):
-                raise Fault(place, "a box has a corner that is not a finite number")
             entry.boxes.append((name, box.xmin, box.ymin, box.xmax, box.ymax, box.difficult))
             numbering.append((position, annotation.instance_id))
     return entry

@@ -35,10 +35,8 @@ def select_records(disk: Disk, param: DataParameter, count: int) -> list[int]:
         kept = [record for record in kept if labels[record] == param.preselection_label]
         if not kept:
             raise Fault(file, f"no record has the preselection_label {param.preselection_label}")
-    start, end = (
-        param.range_start,
-        len(kept) - 1 if param.range_end < 0 else min(param.range_end, len(kept) - 1),
-    )
+    start, last = param.range_start, len(kept) - 1
+    end = last if param.range_end < 0 else min(param.range_end, last)
     if not 0 <= start <= end:
         given = f"range_start {start} and range_end {param.range_end}"
         raise DatasetError(f"data_param's {given} select none of the {len(kept):,} records")

@@ -1,0 +1,92 @@
+"""`augfeed check`, as a process."""
+
+import json
+import os
+import pty
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+from tests.server.datasets.helpers import (
+    CAT,
+    DOG,
+    encoded,
+    noise,
+    pfm,
+    ramp,
+    says,
+    write,
+    write_image,
+    write_pair,
+    write_voc,
+)
+
+COMMAND = [sys.executable, "-m", "augfeed_server", "check"]
+
+
+def check(*arguments, **variables):
+    return subprocess.run([*COMMAND, *arguments], capture_output=True, text=True, env=os.environ | variables)
+
+
+def test_repairs_alone_are_a_success(root):
+    write_voc(root, CAT, CAT, ("dog", 20, 10, 99, 30))
+    result = check(root)
+    assert (result.returncode, result.stderr) == (0, "")
+    assert says(result.stdout, "VOC, 1 sample, 2 classes", "80x40 (1)", "2  cat", "a.xml: box clipped")
+
+
+def test_json_lists_every_problem_with_its_file(root):
+    write_voc(root, CAT, ("dog", 5, 5, 5, 5))
+    write_voc(root, ("cat", 48, 4, 8, 24), name="b")
+    write_voc(root, DOG, name="c", image=encoded(noise(), "JPEG")[:-300])
+    result = check(root, "--json")
+    report = json.loads(result.stdout)
+    problems = report.pop("problems")
+    assert result.returncode == 1
+    assert report == {"samples": 2, "boxes": 2, "classes": {"cat": 1, "dog": 1}}
+    assert all(set(problem) == {"file", "message", "severity"} for problem in problems)
+    found = [(Path(problem["file"]).name, problem["severity"]) for problem in problems]
+    assert found == [("a.xml", "repaired"), ("b.xml", "error"), ("c.jpg", "error")]
+
+
+def test_a_dataset_that_cannot_be_opened_is_reported_in_either_form(root):
+    as_json, as_text = check(root, "--json"), check(root)
+    assert (as_json.returncode, as_text.returncode) == (1, 1)
+    report = json.loads(as_json.stdout)
+    assert (report["samples"], report["problems"][0]["file"]) == (0, str(root))
+    assert says(as_text.stdout, f"error: {root}", "no dataset found")
+
+
+def test_options_reach_the_reader(root):
+    pairs = write_pair(root, pfm(ramp(-2)))
+    assert says(check(pairs).stdout, "truth.pfm", "both signs", "1 error")
+    assert check(pairs, "--option", "disparity_sign=positive").returncode == 0
+
+
+def test_a_terminal_gets_a_progress_bar(root):
+    write_voc(root, CAT)
+    ours, theirs = pty.openpty()
+    subprocess.run(
+        [*COMMAND, root], stdout=subprocess.DEVNULL, stderr=theirs, env=os.environ | {"TERM": "xterm"}
+    )
+    os.close(theirs)
+    with open(ours, "rb", buffering=0) as terminal:
+        assert b"Reading labels" in terminal.read(1 << 16)
+
+
+def test_the_manuals_plug_in_reader(root, tmp_path):
+    manual = (Path(__file__).parents[3] / "docs/datasets.md").read_text()
+    site = tmp_path / "site"
+    write(site / "csv_reader.py", re.search(r"```python\n(.*?)```", manual, re.DOTALL)[1])
+    write(
+        site / "csv_reader-1.0.dist-info/METADATA", "Metadata-Version: 2.1\nName: csv-reader\nVersion: 1.0\n"
+    )
+    points = "[augfeed.readers]\ncsv = csv_reader:READER\nbroken = csv_reader:ABSENT\n"
+    write(site / "csv_reader-1.0.dist-info/entry_points.txt", points)
+    write_image(root / "a.jpg")
+    write(root / "boxes.csv", "a.jpg,cat,8,4,48,24\na.jpg,dog,20,10,99,30\n")
+    result = check(root, PYTHONPATH=str(site))
+    assert result.returncode == 0
+    assert says(result.stdout, "CSV, 1 sample, 2 classes", "boxes.csv: box clipped")
+    assert "plug-in broken is not used" in result.stderr

@@ -1,0 +1,110 @@
+import pytest
+
+from tests.server.datasets.helpers import (
+    CAT,
+    CAT_ROW,
+    DOG,
+    DOG_ROW,
+    boxes_of,
+    says,
+    write,
+    write_image,
+    write_yolo,
+)
+
+
+def test_ultralytics_splits(root, load):
+    write_yolo(root, CAT_ROW)
+    write_yolo(root, DOG_ROW, split="val")
+    assert boxes_of(load()) == boxes_of(load(root / "data.yaml")) == [CAT]
+    assert boxes_of(load(training=False)) == [DOG]
+
+
+def test_a_configuration_from_another_computer(root, load):
+    write_yolo(root, CAT_ROW + DOG_ROW)
+    write(root / "data.yaml", "path: /home/someone/pets\ntrain: images/train\nnames:\n  1: 010\n  0: no\n")
+    assert boxes_of(load()) == [("no", *CAT[1:]), ("010", *DOG[1:])]
+
+
+def test_values_just_outside_and_repeated_rows(root, load, caplog):
+    write_yolo(root, CAT_ROW + CAT_ROW + "1 0.5 0.5 1.002 0.5\n1 0.249 0.5 0.502 0.5\n")
+    assert boxes_of(load()) == [CAT, ("dog", 0, 10, 80, 30), ("dog", 0, 10, 40, 30)]
+    assert says(caplog.text, "repeated row merged", "box clipped", "a.txt")
+
+
+@pytest.mark.parametrize(
+    ("row", "cause"),
+    [
+        ("0 28 14 40 20", "pixels"),
+        ("0 0.5 0.5 0.5", "found 3 values"),
+        ("0 0.5 0.5 0.5 0.5 0.7", "rotated"),
+        ("0 0,5 0,5 0,5 0,5", "'0,5', not a number"),
+        ("2 0.5 0.5 0.5 0.5", "'2' is not among 0 (cat), 1 (dog)"),
+    ],
+)
+def test_a_wrong_row(root, refusal, row, cause):
+    write_yolo(root, DOG_ROW + row)
+    assert says(refusal(), "a.txt", "line 2", cause)
+
+
+def test_a_polygon_gives_its_bounds(root, load):
+    write_yolo(root, "0 0.1 0.3 0.4 0.1 0.6 0.6\n")
+    assert boxes_of(load()) == [CAT]
+
+
+def test_an_empty_or_absent_label_file_means_no_boxes(root, load, caplog):
+    write_yolo(root, CAT_ROW)
+    write_yolo(root, "", "b")
+    write_yolo(root, "", "c").unlink()
+    assert load().boxes.offsets.tolist() == [0, 1, 1, 1]
+    assert says(caplog.text, "no label file", "in 1 file", "c.jpg")
+
+
+def test_no_image_has_a_label_file(root, refusal):
+    write_yolo(root, "").unlink()
+    assert says(refusal(), "a.jpg", "any other image has a label file")
+
+
+def test_labels_beside_the_images_with_classes_txt(root, load):
+    write_image(root / "a.jpg")
+    write(root / "a.txt", DOG_ROW)
+    write(root / "classes.txt", "cat\ndog\n")
+    dataset = load()
+    assert (dataset.names, boxes_of(dataset)) == (["a"], [DOG])
+
+
+def test_images_twice_in_the_path(root, load):
+    write_yolo(root / "images/pets", CAT_ROW)
+    assert boxes_of(load(root / "images/pets")) == [CAT]
+
+
+def test_two_label_files_for_one_image(root, refusal):
+    write_yolo(root, CAT_ROW)
+    write(root / "images/train/a.txt", DOG_ROW)
+    assert says(refusal(), "labels/train/a.txt", "images/train/a.txt")
+
+
+@pytest.mark.parametrize("listed", ["data/obj/a.jpg", "/content/darknet/obj/a.jpg", r"C:\darknet\obj\a.jpg"])
+def test_darknet_with_stale_paths(root, load, listed):
+    write(
+        root / "obj.data", "classes = 2\ntrain = data/train.txt\nnames = data/obj.names\nbackup = backup/\n"
+    )
+    write(root / "obj.names", "cat\r\ndog\r\n")
+    write(root / "train.txt", listed)
+    write_image(root / "obj/a.jpg")
+    write(root / "obj/a.txt", DOG_ROW)
+    assert boxes_of(load()) == boxes_of(load(root / "train.txt")) == [DOG]
+
+
+def test_a_stale_path_that_two_files_fit(root, refusal):
+    for folder in ("one", "other"):
+        write_image(root / folder / "a.jpg")
+        write(root / folder / "a.txt", DOG_ROW)
+    assert says(refusal(write(root / "train.txt", "gone/a.jpg")), "train.txt", "one/a.jpg", "other/a.jpg")
+
+
+def test_without_names_classes_are_numbers(root, load):
+    write_yolo(root, DOG_ROW)
+    (root / "data.yaml").unlink()
+    assert load().classes == ["background", "0", "1"]
+    assert boxes_of(load(classes=["cat", "dog"])) == [DOG]
