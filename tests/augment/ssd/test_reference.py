@@ -109,6 +109,20 @@ def test_whole_layer_differs_only_by_its_jpeg_round_trips(name, gpu):
     assert mean_gap(out, ARRAYS[name]) < mean_gap(exact, ARRAYS[name]) + 1
 
 
+@pytest.mark.parametrize("name", JPEG_ROUND_TRIPS)
+def test_whole_layer_gives_the_same_boxes(name):
+    case = PIXELS[name]
+    records = reference.figures("ssd/lmdb/expected")["records"]
+    (record,) = (record for record in records if record["decoded"] == case["input"])
+    layer = {
+        "config": "emit_constraint { } resize_param { width: 64 height: 64 }",
+        "size": [record["width"], record["height"]],
+        "objects": record["objects"],
+        "after_final": {"size": [64, 64], "expected": case["objects"]},
+    }
+    test_boxes_follow(case | layer)
+
+
 def test_every_case_has_a_test():
     colour = {"brightness", "contrast", "saturation", "hue", "distort"}
     others = {"resize", "noise", "expand", "crop", "final", "pipeline"}
