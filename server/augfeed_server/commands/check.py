@@ -12,7 +12,7 @@ from ..datasets import DatasetError, Source, printable
 from ..datasets.headers import size_text
 from ..datasets.inspection import Inspection
 from ..datasets.opening import Purpose
-from ..datasets.problems import Problem, counted, quoted, some
+from ..datasets.problems import Fault, Problem, counted, quoted, some
 from ..resources import usable_cpus
 
 
@@ -43,14 +43,17 @@ def check(
 ) -> None:
     """Read every sample, then print class counts, sizes and each problem. Exits with 1 if one is an error."""
     source = Source(dataset, labels, split, format_name, include, parse_options(option or []))
-    console = Console(stderr=True)
-    with Progress(console=console, transient=True, disable=not console.is_terminal) as progress:
-        bar = progress.add_task("Reading labels", total=None)
-        inspection = Inspection(source, Purpose(("detection", "stereo", "flow"), training=True))
-        progress.update(bar, description="Decoding", total=len(inspection.dataset.names))
-        inspection.decode_all(workers or usable_cpus(), lambda: progress.advance(bar))
-    print(_as_json(inspection) if as_json else "\n".join(map(printable, _as_lines(inspection))))
-    if any(_severity(problem) == "error" for problem in inspection.problems):
+    try:
+        inspection = _inspect(source, workers or usable_cpus())
+        samples, classes = len(inspection.dataset.names), inspection.class_counts()
+        contents, problems = _content_lines(inspection), inspection.problems
+    except Fault as fault:
+        samples, classes, contents, problems = 0, {}, [], [Problem(fault.file, fault.cause, "error")]
+    if as_json:
+        print(_as_json(samples, classes, problems))
+    else:
+        print("\n".join(map(printable, [*contents, *_problem_lines(problems)])))
+    if any(_severity(problem) == "error" for problem in problems):
         raise typer.Exit(1)
 
 
@@ -62,31 +65,40 @@ def parse_options(pairs: list[str]) -> dict[str, str]:
     return dict(pair.split("=", 1) for pair in pairs)
 
 
+def _inspect(source: Source, workers: int) -> Inspection:
+    console = Console(stderr=True)
+    with Progress(console=console, transient=True, disable=not console.is_terminal) as progress:
+        bar = progress.add_task("Reading labels", total=None)
+        inspection = Inspection(source, Purpose(("detection", "stereo", "flow"), training=True))
+        progress.update(bar, description="Decoding", total=len(inspection.dataset.names))
+        inspection.decode_all(workers, lambda: progress.advance(bar))
+    return inspection
+
+
 def _severity(problem: Problem) -> str:
     return "repaired" if problem.level == "repaired" else "error"
 
 
-def _as_json(inspection: Inspection) -> str:
-    report = {
-        "samples": len(inspection.dataset.names),
-        "boxes": len(inspection.dataset.boxes.labels),
-        "classes": inspection.class_counts(),
-        "problems": [
-            {"file": problem.file, "message": problem.message, "severity": _severity(problem)}
-            for problem in inspection.problems
-        ],
-    }
+def _as_json(samples: int, classes: dict[str, int], problems: list[Problem]) -> str:
+    listed = [
+        {"file": problem.file, "message": problem.message, "severity": _severity(problem)}
+        for problem in problems
+    ]
+    report = {"samples": samples, "boxes": sum(classes.values()), "classes": classes, "problems": listed}
     return json.dumps(report, indent=2)
 
 
-def _as_lines(inspection: Inspection) -> list[str]:
+def _content_lines(inspection: Inspection) -> list[str]:
     sizes = (f"{size_text(size)} ({count:,})" for size, count in inspection.size_counts().most_common())
     lines = [inspection.dataset.summary, f"Sizes: {some(sizes, 5) or 'none'}"]
     if inspection.dataset.task == "detection":
         lines.append(f"Boxes: {len(inspection.dataset.boxes.labels):,}")
         lines += [f"{count:>10,}  {name}" for name, count in inspection.class_counts().items()]
-    # Errors come last, where they are seen.
-    problems = sorted(inspection.problems, key=_severity, reverse=True)
-    lines += [f"{_severity(problem)}: {problem}" for problem in problems]
+    return lines
+
+
+def _problem_lines(problems: list[Problem]) -> list[str]:
+    """Errors come last, where they are seen."""
+    lines = [f"{_severity(problem)}: {problem}" for problem in sorted(problems, key=_severity, reverse=True)]
     errors = sum(_severity(problem) == "error" for problem in problems)
     return [*lines, f"{counted(errors, 'error')}, {counted(len(problems) - errors, 'repair')}"]

@@ -1,6 +1,8 @@
 """The checks and repairs that the boxes of every format get, and their flat form."""
 
-from collections.abc import Sequence
+import struct
+from collections.abc import Iterable, Sequence
+from itertools import starmap
 from math import inf
 
 import numpy as np
@@ -16,6 +18,7 @@ from .reader import Annotated
 _ROUNDING = 1e-5
 
 Row = tuple[int, float, float, float, float, bool]  # a box with its label in place of its name
+_ROW = struct.Struct("6f")
 
 
 def label_boxes(entry: Annotated, classes: ClassList, *, skip_unknown: bool, repairs: list[str]) -> list[Row]:
@@ -64,14 +67,18 @@ def repair_boxes(
     return kept
 
 
+def pack_rows(rows: Iterable[Row]) -> bytes:
+    return b"".join(starmap(_ROW.pack, rows))
+
+
 def flatten_boxes(
-    rows: Sequence[Sequence[Row]],
+    rows: Sequence[bytes],
     frames: Sequence[tuple[int, int]],
     numbering: Sequence[tuple[int, int]] = (),
 ) -> Boxes:
-    """From each sample's rows and frame. Groups and instances are worked out unless they are given."""
-    counts = np.array([len(sample) for sample in rows], np.int64)
-    table = np.array([row for sample in rows for row in sample], np.float32).reshape(-1, 6)
+    """From each sample's packed rows and frame. Groups and instances are worked out unless they are given."""
+    counts = np.array([len(sample) // _ROW.size for sample in rows], np.int64)
+    table = np.frombuffer(b"".join(rows), np.float32).reshape(-1, 6)
     owners = np.repeat(np.arange(len(rows)), counts)
     sides = np.array(frames, np.float32).reshape(-1, 2)[:, [1, 0, 1, 0]]
     labels = table[:, 0].astype(np.int32)

@@ -3,9 +3,13 @@
 JPEG and PNG are parsed here: opening one with Pillow takes several times as long, which COCO would feel.
 """
 
+import io
+import os
 import re
 import struct
 import zlib
+from contextlib import suppress
+from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
 from PIL import Image
@@ -67,7 +71,11 @@ def probe_file(disk: Disk, path: StrPath) -> Probe | Fault:
     """The fault is returned, not raised, because a sample with a broken file stays in the index."""
     try:
         disk.require(path, limits.SAMPLE_FILE_BYTES)
-        with open(path, "rb", buffering=4096) as stream:  # noqa: PTH123 - a Path a file is too slow
+        # Most JPEG headers end within one page, which is read much sooner than a file object is made.
+        if (page := _first_page(path)).startswith(JPEG_MAGIC):
+            with suppress(FormatError):
+                return probe_stream(io.BytesIO(page), disk.size(path))
+        with Path(path).open("rb") as stream:
             return probe_stream(stream, disk.size(path))
     except FormatError as error:
         return Fault(path, str(error))
@@ -75,6 +83,14 @@ def probe_file(disk: Disk, path: StrPath) -> Probe | Fault:
         return fault
     except OSError as error:
         return disk.failure(path, error)
+
+
+def _first_page(path: StrPath) -> bytes:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        return os.read(descriptor, 4096)
+    finally:
+        os.close(descriptor)
 
 
 def probe_stream(stream: BinaryIO, length: int) -> Probe:

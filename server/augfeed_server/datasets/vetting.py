@@ -2,10 +2,11 @@
 
 import os
 import zlib
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass
 
 from . import limits
-from .boxes import Row, label_boxes, repair_boxes
+from .boxes import label_boxes, pack_rows, repair_boxes
 from .classes import ClassList
 from .disk import Disk
 from .headers import FormatError, Header, Probe, probe_file, size_text
@@ -24,9 +25,9 @@ class Vetted:
     orientation: int = 1
     checksum: int = 0
     unreadable: Fault | None = None
-    rows: list[Row] = field(default_factory=list)
+    rows: bytes = b""  # its boxes, packed
     frame: tuple[int, int] = (1, 1)  # what the rows' corners are divided by
-    numbering: list[tuple[int, int]] = field(default_factory=list)
+    numbering: Sequence[tuple[int, int]] = ()
 
 
 def vet_annotated(entry: Annotated, listing: Listing, classes: ClassList, request: Request) -> Vetted:
@@ -48,7 +49,7 @@ def vet_annotated(entry: Annotated, listing: Listing, classes: ClassList, reques
     if sample.size:
         sample.frame = (1, 1) if listing.fractions else _frame(entry, sample.size, request, repairs)
         kept = repair_boxes(entry, rows, sample.frame, repairs)
-        sample.rows = list(kept.values())
+        sample.rows = pack_rows(kept.values())
         if entry.numbering:
             sample.numbering = [entry.numbering[number - 1] for number in kept]
     for repair in repairs:

@@ -114,3 +114,16 @@ def test_a_missing_image(root, refusal, content):
 def test_a_download_that_was_cut_short(root, refusal, content):
     write(write_coco(root, content), json.dumps(content)[:-9])
     assert says(refusal(), "instances_train2017.json", "not valid JSON", "line 1")
+
+
+@pytest.mark.parametrize(
+    "unusual", [{}, {"attributes": {"occluded": False}}, {"bbox": ["8", "4", "40", "20"]}]
+)
+def test_an_images_boxes_keep_the_files_order(root, load, content, unusual):
+    cat, dog = content["annotations"]
+    write_coco(
+        root, content | {"annotations": [dog, cat | unusual, cat | {"image_id": 8}, dog | {"iscrowd": 1}]}
+    )
+    dataset = load()
+    assert all_boxes(dataset) == [[CAT], [DOG, CAT, DOG]]
+    assert dataset.boxes.difficult.tolist() == [False, False, False, True]

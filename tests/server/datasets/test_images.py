@@ -121,3 +121,9 @@ def test_an_image_replaced_while_serving(root, load):
 def test_a_dataset_without_one_readable_image(root, refusal):
     write_voc(root, CAT, image=b"version https://git-lfs")
     assert says(refusal(), "no sample can be used", "a.jpg", "found b'version ")
+
+
+def test_a_jpeg_with_a_long_header(root, load):
+    image = saved(Image.fromarray(noise()), "JPEG", icc_profile=bytes(100_000))
+    write_voc(root, CAT, image=image, size=None)
+    assert pixels_of(load()).shape == (40, 80, 3)

@@ -9,6 +9,7 @@ from ..disk import stem
 from ..problems import Fault, quoted, some
 from ..reader import Annotated, Box, Entry, Faulty, Listing, Reader, Request
 from .coco_fields import coco_box, coco_id, objects_in
+from .coco_packing import boxes_by_image, pack, unpack
 from .finding import Finder, forward_slashes
 from .parsing import declared_size, read_json
 from .splits import pick_split, split_details, split_folder, split_kind
@@ -48,15 +49,9 @@ def _split_name(file: Path) -> str:
     return name if split_kind(name) else split_folder([file.parent.name]) or name
 
 
-def _without_outline(fields: dict[str, Any]) -> dict[str, Any]:
-    """Outlines are most of the file. Dropping each as it is parsed keeps the memory for the rest."""
-    fields.pop("segmentation", None)
-    return fields
-
-
 def read(request: Request) -> Listing:
     split, file = _choose_file(request)
-    content = read_json(request.disk, file, limits.COCO_FILE_BYTES, _without_outline)
+    content = read_json(request.disk, file, limits.COCO_FILE_BYTES, pack)
     images = objects_in(content, "images", file)
     names = _category_names(objects_in(content, "categories", file), file)
     places = _Images(request, file, split, images)
@@ -68,8 +63,12 @@ def read(request: Request) -> Listing:
         entries[source_id] = _entry(image, source_id, file, places)
     if "annotations" not in content:
         request.note(file, "images served without boxes, as there is no list of annotations")
-    annotations = objects_in(content, "annotations", file) if "annotations" in content else []
-    strays = _attach(annotations, entries, names, file, request)
+    annotations, strays = content.get("annotations", []), []
+    if not isinstance(annotations, list):
+        raise Fault(file, "expected a list of objects under 'annotations'")
+    if not _attach_at_once(annotations, entries, names):
+        unpacked = objects_in({"annotations": list(map(unpack, annotations))}, "annotations", file)
+        strays = _attach(unpacked, entries, names, file, request)
     details = split_details(split) if split_kind(split) else [file.name]
     return Listing(
         "detection", [*entries.values(), *strays], details, ClassList.distinct(names.values(), names)
@@ -98,6 +97,17 @@ def _entry(image: dict[str, Any], source_id: str, file: Path, places: "_Images")
         return Annotated(name, places.find(listed), [], file, source_id, size)
     except Fault as fault:
         return Faulty(name, Fault(fault.file, f"image {source_id}: {fault.cause}"), source_id)
+
+
+def _attach_at_once(annotations: list[Any], entries: dict[str, Entry], names: dict[str, str]) -> bool:
+    """Does nothing, and says so, if an annotation needs a closer look."""
+    boxes = boxes_by_image(annotations, names)
+    if boxes is None or not boxes.keys() <= entries.keys():
+        return False
+    for image_id, its_boxes in boxes.items():
+        if isinstance(entry := entries[image_id], Annotated):
+            entry.boxes = its_boxes
+    return True
 
 
 def _attach(
