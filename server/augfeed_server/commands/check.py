@@ -1,6 +1,7 @@
 """`augfeed check`: reads a whole dataset and reports what it holds and what is wrong with it."""
 
 import json
+import sys
 from pathlib import Path
 from typing import Annotated
 
@@ -52,7 +53,8 @@ def check(
     if as_json:
         print(_as_json(samples, classes, problems))
     else:
-        print("\n".join(map(printable, [*contents, *_problem_lines(problems)])))
+        report = "\n".join(map(printable, [*contents, *_problem_lines(problems)]))
+        print(report.encode(sys.stdout.encoding, "backslashreplace").decode(sys.stdout.encoding))
     if any(_severity(problem) == "error" for problem in problems):
         raise typer.Exit(1)
 

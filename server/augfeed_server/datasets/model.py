@@ -1,5 +1,6 @@
 """What the rest of the server knows of a dataset."""
 
+import re
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -10,12 +11,13 @@ from numpy.typing import NDArray
 
 Task = Literal["detection", "stereo", "flow"]
 
+# Controls, line breaks, direction overrides and undecoded bytes. Joiners and wide spaces belong to names.
+_UNSAFE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+
 
 def printable(text: str) -> str:
     """Text from a user's files as one line that is safe in a terminal or a log."""
-    if text.isprintable():
-        return text
-    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
+    return text if text.isprintable() else _UNSAFE.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
 class _OneLineError(Exception):

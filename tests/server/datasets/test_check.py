@@ -71,8 +71,14 @@ def test_a_terminal_gets_a_progress_bar(root):
         [*COMMAND, root], stdout=subprocess.DEVNULL, stderr=theirs, env=os.environ | {"TERM": "xterm"}
     )
     os.close(theirs)
-    with open(ours, "rb", buffering=0) as terminal:
-        assert b"Reading labels" in terminal.read(1 << 16)
+    shown = os.read(ours, 1 << 16)
+    os.close(ours)
+    assert b"Reading labels" in shown
+
+
+def test_names_that_the_locale_cannot_show(root):
+    write_voc(root, ("Käfer", *CAT[1:]))
+    assert r"1  K\xe4fer" in check(root, PYTHONIOENCODING="ascii").stdout
 
 
 def test_the_manuals_plug_in_reader(root, tmp_path):

@@ -106,7 +106,8 @@ def test_the_systems_locale_changes_nothing(root, tmp_path):
     write(root / "ImageSets/Main/train.txt", "é")
     script = (
         "import sys; from pathlib import Path; from augfeed_server.datasets import *; p = Path(sys.argv[1]);"
-        "print(ascii(open_dataset([Source(p / 'set')], tasks=['detection'], training=True, state_dir=p).classes))"
+        "d = open_dataset([Source(p / 'set')], tasks=['detection'], training=True, state_dir=p);"
+        "print(ascii(d.classes))"
     )
     environment = os.environ | {"LC_ALL": "C"}
     printed = subprocess.check_output([sys.executable, "-c", script, tmp_path], env=environment, text=True)
@@ -153,6 +154,12 @@ def test_missing_files_are_named_with_the_place_searched(root, refusal):
     assert says(refusal(), root / "Annotations/b.xml", "no such file")
     write(root / "Annotations/b.xml", voc_xml(CAT))
     assert says(refusal(), "b.xml", "no image", root / "JPEGImages")
+
+
+def test_an_empty_list_is_named(root, refusal):
+    write_voc(root, CAT)
+    write(root / "ImageSets/Main/train.txt", "\n")
+    assert says(refusal(), "train.txt", "lists no samples")
 
 
 def test_leftovers_of_a_mac_are_not_samples(root, load):

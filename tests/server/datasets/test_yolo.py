@@ -96,6 +96,15 @@ def test_darknet_with_stale_paths(root, load, listed):
     assert boxes_of(load()) == boxes_of(load(root / "train.txt")) == [DOG]
 
 
+def test_darknets_split_counts_also_with_quotes_and_without_names(root, load):
+    write(root / "obj.data", 'classes = 2\ntrain = "train.txt"\n')
+    write(root / "train.txt", "a.jpg")
+    for name in "ab":
+        write_image(root / f"{name}.jpg")
+        write(root / f"{name}.txt", DOG_ROW)
+    assert load().names == ["a"]
+
+
 def test_a_stale_path_that_two_files_fit(root, refusal):
     for folder in ("one", "other"):
         write_image(root / folder / "a.jpg")

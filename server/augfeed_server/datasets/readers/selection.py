@@ -13,7 +13,7 @@ from ..problems import Fault, quoted
 
 
 def read_preselection(disk: Disk, file: Path, samples: int) -> list[int]:
-    labels = []
+    labels: list[int] = []
     for number, line in disk.lines(file):
         try:
             labels += map(int, line.split())

@@ -151,6 +151,8 @@ def _annotation_of(line: str, part: _Part, disk: Disk) -> tuple[Path, bool]:
 def _listed(part: _Part, split: str, request: Request) -> tuple[str, list[Path]]:
     lines = [_annotation_of(line, part, request.disk) for _, line in request.disk.lines(part.lists[split])]
     kept = list(dict.fromkeys(file for file, keep in lines if keep))
+    if not lines:
+        raise Fault(part.lists[split], "lists no samples")
     counts = f", {len(kept):,} of {counted(len(lines), 'line')} kept" if len(kept) < len(lines) else ""
     return f"split {split}{counts}", kept
 

@@ -90,6 +90,8 @@ def _listed(file: Path, finder: Finder, request: Request) -> list[Path | Faulty]
             images.append(image)
         except Fault as fault:
             images.append(Faulty(stem(listed.rpartition("/")[2]), fault))
+    if not images:
+        raise Fault(file, "lists no samples")
     return images
 
 

@@ -3,6 +3,7 @@
 import re
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import yaml
 
@@ -15,7 +16,7 @@ from .finding import forward_slashes
 NAME_FILES = ("classes.txt", "_darknet.labels")
 _YAML = (".yaml", ".yml")
 _SPLITS = ("train", "val", "valid", "test")
-_NAMES_KEY = re.compile(rb"""\bnames["']?\s*[:=]""")
+_CLASSES_KEY = re.compile(rb"""\bnames["']?\s*[:=]|\bclasses\s*=""")
 
 
 @dataclass
@@ -47,7 +48,7 @@ def find_config(request: Request) -> list[Path]:
     for folder in request.nearby_labels:
         files = [folder.path / name for name in folder.with_suffix(*_YAML, ".data")[:50]]
         heads = {file: request.disk.head(file, 1 << 16).replace(b"\0", b"") for file in files}
-        if found := [file for file, head in heads.items() if _NAMES_KEY.search(head)]:
+        if found := [file for file, head in heads.items() if _CLASSES_KEY.search(head)]:
             return found
     return []
 
@@ -67,7 +68,7 @@ def read_config(request: Request) -> Config:
 def _beside_images(request: Request) -> list[Path]:
     """With labels kept elsewhere, or a list as the dataset, the YAML may still lie at the top."""
     files = [request.root / name for name in request.disk.folder(request.root).with_suffix(*_YAML)]
-    return [file for file in files if _NAMES_KEY.search(request.disk.head(file, 1 << 16))]
+    return [file for file in files if _CLASSES_KEY.search(request.disk.head(file, 1 << 16))]
 
 
 def _from_yaml(disk: Disk, file: Path) -> Config:
@@ -90,7 +91,7 @@ def _is_set(value: object) -> bool:
 
 
 def _strings(value: object, file: Path, key: str) -> list[str]:
-    values = value if isinstance(value, list) else [value]
+    values: list[Any] = value if isinstance(value, list) else [value]
     if not all(isinstance(item, str) and item.strip() for item in values):
         raise Fault(file, f"{key} must be a name or a list of names")
     return [item.strip() for item in values]
@@ -109,7 +110,7 @@ def _names(names: object, file: Path) -> list[str]:
 
 def _from_data(request: Request, file: Path) -> Config:
     pairs = (line.partition("=") for _, line in request.disk.lines(file, limits.CONFIG_FILE_BYTES))
-    settings = {key.strip(): value.strip() for key, _, value in pairs}
+    settings = {key.strip(): value.strip().strip("\"'") for key, _, value in pairs}
     config = Config(file, splits={key: [settings[key]] for key in _SPLITS if settings.get(key)})
     if settings.get("names"):
         config.names = _name_lines(request.disk, config.locate(settings["names"], request))
