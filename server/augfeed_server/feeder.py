@@ -52,6 +52,7 @@ class Settings:
 class Running:
     address: str
     metrics_url: str | None
+    metrics: Metrics
 
 
 @contextlib.contextmanager
@@ -59,16 +60,33 @@ def run_feeder(configs: Sequence[FeedConfig], settings: Settings) -> Iterator[Ru
     cv2.setNumThreads(0)  # the workers are the parallelism
     metrics, token = Metrics(), settings.access.token()
     devices, device_text = _choose_devices(settings.device)
-    workers = list(itertools.islice(itertools.cycle(devices), settings.workers or max(usable_cpus(), len(devices))))
+    workers = list(
+        itertools.islice(itertools.cycle(devices), settings.workers or max(usable_cpus(), len(devices)))
+    )
     cache = min(4 << 30, usable_memory() // 4) if settings.cache is None else settings.cache
     with contextlib.ExitStack() as stack:
         # Before the feeds, which may take long, so that a used port is reported at once.
         server, address = bind_grpc(settings.listen, settings.access)
-        url = None if settings.metrics == "off" else stack.enter_context(serve_metrics(settings.metrics, settings.access, metrics))
-        opener = FeedOpener(settings.state_dir or default_state_dir(), DecodedCache(cache), metrics, "cuda" if devices[0] else "cpu")
+        url = (
+            None
+            if settings.metrics == "off"
+            else stack.enter_context(serve_metrics(settings.metrics, settings.access, metrics))
+        )
+        opener = FeedOpener(
+            settings.state_dir or default_state_dir(),
+            DecodedCache(cache),
+            metrics,
+            "cuda" if devices[0] else "cpu",
+        )
         feeds = [opener.open(config) for config in sorted(configs, key=lambda config: config.phase == "test")]
         arena, pools = _make_pools(stack, feeds, settings, devices[0])
-        log.info("device %s; workers %d; cache %s; queue %s", device_text, len(workers), format_size(cache), format_size(arena.memory.nbytes))
+        log.info(
+            "device %s; workers %d; cache %s; queue %s",
+            device_text,
+            len(workers),
+            format_size(cache),
+            format_size(arena.memory.nbytes),
+        )
         for feed in feeds:
             _warm_up(feed, devices[0])
 
@@ -80,7 +98,7 @@ def run_feeder(configs: Sequence[FeedConfig], settings: Settings) -> Iterator[Ru
         server.start()
         try:
             log.info("serving on %s%s", address, f", metrics at {url}" if url else "")
-            yield Running(address, url)
+            yield Running(address, url, metrics)
         finally:
             healths.enter_graceful_shutdown()
             queue.drain()
@@ -96,7 +114,9 @@ def _choose_devices(names: str) -> tuple[list[Gpu | None], str]:
             raise
         return [None], f"cpu ({error})"
     if None in devices and len(devices) > 1:
-        raise SetupError(f"--device {names}: the CPU and GPUs round differently, so one feeder cannot mix them")
+        raise SetupError(
+            f"--device {names}: the CPU and GPUs round differently, so one feeder cannot mix them"
+        )
     return devices, ", ".join(f"cuda:{gpu.index} ({gpu.name})" if gpu else "cpu" for gpu in devices)
 
 
@@ -105,7 +125,9 @@ def _make_pools(
 ) -> tuple[Arena, list[Pool]]:
     budget = min(1 << 30, usable_memory() // 4) if settings.queue_memory is None else settings.queue_memory
     if budget > usable_memory():
-        raise SetupError(f"--queue-memory {format_size(budget)} is more than the {format_size(usable_memory())} that there are")
+        raise SetupError(
+            f"--queue-memory {format_size(budget)} is more than all {format_size(usable_memory())}"
+        )
     counts = share_memory(feeds, budget)
     slots = [[GENERATION_BYTES + feed.block_bytes] * count for feed, count in zip(feeds, counts, strict=True)]
     arena = stack.enter_context(open_arena(sum(map(sum, slots)), settings.shm_group))
@@ -114,12 +136,19 @@ def _make_pools(
             stack.enter_context(gpu.pinning(arena.memory))
         except DeviceError as error:
             log.warning("%s, so copies from the GPU are slower", error)
-    return arena, [Pool(feed, [arena.take(size) for size in sizes]) for feed, sizes in zip(feeds, slots, strict=True)]
+    return arena, [
+        Pool(feed, [arena.take(size) for size in sizes]) for feed, sizes in zip(feeds, slots, strict=True)
+    ]
 
 
 def _warm_up(feed: Feed, gpu: Gpu | None) -> None:
     """Compiles the feed's kernels, so that no trainer waits for that."""
-    log.info("feed %s: %s, %s phase", feed.name, feed.dataset.summary, "train" if feed.description.training else "test")
+    log.info(
+        "feed %s: %s, %s phase",
+        feed.name,
+        feed.dataset.summary,
+        "train" if feed.description.training else "test",
+    )
     feed.metrics.rendered.labels(feed.name)
     with contextlib.suppress(UnavailableError):  # for the jobs that need those samples to hear of
         feed.block(BlockKey(0, False, 0), gpu)

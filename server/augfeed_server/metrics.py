@@ -23,8 +23,16 @@ class Account:
 
     served: int = 0
     wait_seconds: float = 0
-    queues: list[Depth] = field(default_factory=list)
+    queues: dict[Depth, str] = field(default_factory=dict)  # and the job that each is a lane of
     last_left: float = 0
+
+    def depth(self) -> tuple[int, int]:
+        """A batch is ready when it is on each of its job's lanes."""
+        jobs: dict[str, tuple[int, int]] = {}
+        for queue, job in self.queues.items():
+            level = queue()
+            jobs[job] = min(level, jobs.get(job, level))
+        return sum(ready for ready, _ in jobs.values()), sum(most for _, most in jobs.values())
 
 
 class Trainers(Collector):
@@ -32,11 +40,11 @@ class Trainers(Collector):
         self._accounts: dict[tuple[str, str, str], Account] = {}
         self._lock = threading.Lock()
 
-    def join(self, feed: str, trainer: str, rank: int, queue: Depth) -> Account:
+    def join(self, feed: str, trainer: str, rank: int, job: str, queue: Depth) -> Account:
         with self._lock:
             self._forget_departed()
             account = self._accounts.setdefault((feed, trainer, str(rank)), Account())
-            account.queues.append(queue)
+            account.queues[queue] = job
             return account
 
     def count(self, account: Account, served: int, wait_seconds: float) -> None:
@@ -46,7 +54,7 @@ class Trainers(Collector):
 
     def leave(self, account: Account, queue: Depth) -> None:
         with self._lock:
-            account.queues.remove(queue)
+            del account.queues[queue]
             account.last_left = time.monotonic()
 
     def _forget_departed(self) -> None:
@@ -57,18 +65,25 @@ class Trainers(Collector):
 
     def collect(self) -> Iterator[Metric]:
         labels = ["feed", "trainer", "rank"]
-        depth = GaugeMetricFamily("augfeed_queue_depth_batches", "Batches ready and not yet consumed", labels=labels)
-        capacity = GaugeMetricFamily("augfeed_queue_capacity_batches", "The most that can be ready", labels=labels)
+        depth = GaugeMetricFamily(
+            "augfeed_queue_depth_batches", "Batches ready and not yet consumed", labels=labels
+        )
+        capacity = GaugeMetricFamily(
+            "augfeed_queue_capacity_batches", "The most that can be ready", labels=labels
+        )
         waited = CounterMetricFamily("augfeed_trainer_wait_seconds", "Time blocked on a batch", labels=labels)
-        served = CounterMetricFamily("augfeed_samples_served", "Samples that trainers consumed", labels=labels)
+        served = CounterMetricFamily(
+            "augfeed_samples_served", "Samples that trainers consumed", labels=labels
+        )
         with self._lock:
             self._forget_departed()
             for key, account in self._accounts.items():
                 waited.add_metric(key, account.wait_seconds)
                 served.add_metric(key, account.served)
-                if levels := [queue() for queue in account.queues]:
-                    depth.add_metric(key, sum(ready for ready, _ in levels))
-                    capacity.add_metric(key, sum(most for _, most in levels))
+                if account.queues:
+                    ready, most = account.depth()
+                    depth.add_metric(key, ready)
+                    capacity.add_metric(key, most)
         yield from (depth, capacity, waited, served)
 
 
@@ -78,14 +93,25 @@ class Metrics:
         self.trainers = Trainers()
         registry.register(self.trainers)
         prometheus.ProcessCollector(registry=registry)
-        self.rendered = prometheus.Counter("augfeed_samples_rendered", "Samples rendered", ["feed"], registry=registry)
-        self.errors = prometheus.Counter(
-            "augfeed_sample_errors", "Undecodable samples, and failed reads", ["feed", "reason"], registry=registry
+        self.rendered = prometheus.Counter(
+            "augfeed_samples_rendered", "Samples rendered", ["feed"], registry=registry
         )
-        self.busy = prometheus.Counter("augfeed_worker_busy_seconds", "Time that workers worked", registry=registry)
+        self.errors = prometheus.Counter(
+            "augfeed_sample_errors",
+            "Undecodable samples, and failed reads",
+            ["feed", "reason"],
+            registry=registry,
+        )
+        self.busy = prometheus.Counter(
+            "augfeed_worker_busy_seconds", "Time that workers worked", registry=registry
+        )
         self.workers = prometheus.Gauge("augfeed_workers", "Worker threads", registry=registry)
         stages = prometheus.Histogram(
-            "augfeed_stage_seconds", "Time in each stage", ["stage"], buckets=_STAGE_BUCKETS, registry=registry
+            "augfeed_stage_seconds",
+            "Time in each stage",
+            ["stage"],
+            buckets=_STAGE_BUCKETS,
+            registry=registry,
         )
         self.read, self.decode, self.plan, self.render, self.send = (
             stages.labels(stage) for stage in ("read", "decode", "plan", "render", "send")

@@ -3,7 +3,7 @@
 import math
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 _UNITS = {"": 0, "k": 1, "m": 2, "g": 3, "t": 4}
@@ -11,13 +11,18 @@ _UNITS = {"": 0, "k": 1, "m": 2, "g": 3, "t": 4}
 
 def usable_cpus(root: Path = Path("/")) -> int:
     cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    quotas = [text.split() for text in _cgroup_values(root, "", "cpu.max")]
-    quotas += zip(*(_cgroup_values(root, "cpu", f"cpu.cfs_{name}_us") for name in ("quota", "period")), strict=True)
+    quotas: list[Sequence[str]] = [text.split() for text in _cgroup_values(root, "", "cpu.max")]
+    quotas += zip(
+        *(_cgroup_values(root, "cpu", f"cpu.cfs_{name}_us") for name in ("quota", "period")), strict=True
+    )
     return min([cpus, *(math.ceil(int(quota) / int(period)) for quota, period in quotas if quota.isdigit())])
 
 
 def usable_memory(root: Path = Path("/")) -> int:
-    limits = [*_cgroup_values(root, "", "memory.max"), *_cgroup_values(root, "memory", "memory.limit_in_bytes")]
+    limits = [
+        *_cgroup_values(root, "", "memory.max"),
+        *_cgroup_values(root, "memory", "memory.limit_in_bytes"),
+    ]
     installed = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
     return min([installed, *(int(limit) for limit in limits if limit.isdigit())])
 

@@ -24,7 +24,14 @@ def without_json_names(messages):
 @pytest.mark.parametrize("source", sorted(ROOT.glob("augfeed_protos/*/*.proto")), ids=lambda path: path.name)
 def test_messages_are_current(source, tmp_path):
     compiled = tmp_path / "descriptors"
-    protoc = [sys.executable, "-m", "grpc_tools.protoc", f"-I{ROOT}", f"--descriptor_set_out={compiled}", source]
+    protoc = [
+        sys.executable,
+        "-m",
+        "grpc_tools.protoc",
+        f"-I{ROOT}",
+        f"--descriptor_set_out={compiled}",
+        source,
+    ]
     subprocess.run(protoc, check=True)
     (expected,) = FileDescriptorSet.FromString(compiled.read_bytes()).file
     module = importlib.import_module(f"augfeed_protos.{source.parent.name}.{source.stem}_pb2")

@@ -1,12 +1,13 @@
-"""A RecipeFile as YAML.
+"""A RecipeFile, or another versioned message, as YAML.
 
 The reader walks YAML's nodes beside the message's fields. So an error knows its line, and the field,
 not YAML's guess, gives a value its type: 1e-3 is a number, and a folder named 2007 is text.
 """
 
-from collections.abc import Callable, MutableSequence
+from collections.abc import Callable, Iterator, MutableMapping, MutableSequence
+from contextlib import contextmanager
 from functools import cache
-from typing import Any
+from typing import Any, TypeVar
 
 import yaml
 from google.protobuf import json_format
@@ -16,6 +17,8 @@ from augfeed_augment.recipes.errors import RecipeError, shown, suggestion
 from augfeed_protos.v1.recipe_pb2 import RecipeFile
 
 VERSION = 1
+
+Versioned = TypeVar("Versioned", bound=Message)
 
 _NULL, _MERGE = "tag:yaml.org,2002:null", "tag:yaml.org,2002:merge"
 # The nodes of a mapping's keys and values, by name.
@@ -30,11 +33,27 @@ def to_yaml(recipe_file: RecipeFile) -> str:
 
 def from_yaml(content: bytes, load_preset: Callable[[str], RecipeFile]) -> RecipeFile:
     """The file laid over its preset: mappings merge, lists replace and null removes."""
+    with _yaml_errors():
+        reader = _Reader(content, "preset: ssd300")
+        header = reader.header(RecipeFile(), VERSION, "preset")
+        result = reader.read(load_preset(header.preset) if header.HasField("preset") else RecipeFile())
+    result.ClearField("preset")
+    result.version = VERSION
+    return result
+
+
+def message_from_yaml(content: bytes, kind: type[Versioned], version: int, first_line: str) -> Versioned:
+    """`version` is the newest that may be read, and `first_line` a hint for an empty file."""
+    with _yaml_errors():
+        reader = _Reader(content, first_line)
+        reader.header(kind(), version)
+        return reader.read(kind())
+
+
+@contextmanager
+def _yaml_errors() -> Iterator[None]:
     try:
-        root = yaml.compose(content, Loader=yaml.SafeLoader)
-        if root is None:
-            raise RecipeError("is empty; start with a line such as 'preset: ssd300'")
-        return _Reader().read(root, load_preset)
+        yield
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         problem = ", ".join(filter(None, (error.context, error.problem)))
@@ -46,23 +65,25 @@ def from_yaml(content: bytes, load_preset: Callable[[str], RecipeFile]) -> Recip
 
 
 class _Reader:
-    def __init__(self) -> None:
+    def __init__(self, content: bytes, first_line: str) -> None:
+        root = yaml.compose(content, Loader=yaml.SafeLoader)
+        if root is None:
+            raise RecipeError(f"is empty; start with a line such as '{first_line}'")
         # Merges of merges would otherwise take exponential time.
         self._entries = cache(self._list_entries)
+        self._top = self._entries(root, "the file")
 
-    def read(self, root: yaml.Node, load_preset: Callable[[str], RecipeFile]) -> RecipeFile:
-        # These two come first: a newer version explains the unknown fields that would follow.
-        header = RecipeFile()
-        entries = self._entries(root, "the file")
-        self._apply({name: entries[name] for name in ("version", "preset") if name in entries}, header, "")
-        if header.version > VERSION:
-            problem = f"version is {header.version}: this augfeed reads up to {VERSION}; upgrade it"
-            raise _error(entries["version"][0], problem)
-        result = load_preset(header.preset) if header.HasField("preset") else RecipeFile()
-        self._apply(entries, result, "")
-        result.ClearField("preset")
-        result.version = VERSION
-        return result
+    def header(self, message: Versioned, newest: int, *names: str) -> Versioned:
+        """Reads `version` and these fields alone: a newer version explains the unknown fields after it."""
+        self._apply({name: self._top[name] for name in ("version", *names) if name in self._top}, message, "")
+        if (version := getattr(message, "version", 0)) > newest:
+            problem = f"version is {version}: this augfeed reads up to {newest}; upgrade it"
+            raise _error(self._top["version"][0], problem)
+        return message
+
+    def read(self, message: Versioned) -> Versioned:
+        self._apply(self._top, message, "")
+        return message
 
     def _list_entries(self, node: yaml.Node, path: str) -> _Entries:
         if not isinstance(node, yaml.MappingNode):
@@ -101,6 +122,11 @@ class _Reader:
         if isinstance(target, Message):
             target.SetInParent()
             self._apply(self._entries(node, path), target, f"{path}.")
+        elif isinstance(target, MutableMapping):
+            for name, (_, item) in self._entries(node, path).items():
+                entry = target.GetEntryClass()()  # type: ignore[attr-defined]
+                self._set(entry, entry.DESCRIPTOR.fields_by_name["value"], item, f"{path}.{name}")
+                message.MergeFrom(type(message)(**{field.name: {name: entry.value}}))
         elif not isinstance(target, MutableSequence):
             setattr(message, field.name, _scalar(message, field, node, path))
         elif not isinstance(node, yaml.SequenceNode):

@@ -81,6 +81,9 @@ class DescribeResponse(google.protobuf.message.Message):
 
     FEEDS_FIELD_NUMBER: builtins.int
     SHARED_MEMORY_FIELD_NUMBER: builtins.int
+    INSTANCE_FIELD_NUMBER: builtins.int
+    instance: builtins.str
+    """Random for each start of a feeder, so that two addresses of one feeder can be told from two feeders."""
     @property
     def feeds(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Feed]: ...
     @property
@@ -90,9 +93,10 @@ class DescribeResponse(google.protobuf.message.Message):
         *,
         feeds: collections.abc.Iterable[global___Feed] | None = ...,
         shared_memory: global___SharedMemory | None = ...,
+        instance: builtins.str = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["shared_memory", b"shared_memory"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["feeds", b"feeds", "shared_memory", b"shared_memory"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["feeds", b"feeds", "instance", b"instance", "shared_memory", b"shared_memory"]) -> None: ...
 
 global___DescribeResponse = DescribeResponse
 
@@ -354,6 +358,8 @@ class Open(google.protobuf.message.Message):
     HALF_PRECISION_FIELD_NUMBER: builtins.int
     SHARED_MEMORY_FIELD_NUMBER: builtins.int
     JOB_FIELD_NUMBER: builtins.int
+    BUCKETS_FIELD_NUMBER: builtins.int
+    LANE_FIELD_NUMBER: builtins.int
     feed: builtins.str
     fingerprint: builtins.str
     """If given, the stream is refused unless the feed has this fingerprint."""
@@ -379,9 +385,18 @@ class Open(google.protobuf.message.Message):
     shared_memory: builtins.bytes
     """SharedMemory.signature, to get places in that file instead of chunks."""
     job: builtins.str
-    """Any random text that the job keeps. A stream that is still open under it is ended first."""
+    """Any random text that the job keeps. A stream that is still open under it and `lane` is ended first."""
+    lane: builtins.int
+    """Tells a job's streams to one feeder apart."""
     @property
     def start(self) -> global___Cursor: ...
+    @property
+    def buckets(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]:
+        """A job may split its batches over several streams, to one feeder or to replicas. Samples are
+        rendered in numbered blocks, and block n is in bucket n mod 251. A stream carries only the rows
+        whose block is in one of its buckets. Empty means all.
+        """
+
     def __init__(
         self,
         *,
@@ -400,15 +415,17 @@ class Open(google.protobuf.message.Message):
         half_precision: builtins.bool = ...,
         shared_memory: builtins.bytes = ...,
         job: builtins.str = ...,
+        buckets: collections.abc.Iterable[builtins.int] | None = ...,
+        lane: builtins.int = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["start", b"start"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["batch_size", b"batch_size", "drop_last", b"drop_last", "feed", b"feed", "fingerprint", b"fingerprint", "half_precision", b"half_precision", "job", b"job", "rank", b"rank", "seed", b"seed", "shared_memory", b"shared_memory", "shuffle", b"shuffle", "start", b"start", "trainer", b"trainer", "window", b"window", "with_plans", b"with_plans", "world_size", b"world_size"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["batch_size", b"batch_size", "buckets", b"buckets", "drop_last", b"drop_last", "feed", b"feed", "fingerprint", b"fingerprint", "half_precision", b"half_precision", "job", b"job", "lane", b"lane", "rank", b"rank", "seed", b"seed", "shared_memory", b"shared_memory", "shuffle", b"shuffle", "start", b"start", "trainer", b"trainer", "window", b"window", "with_plans", b"with_plans", "world_size", b"world_size"]) -> None: ...
 
 global___Open = Open
 
 @typing.final
 class Ack(google.protobuf.message.Message):
-    """All figures are totals since Open."""
+    """All figures are totals since Open. Send one on each of the job's streams for each batch taken."""
 
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
@@ -491,10 +508,13 @@ class Piece(google.protobuf.message.Message):
     LABELS_FIELD_NUMBER: builtins.int
     PLANES_FIELD_NUMBER: builtins.int
     PLACES_FIELD_NUMBER: builtins.int
+    BATCH_FIELD_NUMBER: builtins.int
     batch_rows: builtins.int
     """Rows in the whole batch, and the part of them that this piece fills."""
     first_row: builtins.int
     rows: builtins.int
+    batch: builtins.int
+    """The batch's number, from 0 at the stream's start."""
     @property
     def next(self) -> global___Cursor:
         """Where to open a stream that goes on after this batch."""
@@ -525,9 +545,10 @@ class Piece(google.protobuf.message.Message):
         labels: collections.abc.Iterable[global___Tensor] | None = ...,
         planes: collections.abc.Iterable[global___Tensor] | None = ...,
         places: collections.abc.Iterable[global___Place] | None = ...,
+        batch: builtins.int = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["next", b"next"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["batch_rows", b"batch_rows", "first_row", b"first_row", "labels", b"labels", "next", b"next", "places", b"places", "planes", b"planes", "rows", b"rows"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["batch", b"batch", "batch_rows", b"batch_rows", "first_row", b"first_row", "labels", b"labels", "next", b"next", "places", b"places", "planes", b"planes", "rows", b"rows"]) -> None: ...
 
 global___Piece = Piece
 

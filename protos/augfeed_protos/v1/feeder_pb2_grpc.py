@@ -76,7 +76,7 @@ class FeederServicer(object):
 
         Status codes: NOT_FOUND, no such feed; INVALID_ARGUMENT, a bad Open or Ack;
         FAILED_PRECONDITION, another fingerprint; RESOURCE_EXHAUSTED, no room for the job;
-        DATA_LOSS, a sample could not be made; UNAVAILABLE, open again at the last `next`.
+        DATA_LOSS, the next batch cannot be made; UNAVAILABLE, open again at the last `next`.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

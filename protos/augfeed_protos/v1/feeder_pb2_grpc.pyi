@@ -42,7 +42,7 @@ class FeederStub:
 
     Status codes: NOT_FOUND, no such feed; INVALID_ARGUMENT, a bad Open or Ack;
     FAILED_PRECONDITION, another fingerprint; RESOURCE_EXHAUSTED, no room for the job;
-    DATA_LOSS, a sample could not be made; UNAVAILABLE, open again at the last `next`.
+    DATA_LOSS, the next batch cannot be made; UNAVAILABLE, open again at the last `next`.
     """
 
 class FeederAsyncStub:
@@ -69,7 +69,7 @@ class FeederAsyncStub:
 
     Status codes: NOT_FOUND, no such feed; INVALID_ARGUMENT, a bad Open or Ack;
     FAILED_PRECONDITION, another fingerprint; RESOURCE_EXHAUSTED, no room for the job;
-    DATA_LOSS, a sample could not be made; UNAVAILABLE, open again at the last `next`.
+    DATA_LOSS, the next batch cannot be made; UNAVAILABLE, open again at the last `next`.
     """
 
 class FeederServicer(metaclass=abc.ABCMeta):
@@ -102,7 +102,7 @@ class FeederServicer(metaclass=abc.ABCMeta):
 
         Status codes: NOT_FOUND, no such feed; INVALID_ARGUMENT, a bad Open or Ack;
         FAILED_PRECONDITION, another fingerprint; RESOURCE_EXHAUSTED, no room for the job;
-        DATA_LOSS, a sample could not be made; UNAVAILABLE, open again at the last `next`.
+        DATA_LOSS, the next batch cannot be made; UNAVAILABLE, open again at the last `next`.
         """
 
 def add_FeederServicer_to_server(servicer: FeederServicer, server: typing.Union[grpc.Server, grpc.aio.Server]) -> None: ...

@@ -29,7 +29,7 @@ class BlockKey(NamedTuple):
 
 @dataclass
 class Block:
-    """Arrays by their names in a batch. Those of `boxes` have a row for each box, the others for each sample."""
+    """Arrays by their names in a batch, with a row for each sample or, in `boxes`, for each box."""
 
     labels: dict[str, Array]
     passed_over: list[dict[int, str]]  # for each sample, as in Loaded

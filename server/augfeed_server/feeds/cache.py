@@ -11,7 +11,7 @@ _ENTRY_BYTES = 1024  # the Python objects around a sample's arrays
 class DecodedCache:
     """Keeps samples until it is full, and never drops one.
 
-    Every epoch reads each sample once in a new order, so a fixed share of the dataset hits exactly that often,
+    Every epoch reads each sample once in a new order, so a fixed share of the dataset hits that often,
     while dropping the least recently used would drop most samples just before their next use.
     """
 

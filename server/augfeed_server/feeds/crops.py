@@ -13,6 +13,6 @@ def require_crop_fits(crop: Array, sizes: Array, names: Sequence[str]) -> None:
         height, width = sizes[small[0]].astype(int)
         others = f" and {len(small) - 1} more" if len(small) > 1 else ""
         raise SetupError(
-            f"the recipe's crop of {crop[1]}x{crop[0]} is larger than the image of sample {names[int(small[0])]!r} "
+            f"the recipe's crop of {crop[1]}x{crop[0]} is larger than sample {names[int(small[0])]!r} "
             f"({width}x{height}){others}: use a recipe with a smaller crop"
         )

@@ -36,13 +36,17 @@ class DetectionTask:
         if recipe.transform_param.mean_file:
             self._check_mean_file(recipe.transform_param.mean_file, most[0])
         mean = wire.to_tensor("mean", augmenter.mean)
-        self.pixels = pb.Pixels(type=wire.DATA_TYPES[augmenter.dtype], white=255, mean=mean, scale=augmenter.scale)
+        self.pixels = pb.Pixels(
+            type=wire.DATA_TYPES[augmenter.dtype], white=255, mean=mean, scale=augmenter.scale
+        )
 
     def _check_mean_file(self, path: str, size: Array) -> None:
         shape, wanted = self._augmenter.mean.shape, (self._augmenter.channels, int(size[0]), int(size[1]))
         if not self.batchable or shape != wanted:
             outputs = f"are {wanted}" if self.batchable else "differ in size"
-            raise SetupError(f"mean_file {path} has the shape {shape}, but the outputs {outputs}: use mean_value")
+            raise SetupError(
+                f"mean_file {path} has the shape {shape}, but the outputs {outputs}: use mean_value"
+            )
 
     def plan(self, draft: Draft) -> tuple[Array, Draft]:
         block, boxes = draft.block, self._boxes

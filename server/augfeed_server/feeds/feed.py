@@ -48,7 +48,13 @@ class Feed:
         ids = np.array([each.index for each in loaded], np.int64)
         labels = {"ids": ids, "sizes": self.dataset.sizes[ids], "replaced": ids != indices}
         block = Block(labels, [each.passed_over for each in loaded])
-        return Draft(key.number, sample_keys(key.seed, epochs, positions), [each.sample for each in loaded], buffer, block)
+        return Draft(
+            key.number,
+            sample_keys(key.seed, epochs, positions),
+            [each.sample for each in loaded],
+            buffer,
+            block,
+        )
 
     def render(self, drafts: Sequence[Draft], gpu: Gpu | None) -> None:
         """Completes the drafts' blocks; on a GPU, all in one launch."""

@@ -22,7 +22,8 @@ def recipe_digest(recipe: Recipe) -> str:
 def feed_fingerprint(recipe: Recipe, data_fingerprint: str, *, training: bool) -> str:
     """In parts, so that a refusal can say what differs: data, recipe, sampling version."""
     phase = b"train" if training else b"test"
-    return f"{_digest(data_fingerprint.encode())}-{_digest(phase, recipe_digest(recipe).encode())}-{SAMPLING_VERSION}"
+    data, settings = _digest(data_fingerprint.encode()), _digest(phase, recipe_digest(recipe).encode())
+    return f"{data}-{settings}-{SAMPLING_VERSION}"
 
 
 def _digest(*parts: bytes) -> str:

@@ -32,7 +32,9 @@ def estimate_mean(feed: Feed, *, per_pixel: bool) -> Array:
             first, second, *_ = feed.block(BlockKey(0, True, number)).planes.values()
         except UnavailableError as error:
             raise SetupError(f"cannot estimate the mean: {error}") from error
-        mean = (first + second).mean(axis=0 if per_pixel else (0, 2, 3), dtype=np.float64, keepdims=True)[0] / 2
+        mean = (first + second).mean(axis=0 if per_pixel else (0, 2, 3), dtype=np.float64, keepdims=True)[
+            0
+        ] / 2
         if number and mean.shape != total.shape:
             raise SetupError("frames of different sizes have no mean image: set `mean_per_pixel: false`")
         total = total + mean if number else mean

@@ -70,7 +70,9 @@ class FeedOpener:
     def _dataset(self, config: FeedConfig, recipe: Recipe) -> Dataset:
         if not config.sources and not recipe.data_param.source:
             raise SetupError(f"no dataset is given, and the recipe {config.recipe} names no source")
-        tasks = {_PAIR_TASKS[recipe.pair.truth]} if recipe.pair.HasField("truth") else set(_PAIR_TASKS.values())
+        tasks = (
+            {_PAIR_TASKS[recipe.pair.truth]} if recipe.pair.HasField("truth") else set(_PAIR_TASKS.values())
+        )
         label_map = recipe.detection.annotated_data_param.label_map_file
         return datasets.open_dataset(
             config.sources or [Source(Path(recipe.data_param.source))],
@@ -86,7 +88,7 @@ class FeedOpener:
         training, samples = config.phase == "train", len(dataset.sizes)
         description = pb.Feed(
             name=config.name,
-            task=f"TASK_{dataset.task.upper()}",
+            task=pb.Task.Value(f"TASK_{dataset.task.upper()}"),
             training=training,
             fingerprint=feed_fingerprint(recipe, dataset.fingerprint, training=training),
             samples=samples,
@@ -98,10 +100,14 @@ class FeedOpener:
             truth_scale=recipe.pair.truth_scale * recipe.pair.source_truth_scale,
             device=self.device,
         )
-        source = SampleSource(config.name, dataset, self.cache, self.metrics, right_truth=task.needs_right_truth)
+        source = SampleSource(
+            config.name, dataset, self.cache, self.metrics, right_truth=task.needs_right_truth
+        )
         replaces = config.on_error == "replace" if config.on_error else training
         budget = max(1, samples // 100) if replaces else 0
-        return Feed(description, dataset, task, source, self.metrics, config.prefetch or recipe.prefetch, budget)
+        return Feed(
+            description, dataset, task, source, self.metrics, config.prefetch or recipe.prefetch, budget
+        )
 
     def _mean(self, config: FeedConfig, recipe: Recipe, dataset: Dataset) -> Array:
         if not recipe.pair.first.recompute_mean:

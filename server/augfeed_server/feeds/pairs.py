@@ -17,7 +17,12 @@ from augfeed_server.feeds.crops import require_crop_fits
 
 _FLOAT = np.dtype(np.float32)
 _LAYOUTS: dict[str, Layout] = {
-    "stereo": {"left": (3, _FLOAT), "right": (3, _FLOAT), "disparity": (1, _FLOAT), "valid": (1, np.dtype(bool))},
+    "stereo": {
+        "left": (3, _FLOAT),
+        "right": (3, _FLOAT),
+        "disparity": (1, _FLOAT),
+        "valid": (1, np.dtype(bool)),
+    },
     "flow": {"first": (3, _FLOAT), "second": (3, _FLOAT), "flow": (2, _FLOAT), "valid": (1, np.dtype(bool))},
 }
 
@@ -29,16 +34,23 @@ class PairTask:
         """`mean` is (3, 1, 1), which the kernels subtract, or (3, h, w), which the client does."""
         per_channel = mean.shape[1:] == (1, 1)
         subtracted = mean.ravel().tolist() if per_channel else (0, 0, 0)
-        self._augmenter = PairAugmenter(recipe.pair, stereo=dataset.task == "stereo", training=training, mean=subtracted)
+        self._augmenter = PairAugmenter(
+            recipe.pair, stereo=dataset.task == "stereo", training=training, mean=subtracted
+        )
         self._measured: dict[int, dict[tuple[int, int], Array]] = {}
         self.needs_right_truth = self._augmenter.swaps_views
         if self.needs_right_truth and not dataset.has_right_truth:
-            raise SetupError("mirroring a stereo pair needs the right view's disparity, which this dataset lacks: remove `mirror`")
+            raise SetupError(
+                "mirroring a stereo pair needs the right view's disparity, which this dataset lacks: "
+                "remove `mirror`"
+            )
         sizes = self._augmenter.output_sizes(dataset.sizes)
         if self._augmenter.crop:
             require_crop_fits(sizes[0], dataset.sizes, dataset.names)
         if not per_channel and (sizes != mean.shape[1:]).any():
-            raise SetupError("the mean image does not have the size of every output: set `mean_per_pixel: false`")
+            raise SetupError(
+                "the mean image does not have the size of every output: set `mean_per_pixel: false`"
+            )
         self.layout = _LAYOUTS[dataset.task]
         self.block_size = recipe.batch_size if self._augmenter.crop else 1
         self.most_pixels = int(sizes.prod(axis=1, dtype=np.int64).max())

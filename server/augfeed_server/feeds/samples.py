@@ -28,12 +28,16 @@ class Loaded:
 
 
 class SampleSource:
-    def __init__(self, feed: str, dataset: Dataset, cache: DecodedCache, metrics: Metrics, *, right_truth: bool) -> None:
+    def __init__(
+        self, feed: str, dataset: Dataset, cache: DecodedCache, metrics: Metrics, *, right_truth: bool
+    ) -> None:
         self._feed, self._dataset, self._cache, self._metrics = feed, dataset, cache, metrics
         self._right_truth = right_truth
         self._undecodable: dict[int, str] = {}
         self._lock = threading.Lock()
-        self._decode_errors, self._io_errors = (metrics.errors.labels(feed, reason) for reason in ("decode", "io"))
+        self._decode_errors, self._io_errors = (
+            metrics.errors.labels(feed, reason) for reason in ("decode", "io")
+        )
 
     def load(self, index: int) -> Loaded:
         """The sample or, if it does not decode, the next in dataset order that does."""
@@ -47,7 +51,9 @@ class SampleSource:
             # A long row of bad files is past any error budget: don't read the whole dataset to say so.
             if len(passed_over) > 16 + count // 10:
                 break
-        raise UnavailableError(f"{len(passed_over)} samples in a row do not decode; the first: {passed_over[index]}")
+        raise UnavailableError(
+            f"{len(passed_over)} samples in a row do not decode; the first: {passed_over[index]}"
+        )
 
     def _decoded(self, index: int) -> Sample | None:
         key = self._dataset.cache_key(index), self._right_truth
@@ -73,7 +79,9 @@ class SampleSource:
             except OSError as error:
                 if (pause := next(pauses, None)) is None:
                     self._io_errors.inc()
-                    raise UnavailableError(f"cannot read sample {self._dataset.names[index]!r}: {error}") from error
+                    raise UnavailableError(
+                        f"cannot read sample {self._dataset.names[index]!r}: {error}"
+                    ) from error
                 time.sleep(pause)
 
     def _note_undecodable(self, index: int, cause: str) -> None:

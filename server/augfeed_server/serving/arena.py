@@ -47,7 +47,9 @@ def open_arena(size: int, group: str | None) -> Iterator[Arena]:
             arena = _shared(stack, size, group)
         except OSError as error:
             absence = f"{SHARED_MEMORY_FOLDER} cannot hold the queue's {format_size(size)} ({error.strerror})"
-            log.warning("%s, so batches go through gRPC. Enlarge it (--shm-size) or lower --queue-memory", absence)
+            log.warning(
+                "%s, so batches go through gRPC. Enlarge it (--shm-size) or lower --queue-memory", absence
+            )
             arena = Arena(np.frombuffer(mmap.mmap(-1, size), np.uint8), pb.SharedMemory(absence=absence))
         yield arena
 
@@ -75,7 +77,9 @@ def _open_to_group(path: Path, group: str) -> None:
     try:
         shutil.chown(path, group=int(group) if group.isdecimal() else group)
     except (LookupError, OSError, OverflowError) as error:
-        raise SetupError(f"--shm-group {group!r}: cannot give shared memory to that group ({error})") from error
+        raise SetupError(
+            f"--shm-group {group!r}: cannot give shared memory to that group ({error})"
+        ) from error
     path.chmod(0o640)
 
 

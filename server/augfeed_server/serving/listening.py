@@ -15,14 +15,14 @@ from typing import Any
 import grpc
 import prometheus_client
 
-from augfeed_protos.wire import KEEPALIVE_MS
+from augfeed_protos.wire import KEEPALIVE_MS, MOST_LANES
 from augfeed_server.errors import SetupError
 from augfeed_server.metrics import Metrics
 from augfeed_server.serving.prefetch import MOST_JOBS
 from augfeed_server.serving.requests import MOST_REQUEST_BYTES
 
 # Each call holds a thread, so there must be some to spare for refusals and health checks.
-_THREADS = 2 * MOST_JOBS + 32
+_THREADS = MOST_JOBS * MOST_LANES + 128
 _OPTIONS = (
     ("grpc.so_reuseport", 0),  # or a second feeder would silently share the port
     ("grpc.max_receive_message_length", MOST_REQUEST_BYTES),
@@ -48,7 +48,9 @@ class Access:
             return None
         token = _read("--token-file", self.token_file).decode("utf-8-sig", "replace").strip()
         if not re.fullmatch(r"[ -~]{1,1024}", token):
-            raise SetupError(f"--token-file {self.token_file} must hold one line of at most 1024 ASCII characters")
+            raise SetupError(
+                f"--token-file {self.token_file} must hold one line of at most 1024 ASCII characters"
+            )
         return token
 
     def credentials(self) -> grpc.ServerCredentials | None:
@@ -62,7 +64,9 @@ class Access:
             context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH, cafile=self.tls_ca)
             context.load_cert_chain(self.tls_cert, self.tls_key, password="")
         except ssl.SSLError as error:
-            raise SetupError(f"the TLS files must be PEM, with an unencrypted key that fits the certificate: {error}") from error
+            raise SetupError(
+                f"the TLS files must be PEM, with an unencrypted key that fits the certificate: {error}"
+            ) from error
         return grpc.ssl_server_credentials([pair], authority, require_client_auth=authority is not None)
 
     def check(self, option: str, address: str) -> None:
@@ -70,7 +74,8 @@ class Access:
             return
         if not all(ipaddress.ip_address(found[4][0]).is_loopback for found in _resolve(option, address)):
             raise SetupError(
-                f"{option} {address} is open to other machines: add --token-file, --tls-ca (mutual TLS) or --insecure"
+                f"{option} {address} is open to other machines: "
+                "add --token-file, --tls-ca (mutual TLS) or --insecure"
             )
 
 
@@ -82,7 +87,9 @@ def bind_grpc(address: str, access: Access) -> tuple[grpc.Server, str]:
     server = grpc.server(executor, options=_OPTIONS, maximum_concurrent_rpcs=_THREADS)
     credentials = access.credentials()
     try:
-        port = server.add_secure_port(address, credentials) if credentials else server.add_insecure_port(address)
+        port = (
+            server.add_secure_port(address, credentials) if credentials else server.add_insecure_port(address)
+        )
     except RuntimeError as error:
         raise SetupError(f"cannot listen on {address}: choose another --listen") from error
     return server, address if address.startswith("unix:") else f"{address.rpartition(':')[0]}:{port}"
@@ -96,7 +103,9 @@ def serve_metrics(address: str, access: Access, metrics: Metrics) -> Iterator[st
     try:
         server, _ = prometheus_client.start_http_server(int(port), str(host), metrics.registry)
     except OSError as error:
-        raise SetupError(f"cannot serve metrics on {address} ({error.strerror}): choose another --metrics, or off") from error
+        raise SetupError(
+            f"cannot serve metrics on {address} ({error.strerror}): choose another --metrics, or off"
+        ) from error
     with server:
         try:
             yield f"http://{address.rpartition(':')[0]}:{server.server_port}/metrics"
@@ -118,7 +127,9 @@ def _require_free(address: str) -> None:
                 probe.bind(place)
         except OSError as error:
             if error.errno == errno.EADDRINUSE:
-                raise SetupError(f"cannot listen on {address} ({error.strerror}): choose another --listen") from error
+                raise SetupError(
+                    f"cannot listen on {address} ({error.strerror}): choose another --listen"
+                ) from error
 
 
 def _resolve(option: str, address: str) -> Sequence[Any]:

@@ -13,15 +13,13 @@ from augfeed_server.serving.arena import Arena
 from augfeed_server.serving.prefetch import Loan
 from augfeed_server.serving.schedule import Span
 
-_IMAGES = ("left", "right", "first", "second")
-
 
 def shared_piece(loans: Sequence[Loan], blocks: Sequence[Block], job: pb.Open, arena: Arena) -> bytes:
     """One message that says where the rows lie."""
     response = _response([loan.span for loan in loans], blocks, blocks[0].planes, job)
     for (span, slot, generation, _), block in zip(loans, blocks, strict=True):
         response.piece.places.add(
-            rows=span.stop - span.start,
+            rows=span.rows,
             offsets=[arena.offset_of(planes[span.start :]) for planes in block.planes.values()],
             generation_offset=arena.offset_of(slot.generation),
             generation=generation,
@@ -33,19 +31,23 @@ def chunked_piece(span: Span, block: Block, job: pb.Open) -> Iterator[bytes]:
     """A message that describes the rows, then the rows."""
     tensors = {name: planes[span.start : span.stop] for name, planes in block.planes.items()}
     if job.half_precision:
-        tensors |= {name: tensors[name].astype(np.float16) for name in _IMAGES if name in tensors}
+        tensors |= {name: tensors[name].astype(np.float16) for name in wire.IMAGES if name in tensors}
     yield _response([span], [block], tensors, job).SerializeToString()
     for tensor in tensors.values():
         data = tensor.reshape(-1).view(np.uint8).data
-        for start in range(0, len(data), wire.CHUNK_BYTES):
-            yield wire.frame_chunk(data[start : start + wire.CHUNK_BYTES])
+        # A client can finish whole rows straight from the message.
+        size = wire.CHUNK_BYTES // tensor[0].nbytes * tensor[0].nbytes or wire.CHUNK_BYTES
+        for start in range(0, len(data), size):
+            yield wire.frame_chunk(data[start : start + size])
 
 
-def _response(spans: Sequence[Span], blocks: Sequence[Block], planes: dict[str, Array], job: pb.Open) -> pb.StreamResponse:
+def _response(
+    spans: Sequence[Span], blocks: Sequence[Block], planes: dict[str, Array], job: pb.Open
+) -> pb.StreamResponse:
     step, response = spans[0].step, pb.StreamResponse()
     piece = response.piece
-    piece.batch_rows, piece.first_row = step.rows, spans[0].first_row
-    piece.rows = sum(span.stop - span.start for span in spans)
+    piece.batch, piece.batch_rows, piece.first_row = step.number, step.rows, spans[0].first_row
+    piece.rows = sum(span.rows for span in spans)
     piece.next.epoch, piece.next.position = step.next
     for name, tensor in planes.items():
         piece.planes.add(name=name, type=wire.DATA_TYPES[tensor.dtype], shape=(piece.rows, *tensor.shape[1:]))
@@ -60,7 +62,7 @@ def _response(spans: Sequence[Span], blocks: Sequence[Block], planes: dict[str, 
 def _labels(span: Span, block: Block, *, with_plans: bool) -> dict[str, Array]:
     per_sample = block.labels | block.plans if with_plans else block.labels
     labels = {name: array[span.start : span.stop] for name, array in per_sample.items()}
-    labels["filler"] = np.full(span.stop - span.start, span.filler)
+    labels["filler"] = np.full(span.rows, span.filler)
     if block.boxes:
         first, end = block.boxes["box_image"].searchsorted((span.start, span.stop))
         labels |= {name: array[first:end] for name, array in block.boxes.items()}

@@ -51,22 +51,25 @@ class PrefetchQueue:
 
     def admit(self, request: pb.Open, pool: Pool, *, shared: bool) -> Job:
         with self._lock:
-            for stale in [job for job in self._jobs if request.job and job.request.job == request.job]:
+            job = Job(request, pool, threading.Condition(self._lock), shared=shared)
+            for stale in [lane for lane in self._lanes_of(job) if lane.request.lane == request.lane]:
                 self._remove(stale)
-            if len(self._jobs) >= MOST_JOBS:
+            if len({other.name for other in [*self._jobs, job]}) > MOST_JOBS:
                 raise FullError(f"the feeder has {MOST_JOBS} jobs, the most that it takes")
             if len(self._jobs_of(pool)) >= pool.size:
-                raise FullError(f"feed {pool.feed.name} has a job for each of its {pool.size} buffers: raise --queue-memory")
-            job = Job(request, pool, threading.Condition(self._lock), shared=shared)
+                raise FullError(
+                    f"feed {pool.feed.name} has a job for each of its {pool.size} buffers: "
+                    "raise --queue-memory"
+                )
             self._jobs.append(job)
             self._advance(job)
             return job
 
     def borrow(self, job: Job) -> list[Loan]:
-        """Waits for the job's next spans, which stay in place until `give_back`. None come once it has ended."""
+        """Waits for the job's next spans, which stay in place until `give_back`; none once it has ended."""
         with self._lock:
             while not job.ended:
-                if self._draining and not job.lent and not (job.wanted and job.wanted[0].first_row):
+                if self._draining and job.is_between_batches():
                     break
                 if spans := self._next_spans(job):
                     job.lend(spans)
@@ -83,15 +86,14 @@ class PrefetchQueue:
     def acknowledge(self, job: Job, ack: pb.Ack) -> int:
         """Returns the samples that the trainer has consumed since the last acknowledgement."""
         with self._lock:
-            batches, pieces = ack.batches - job.consumed, ack.pieces - job.pieces
-            if not (0 <= batches <= len(job.sent_rows) and 0 <= pieces <= (job.shared and job.lent > 0)):
-                raise ValueError("an Ack counts what was never sent, or less than the one before")
-            job.consumed, job.pieces = ack.batches, ack.pieces
-            samples = sum(job.sent_rows.popleft() for _ in range(batches))
-            if pieces:
-                job.take_back()
+            samples = 0 if job.ended else job.acknowledge(ack)
             self._advance(job)
             return samples
+
+    def await_consumed(self, job: Job, batches: int) -> None:
+        with self._lock:
+            job.awaited = batches
+            job.changed.wait_for(lambda: job.consumed >= batches or job.ended or self._draining)
 
     def depth(self, job: Job) -> tuple[int, int]:
         with self._lock:
@@ -143,6 +145,9 @@ class PrefetchQueue:
     def _jobs_of(self, pool: Pool) -> list[Job]:
         return [job for job in self._jobs if job.pool is pool]
 
+    def _lanes_of(self, job: Job) -> list[Job]:
+        return [lane for lane in self._jobs if lane.name == job.name]
+
     def _share(self, pool: Pool) -> int:
         return pool.size // max(len(self._jobs_of(pool)), 1)
 
@@ -157,7 +162,7 @@ class PrefetchQueue:
             return
         job.look_ahead()
         self._work.notify()
-        if self._draining or self._next_spans(job):
+        if self._draining or job.consumed >= job.awaited or self._next_spans(job):
             job.changed.notify()
 
     def _remove(self, job: Job) -> None:
@@ -179,7 +184,7 @@ class PrefetchQueue:
         return claimed
 
     def _evict_beyond(self, pool: Pool, distance: int) -> bool:
-        """Frees the block that is needed last, if that is later than `distance` and past every job's share."""
+        """Frees the block needed last, if that is later than `distance` and past every job's share."""
         needed: dict[BlockKey, int] = {}
         for job in self._jobs_of(pool):
             for own, key in job.blocks():
@@ -195,7 +200,7 @@ class PrefetchQueue:
         # Time spent idle earns no credit.
         self._clock = max(self._clock, job.clock)
         turns = _CATCH_UP if _is_behind(job, self._jobs_of(job.pool)) else 1
-        job.clock = self._clock + blocks * job.pool.block_seconds / turns
+        job.clock = self._clock + blocks * job.pool.block_seconds * len(self._lanes_of(job)) / turns
 
 
 def _is_behind(job: Job, jobs: Sequence[Job]) -> bool:

@@ -27,8 +27,11 @@ class Span(NamedTuple):
     filler: bool
 
     @property
-    def ends_batch(self) -> bool:
-        return self.first_row + self.stop - self.start == self.step.rows
+    def rows(self) -> int:
+        return self.stop - self.start
+
+    def follows(self, other: "Span") -> bool:
+        return self.step == other.step and self.first_row == other.first_row + other.rows
 
 
 @dataclass(frozen=True)
@@ -58,5 +61,7 @@ class Schedule:
             laps, position = divmod(first + row, self.samples)
             number, start = divmod(epoch * self.samples + position, self.block_size)
             length = min(self.block_size - start, step.rows - row, self.samples - position)
-            yield Span(BlockKey(self.job.seed, self.job.shuffle, number), start, start + length, step, row, laps > 0)
+            yield Span(
+                BlockKey(self.job.seed, self.job.shuffle, number), start, start + length, step, row, laps > 0
+            )
             row += length

@@ -2,9 +2,10 @@
 
 import contextlib
 import hmac
+import secrets
 import threading
 from collections.abc import Iterator, Sequence
-from typing import NoReturn
+from typing import Any, NoReturn
 
 import grpc
 from grpc import ServicerContext, StatusCode
@@ -29,10 +30,11 @@ class FeederService:
     ) -> None:
         self._pools = {pool.feed.name: pool for pool in pools}
         self._queue, self._arena, self._metrics, self._token = queue, arena, metrics, token
+        self._instance = secrets.token_hex(8)
 
     def handler(self) -> grpc.GenericRpcHandler:
         # Not the generated registration, since Stream serialises its own responses.
-        calls = {
+        calls: dict[str, grpc.RpcMethodHandler[Any, Any]] = {
             "Describe": grpc.unary_unary_rpc_method_handler(
                 self._describe, pb.DescribeRequest.FromString, pb.DescribeResponse.SerializeToString
             ),
@@ -46,9 +48,13 @@ class FeederService:
     def _describe(self, _: pb.DescribeRequest, context: ServicerContext) -> pb.DescribeResponse:
         self._authenticate(context)
         feeds = [pool.feed.description for pool in self._pools.values()]
-        return pb.DescribeResponse(feeds=feeds, shared_memory=self._arena.description)
+        return pb.DescribeResponse(
+            feeds=feeds, shared_memory=self._arena.description, instance=self._instance
+        )
 
-    def _list_samples(self, request: pb.ListSamplesRequest, context: ServicerContext) -> Iterator[pb.ListSamplesResponse]:
+    def _list_samples(
+        self, request: pb.ListSamplesRequest, context: ServicerContext
+    ) -> Iterator[pb.ListSamplesResponse]:
         self._authenticate(context)
         dataset = self._pool(request.feed, context).feed.dataset
         for start in range(0, len(dataset.sizes), _PAGE):
@@ -81,12 +87,16 @@ class FeederService:
 
     def _authenticate(self, context: ServicerContext) -> None:
         given = str(dict(context.invocation_metadata()).get("authorization", ""))
-        if self._token is not None and not hmac.compare_digest(given.encode(), f"Bearer {self._token}".encode()):
+        if self._token is not None and not hmac.compare_digest(
+            given.encode(), f"Bearer {self._token}".encode()
+        ):
             _refuse(context, StatusCode.UNAUTHENTICATED, "the token is missing or wrong")
 
     def _pool(self, name: str, context: ServicerContext) -> Pool:
         if name not in self._pools:
-            _refuse(context, StatusCode.NOT_FOUND, f"there is no such feed; there are: {', '.join(self._pools)}")
+            _refuse(
+                context, StatusCode.NOT_FOUND, f"there is no such feed; there are: {', '.join(self._pools)}"
+            )
         return self._pools[name]
 
 
@@ -103,4 +113,6 @@ def _read_open(requests: Iterator[pb.StreamRequest], context: ServicerContext) -
 
 
 def _refuse(context: ServicerContext, code: StatusCode, reason: str) -> NoReturn:
-    context.abort(code, reason.encode(errors="backslashreplace")[:_MOST_REASON_LENGTH].decode(errors="ignore"))
+    context.abort(
+        code, reason.encode(errors="backslashreplace")[:_MOST_REASON_LENGTH].decode(errors="ignore")
+    )

@@ -34,19 +34,29 @@ class Stream:
     def __init__(self, job: Job, queue: PrefetchQueue, arena: Arena, metrics: Metrics) -> None:
         self._job, self._queue, self._arena, self._metrics = job, queue, arena, metrics
         self._passed_over: dict[int, str] = {}
-        self._ending: RefusalError | None = RefusalError(StatusCode.UNAVAILABLE, "the feeder ended the stream")
+        self._ending: RefusalError | None = RefusalError(
+            StatusCode.UNAVAILABLE, "the feeder ended the stream"
+        )
 
-    def messages(self, requests: Iterator[pb.StreamRequest]) -> Generator[bytes]:
+    def messages(self, requests: Iterator[pb.StreamRequest]) -> Generator[bytes, None, None]:
         """Serialised responses, until either side ends the job. Raises RefusalError."""
         job, trainers = self._job, self._metrics.trainers
         feed, depth = job.pool.feed, functools.partial(self._queue.depth, job)
-        account = trainers.join(feed.name, job.request.trainer, job.request.rank, depth)
-        log.info("feed %s: %r joined, rank %d", feed.name, job.request.trainer, job.request.rank)
+        account = trainers.join(feed.name, job.request.trainer, job.request.rank, job.name, depth)
+        level = logging.DEBUG if job.request.lane else logging.INFO
+        log.log(level, "feed %s: %r joined, rank %d", feed.name, job.request.trainer, job.request.rank)
         try:
-            threading.Thread(target=self._read_acks, args=(requests, account), name="acks", daemon=True).start()
+            threading.Thread(
+                target=self._read_acks, args=(requests, account), name="acks", daemon=True
+            ).start()
             yield pb.StreamResponse(opened=pb.Opened(capacity=job.capacity)).SerializeToString()
             while loans := self._queue.borrow(job):
-                blocks = [self._usable(loan, feed) for loan in loans]
+                try:
+                    blocks = [self._usable(loan, feed) for loan in loans]
+                except RefusalError:
+                    # The batches before this one are good, and other lanes may still be sending them.
+                    self._queue.await_consumed(job, loans[0].span.step.number)
+                    raise
                 with self._metrics.send.time():
                     yield from self._piece(loans, blocks)
             if self._ending:
@@ -54,7 +64,7 @@ class Stream:
         finally:
             self._queue.dismiss(job)
             trainers.leave(account, depth)
-            log.info("feed %s: %r left, rank %d", feed.name, job.request.trainer, job.request.rank)
+            log.log(level, "feed %s: %r left, rank %d", feed.name, job.request.trainer, job.request.rank)
 
     def _piece(self, loans: list[Loan], blocks: list[Block]) -> Iterator[bytes]:
         job = self._job
@@ -76,8 +86,10 @@ class Stream:
             self._passed_over |= passed_over
             if len(self._passed_over) > feed.error_budget:
                 cause = list(self._passed_over.values())[feed.error_budget]
-                limit = f"more samples do not decode than the {feed.error_budget} that may be replaced; the last: "
-                raise RefusalError(StatusCode.DATA_LOSS, f"feed {feed.name}: {limit * (feed.error_budget > 0)}{cause}")
+                limit = f"more samples do not decode than may be replaced ({feed.error_budget}); the last: "
+                raise RefusalError(
+                    StatusCode.DATA_LOSS, f"feed {feed.name}: {limit * (feed.error_budget > 0)}{cause}"
+                )
         return loan.result
 
     def _read_acks(self, requests: Iterator[pb.StreamRequest], account: Account) -> None:

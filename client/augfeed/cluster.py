@@ -1,0 +1,103 @@
+"""The feeders that one job may use: those that serve its feed alike, as they die and appear."""
+
+import contextlib
+import logging
+import threading
+from collections.abc import Sequence
+
+import grpc
+
+from augfeed.errors import FeedError, UnreachableError, from_status
+from augfeed.patience import Patience
+from augfeed.replicas import Directory, Replica
+from augfeed_protos.v1 import feeder_pb2 as pb
+from augfeed_protos.v1.feeder_pb2_grpc import FeederStub
+
+log = logging.getLogger("augfeed")
+
+_WATCH_SECONDS = 3
+
+
+class Cluster:
+    def __init__(self, directory: Directory, feed: str | None, timeout: float) -> None:
+        """Waits for a feeder. Those that answer first must all agree, as nothing says which is right."""
+        self._directory, self._timeout, self._said = directory, timeout, set[str]()
+        patience = Patience(timeout)
+        while True:
+            replicas, errors = directory.find(patience.for_one_try())
+            if replicas:
+                break
+            patience.pause_after(_passing(errors))
+        self.feed = replicas[0].feed(feed)
+        for replica in replicas:
+            replica.require_like(self.feed)
+        self._warn(errors)
+        self.replicas = replicas
+        self.grown = threading.Event()  # a usable feeder is not among `replicas`
+        self._closed = threading.Event()
+        self._watcher = threading.Thread(target=self._watch, name="augfeed-watch", daemon=True)
+        self._watcher.start()
+
+    def refresh(self, seconds: float) -> None:
+        """Asks again who is there. Raises if nobody is."""
+        replicas, errors = self._directory.find(seconds)
+        if not (usable := self._alike(replicas, errors)):
+            raise _passing(errors)
+        self._warn(errors)
+        self.replicas = usable
+        self.grown.clear()
+
+    def list_samples(self) -> tuple[list[str], list[str]]:
+        """The names and the source ids."""
+        patience, request = Patience(self._timeout), pb.ListSamplesRequest(feed=self.feed.name)
+        while True:
+            try:
+                self.refresh(patience.for_one_try())
+                endpoint = self.replicas[0].endpoint
+                with endpoint.channel() as channel:
+                    pages = list(FeederStub(channel).ListSamples(request, metadata=endpoint.metadata))
+                return [name for page in pages for name in page.names], [
+                    id_ for page in pages for id_ in page.source_ids
+                ]
+            except grpc.RpcError as error:
+                patience.pause_after(_passing([from_status(endpoint.address, error)]))
+            except UnreachableError as error:
+                patience.pause_after(error)
+
+    def close(self) -> None:
+        self._closed.set()
+
+    def _alike(self, replicas: Sequence[Replica], errors: list[FeedError]) -> list[Replica]:
+        usable = []
+        for replica in replicas:
+            try:
+                replica.require_like(self.feed)
+                usable.append(replica)
+            except FeedError as error:
+                errors.append(error)
+        return usable
+
+    def _watch(self) -> None:
+        while not self._closed.wait(_WATCH_SECONDS):
+            known = self.replicas
+            with contextlib.suppress(RuntimeError):  # gRPC can start no thread while Python exits
+                found, _ = self._directory.find(
+                    _WATCH_SECONDS, {replica.endpoint.target for replica in known}
+                )
+                refusals: list[FeedError] = []
+                instances = {replica.description.instance for replica in self._alike(found, refusals)}
+                self._warn(refusals)
+                if instances - {replica.description.instance for replica in self.replicas}:
+                    self.grown.set()
+
+    def _warn(self, errors: Sequence[FeedError]) -> None:
+        for message in set(map(str, errors)) - self._said:
+            self._said.add(message)
+            log.warning("%s; going on without that feeder", message)
+
+
+def _passing(errors: Sequence[FeedError]) -> UnreachableError:
+    """Joins the reasons why no feeder is usable. Raises one instead if waiting can mend none."""
+    if not any(isinstance(error, UnreachableError) for error in errors):
+        raise errors[0] from None
+    return UnreachableError("; ".join(map(str, errors)))

@@ -1,0 +1,86 @@
+"""From images as they travel to images as the trainer wants them, in the pass that copies them out."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
+
+from augfeed.batch import Array
+from augfeed.errors import OptionError
+from augfeed_protos import wire
+from augfeed_protos.v1 import feeder_pb2 as pb
+
+
+@dataclass(frozen=True)
+class Finish:
+    """out = (pixel - offset) * factor, after the channels are put in order. None skips a step."""
+
+    dtype: np.dtype[Any]
+    reverse: bool = False
+    offset: Array | None = None
+    factor: Array | None = None
+
+    @property
+    def changes_values(self) -> bool:
+        return self.offset is not None or self.factor is not None
+
+    def apply(self, pixels: Array, out: Array) -> None:
+        """Both are (N, C, H, W)."""
+        pixels = pixels[:, ::-1] if self.reverse else pixels
+        if self.offset is not None and self.factor is not None:
+            centred = np.subtract(pixels, self.offset, out=out if out.dtype == np.float32 else None)
+            np.multiply(centred, self.factor, out=out)
+        elif self.offset is not None:
+            np.subtract(pixels, self.offset, out=out)
+        elif self.factor is not None:
+            np.multiply(pixels, self.factor, out=out)
+        else:
+            np.copyto(out, pixels)
+
+
+def choose_finish(
+    pixels: pb.Pixels, dtype: DTypeLike, channels: str, mean: ArrayLike | None, std: ArrayLike | None
+) -> tuple[Finish, Array]:
+    """Also returns the mean in force, in the order of `channels`: (C,), or (C, H, W) for a mean image."""
+    if channels not in ("bgr", "rgb"):
+        raise OptionError(f"channels is {channels!r}; use 'bgr' or 'rgb'")
+    reverse, wanted = channels == "rgb", _image_type(dtype)
+    centre = wire.from_tensor(pixels.mean)[:: -1 if reverse else 1]
+    subtracted = centre if pixels.normalised else np.zeros_like(centre)
+    offset = centre - subtracted
+    factor: Array = np.full(1, pixels.scale, np.float32)
+    if mean is not None or std is not None:
+        if wanted == np.uint8:
+            raise OptionError("dtype='uint8' gives pixels as they are, so it takes no mean or std")
+        centre = centre / pixels.white if mean is None else _per_channel("mean", mean, len(centre))
+        spread = _per_channel("std", 1 if std is None else std, len(centre))
+        if not (spread > 0).all():
+            raise OptionError(f"std is {std!r}; it must be above 0")
+        offset = offset if mean is None else centre * pixels.white - subtracted
+        factor = 1 / (spread * pixels.white)
+    shown = np.array(centre.ravel() if centre.shape[1:] == (1, 1) else centre)
+    if wanted != np.uint8:
+        return Finish(
+            wanted, reverse, offset if offset.any() else None, factor if (factor != 1).any() else None
+        ), shown
+    if pixels.type != pb.DATA_TYPE_UINT8:
+        raise OptionError("this feed's pixels do not fit 8 bits; use dtype='float32' or 'float16'")
+    return Finish(wanted, reverse), shown
+
+
+def _image_type(dtype: DTypeLike) -> np.dtype[Any]:
+    for name in ("float32", "float16", "uint8"):
+        if str(dtype) == name or dtype is np.dtype(name).type:
+            return np.dtype(name)
+    raise OptionError(f"dtype is {dtype!r}; use 'float32', 'float16' or 'uint8'")
+
+
+def _per_channel(option: str, value: ArrayLike, channels: int) -> Array:
+    try:
+        numbers = np.broadcast_to(np.asarray(value, np.float32).ravel(), channels)
+        return np.asarray_chkfinite(numbers).reshape(-1, 1, 1)
+    except (TypeError, ValueError):
+        raise OptionError(
+            f"{option} is {value!r}; give one number, or one for each of {channels} channels"
+        ) from None

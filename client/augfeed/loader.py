@@ -1,0 +1,235 @@
+"""The Loader: epochs of batches from a feeder."""
+
+import functools
+import os
+import secrets
+import socket
+import weakref
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NoReturn, Self
+
+from numpy.typing import ArrayLike, DTypeLike
+
+from augfeed import forking, options, security, state
+from augfeed.batch import Batch
+from augfeed.cluster import Cluster
+from augfeed.errors import FeedError, OptionError
+from augfeed.finishing import choose_finish
+from augfeed.receiver import Receiver
+from augfeed.replicas import Directory
+from augfeed.state import Cursor
+from augfeed_protos import wire
+from augfeed_protos.v1 import feeder_pb2 as pb
+
+_WINDOW = 2  # batches that wait in this process, so that receiving overlaps the training step
+_TRANSPORTS = ("auto", "grpc", "shm")
+
+
+class Loader:
+    """Each loop over it is one epoch. Use it from one thread at a time.
+
+    Args:
+        address: "HOST:PORT" or "unix:PATH", or a list of them. The work is spread over all feeders there.
+        feed: required if the feeder has several.
+        trainer: this job's name in the feeder's metrics; by default, host and process id.
+        batch_size, shuffle: by default, the recipe's.
+        seed: jobs with the same seed get the same samples, and share the work.
+        drop_last: leave out an epoch's last step if it is not full.
+        rank, world_size: for a training feed, by default RANK and WORLD_SIZE.
+        transport: "grpc", "shm", or "auto" for shared memory where it is possible.
+        dtype: of images: "float32", "float16", or "uint8" for SSD's pixels with no mean subtracted.
+        channels: "bgr" or "rgb".
+        mean, std: in `channels` order. With either, images are (pixel in 0..1 - mean) / std.
+        with_plans: also get what was drawn for each sample.
+        token, tls: `tls` is True, the path of a CA certificate, or an `augfeed.Tls`.
+        timeout: seconds to keep trying for a feeder or a batch, before an error.
+        connections: how many carry batches over gRPC; by default up to 4, by the number of CPUs.
+    """
+
+    def __init__(
+        self,
+        address: str | Sequence[str],
+        *,
+        feed: str | None = None,
+        trainer: str | None = None,
+        batch_size: int | None = None,
+        seed: int = 0,
+        shuffle: bool | None = None,
+        drop_last: bool = False,
+        rank: int | None = None,
+        world_size: int | None = None,
+        transport: str = "auto",
+        dtype: DTypeLike = "float32",
+        channels: str = "bgr",
+        mean: ArrayLike | None = None,
+        std: ArrayLike | None = None,
+        with_plans: bool = False,
+        token: str | None = None,
+        tls: security.TlsOption = None,
+        timeout: float = 300,
+        connections: int | None = None,
+    ) -> None:
+        forking.require_unforked()
+        if transport not in _TRANSPORTS:
+            raise OptionError(f"transport is {transport!r}; use one of {', '.join(_TRANSPORTS)}")
+        if not (isinstance(timeout, int | float) and timeout >= 0):
+            raise OptionError(f"timeout is {timeout!r}; give seconds, or math.inf")
+        self.seed = options.whole("seed", seed, 0, 2**64 - 1)
+        lanes = (
+            options.default_connections()
+            if connections is None
+            else options.whole("connections", connections, 1, wire.MOST_LANES)
+        )
+        addresses = [address] if isinstance(address, str) or not isinstance(address, Sequence) else address
+        directory = Directory(addresses, security.credentials(tls), security.metadata(token))
+        self._cluster = cluster = Cluster(directory, feed, timeout)
+        self._feed = described = cluster.feed
+        self._close = weakref.finalize(self, cluster.close)
+        self.batch_size = (
+            described.batch_size if batch_size is None else options.whole("batch_size", batch_size, 1)
+        )
+        self.shuffle = described.shuffle if shuffle is None else bool(shuffle)
+        self.drop_last = bool(drop_last)
+        self.rank, self.world_size = options.ranks(rank, world_size, training=described.training)
+        finish, self.mean = choose_finish(described.pixels, dtype, channels, mean, std)
+        job = pb.Open(
+            feed=described.name,
+            fingerprint=described.fingerprint,
+            trainer=f"{socket.gethostname()}-{os.getpid()}" if trainer is None else str(trainer),
+            seed=self.seed,
+            shuffle=self.shuffle,
+            batch_size=self.batch_size,
+            rank=self.rank,
+            world_size=self.world_size,
+            drop_last=self.drop_last,
+            window=_WINDOW,
+            with_plans=bool(with_plans),
+            half_precision=finish.dtype == "float16"
+            and described.pixels.normalised
+            and not finish.changes_values,
+            job=secrets.token_hex(8),
+        )
+        self._identity = state.Identity(described.fingerprint, self.seed, self.shuffle)
+        self._cursor = Cursor(0, 0)  # after the last batch that the trainer had
+        self._upcoming = self._cursor  # where the next loop starts
+        self._loop: Cursor | None = None  # where the running loop started; compared by identity
+        self._receiver = Receiver(
+            cluster, job, finish, transport=transport, connections=lanes, timeout=timeout
+        )
+        self._close = weakref.finalize(self, self._receiver.close)
+        forking.open_loaders.add(self)
+        try:
+            self._receiver.start(self._cursor)
+        except BaseException:
+            self.close()
+            raise
+
+    def __iter__(self) -> Iterator[Batch]:
+        self._require_usable()
+        self._loop = start = self._cursor = Cursor(*self._upcoming)
+        self._upcoming = Cursor(start.epoch + 1, 0)
+        try:
+            for _ in range(self._steps_from(start.position)):
+                try:
+                    batch, self._cursor = self._receiver.take(self._cursor)
+                except FeedError:
+                    self._upcoming = self._cursor  # a caller that tries again loses nothing
+                    raise
+                yield batch
+                self._require_usable()
+                if self._loop is not start:
+                    raise OptionError(
+                        "this loop is stale: the Loader has since been moved, or looped over again"
+                    )
+            self._cursor = self._upcoming
+        finally:
+            if self._loop is start:
+                self._loop = None
+
+    def __len__(self) -> int:
+        """Batches in a whole epoch."""
+        return self._steps_from(0)
+
+    @property
+    def epoch(self) -> int:
+        """That of the running loop or, between loops, of the next."""
+        return (self._loop or self._upcoming).epoch
+
+    def set_epoch(self, epoch: int) -> None:
+        """Makes the next loop this epoch. A position restored into that epoch is kept."""
+        epoch = options.whole("epoch", epoch, 0, 2**63 - 1)
+        self._move(self._upcoming if epoch == self._upcoming.epoch else Cursor(epoch, 0))
+
+    def state_dict(self) -> dict[str, Any]:
+        """A small JSON value that counts what the trainer has had. Any rank's restores all ranks."""
+        return state.save(self._identity, self._cursor)
+
+    def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
+        """Makes the next loop start at the saved sample, under any batch size and world size."""
+        self._move(state.restore(state_dict, self._identity, self._feed.samples))
+
+    @property
+    def task(self) -> str:
+        """One of detection, stereo and flow."""
+        return pb.Task.Name(self._feed.task).removeprefix("TASK_").lower()
+
+    @property
+    def classes(self) -> list[str]:
+        """The name of each label. Label 0 is the background."""
+        return list(self._feed.classes)
+
+    @property
+    def source_class_ids(self) -> list[str]:
+        """What the dataset calls each label, such as COCO's category id."""
+        return list(self._feed.source_class_ids)
+
+    @property
+    def truth_scale(self) -> float:
+        """Disparity and flow are in pixels times this."""
+        return self._feed.truth_scale
+
+    @property
+    def sample_names(self) -> list[str]:
+        """Unique names, which a batch's `ids` index."""
+        return self._samples[0]
+
+    @property
+    def source_ids(self) -> list[str]:
+        """What the dataset calls each sample: VOC stems, COCO image ids."""
+        return self._samples[1]
+
+    @property
+    def transport(self) -> str:
+        """The one in use."""
+        return self._receiver.transport
+
+    def close(self) -> None:
+        self._close()
+        forking.open_loaders.discard(self)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __reduce__(self) -> NoReturn:
+        raise FeedError(f"a Loader cannot be copied or pickled. Save its state_dict(); and {forking.ADVICE}")
+
+    @functools.cached_property
+    def _samples(self) -> tuple[list[str], list[str]]:
+        forking.require_unforked()
+        return self._cluster.list_samples()
+
+    def _steps_from(self, position: int) -> int:
+        return wire.steps_left(
+            self._feed.samples, position, self.batch_size * self.world_size, drop_last=self.drop_last
+        )
+
+    def _move(self, cursor: Cursor) -> None:
+        self._cursor, self._upcoming, self._loop = cursor, cursor, None
+
+    def _require_usable(self) -> None:
+        forking.require_unforked()
+        if not self._close.alive:
+            raise OptionError("the Loader is closed")

@@ -1,0 +1,40 @@
+"""Checks a Loader's options, and fills in those that have no fixed default."""
+
+import operator
+import os
+
+from augfeed.errors import OptionError
+
+
+def whole(option: str, value: object, least: int, most: int = 2**32 - 1) -> int:
+    try:
+        if least <= (number := operator.index(value)) <= most:  # type: ignore[arg-type]
+            return number
+    except TypeError:
+        pass
+    raise OptionError(f"{option} is {value!r}; it must be a whole number from {least} to {most}")
+
+
+def ranks(rank: int | None, world_size: int | None, *, training: bool) -> tuple[int, int]:
+    if not training and None in (rank, world_size) and _variable("WORLD_SIZE", 1) != 1:
+        raise OptionError(
+            "WORLD_SIZE is set and this is a test feed, so give both rank and world_size: "
+            "rank=0, world_size=1 for all samples, or this process's own for its part"
+        )
+    world = whole("world_size", _variable("WORLD_SIZE", 1) if world_size is None else world_size, 1)
+    if rank is None and world > 1 and "RANK" not in os.environ:
+        raise OptionError(f"world_size is {world}, but there is no rank, and RANK is not set")
+    if rank is None:
+        return (whole("RANK", _variable("RANK", 0), 0, world - 1) if world > 1 else 0), world
+    return whole("rank", rank, 0, world - 1), world
+
+
+def default_connections() -> int:
+    """One connection keeps about two cores busy on each side, and past four little is gained."""
+    cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return min(max(cpus // 4, 1), 4)
+
+
+def _variable(name: str, default: int) -> int | str:
+    text = os.environ.get(name, "").strip()
+    return int(text) if text.isdecimal() else text or default

@@ -1,0 +1,3 @@
+from augfeed_server.cli import main
+
+main()

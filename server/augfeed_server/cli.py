@@ -1,0 +1,39 @@
+"""The `augfeed` command."""
+
+import os
+import sys
+
+# Read when gRPC is imported. Its own log lines would only repeat our messages, less clearly.
+os.environ.setdefault("GRPC_VERBOSITY", "NONE")
+
+import typer
+
+from augfeed import FeedError
+from augfeed_augment.gpu import DeviceError
+from augfeed_augment.recipes import RecipeError
+from augfeed_server.commands.check import check
+from augfeed_server.commands.demo import demo
+from augfeed_server.commands.preview import preview
+from augfeed_server.commands.recipe import recipe
+from augfeed_server.commands.serve import serve
+from augfeed_server.datasets import DatasetError, printable
+from augfeed_server.errors import SetupError
+from augfeed_server.logs import log_to_stderr
+
+app = typer.Typer(
+    help="Streams SSD, DispNet and FlowNet training batches to any number of trainers.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+for command in (demo, serve, check, preview, recipe):
+    app.command()(command)
+
+
+def main() -> None:
+    log_to_stderr()
+    try:
+        app(prog_name="augfeed")
+    except (SetupError, DatasetError, RecipeError, DeviceError, FeedError, OSError) as error:
+        sys.exit(f"error: {printable(str(error))}")

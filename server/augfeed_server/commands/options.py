@@ -1,0 +1,67 @@
+"""Options that several commands share. Each can also come from the variable AUGFEED_NAME."""
+
+import enum
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from augfeed_augment.recipes import PRESETS
+from augfeed_server.datasets import Source
+from augfeed_server.errors import SetupError
+
+
+class PhaseName(enum.Enum):
+    train = "train"
+    test = "test"
+
+
+def option(flag: str, help: str, *short: str, **more: Any) -> Any:
+    variable = "AUGFEED_" + flag.removeprefix("--").replace("-", "_").upper()
+    return typer.Option(flag, *short, envvar=variable, help=help, **more)
+
+
+RECIPE_HELP = f"A Caffe prototxt, a YAML file, or one of {', '.join(PRESETS)}."
+
+Dataset = Annotated[
+    Path | None,
+    typer.Argument(
+        envvar="AUGFEED_DATASET", help="A folder, list file or LMDB. By default, the recipe's source."
+    ),
+]
+Labels = Annotated[Path | None, option("--labels", "Annotations kept elsewhere, or a label map.")]
+Split = Annotated[str | None, option("--split", "By default, the one that the phase takes.")]
+Format = Annotated[str | None, option("--format", "Settles doubt about the dataset's format.")]
+Include = Annotated[Path | None, option("--include", "A file of the sample names to keep.")]
+DatasetOptions = Annotated[
+    list[str] | None, option("--option", "Such as task=flow. May be repeated.", metavar="NAME=VALUE")
+]
+Phase = Annotated[PhaseName, option("--phase", "The recipe's phase.")]
+Workers = Annotated[int | None, option("--workers", "By default, one for each CPU.", min=1, max=1024)]
+StateDir = Annotated[
+    Path | None,
+    option("--state-dir", "Where indexes and means are kept. By default, the user's cache folder."),
+]
+
+
+def source(
+    dataset: Path | None,
+    labels: Path | None,
+    split: str | None,
+    format_name: str | None,
+    include: Path | None,
+    pairs: list[str] | None,
+) -> Source | None:
+    """None if the dataset is left to the recipe."""
+    if dataset is None:
+        if labels or split or format_name or include or pairs:
+            raise SetupError(
+                "--labels, --split, --format, --include and --option describe a DATASET: give one"
+            )
+        return None
+    for pair in pairs or ():
+        if "=" not in pair:
+            raise SetupError(f"--option {pair!r} needs the form NAME=VALUE")
+    return Source(
+        dataset, labels, split, format_name, include, dict(pair.split("=", 1) for pair in pairs or ())
+    )

@@ -1,0 +1,63 @@
+"""`augfeed preview`: a picture of the first samples that a Loader gets."""
+
+from pathlib import Path
+from typing import Annotated
+
+from augfeed_server.commands import options
+from augfeed_server.commands.options import PhaseName, option
+from augfeed_server.datasets import default_state_dir, printable
+from augfeed_server.errors import SetupError
+from augfeed_server.feeds.blocks import BlockKey
+from augfeed_server.feeds.cache import DecodedCache
+from augfeed_server.feeds.feed import Feed
+from augfeed_server.feeds.opening import FeedConfig, FeedOpener
+from augfeed_server.feeds.samples import UnavailableError
+from augfeed_server.pictures import block_tiles, save_picture, source_tiles
+from augfeed_server.sheet import Image, contact_sheet
+
+_DETECTIONS_IN_A_ROW = 6
+
+
+def preview(
+    recipe: Annotated[str, option("--recipe", options.RECIPE_HELP)],
+    dataset: options.Dataset = None,
+    output: Annotated[Path, option("--output", "A .png or .jpg file.", "-o")] = Path("sheet.png"),
+    labels: options.Labels = None,
+    split: options.Split = None,
+    format_name: options.Format = None,
+    include: options.Include = None,
+    dataset_options: options.DatasetOptions = None,
+    phase: options.Phase = PhaseName.train,
+    seed: Annotated[int, option("--seed", "As a Loader's.", min=0, max=2**64 - 1)] = 0,
+    count: Annotated[
+        int | None, option("--count", "By default, 12 images or 3 pairs.", min=1, max=64)
+    ] = None,
+    state_dir: options.StateDir = None,
+) -> None:
+    """Draw samples as they are stored, and as a Loader with this seed gets them first."""
+    source = options.source(dataset, labels, split, format_name, include, dataset_options)
+    opener = FeedOpener(state_dir or default_state_dir(), DecodedCache(256 << 20))
+    feed = opener.open(FeedConfig("preview", recipe, [source] if source else [], phase.value))
+    try:
+        rows = preview_rows(feed, seed, count or (12 if feed.dataset.task == "detection" else 3))
+    except UnavailableError as error:
+        raise SetupError(str(error)) from None
+    save_picture(output, contact_sheet(rows))
+    print(printable(f"{feed.dataset.summary}: wrote {output}"))
+
+
+def preview_rows(feed: Feed, seed: int, count: int) -> list[tuple[str, list[Image]]]:
+    """Rows of sources, each above what became of it. A small dataset goes on into further epochs."""
+    samples, size = [], feed.task.block_size
+    for number in range(-(-count // size)):
+        block = feed.block(BlockKey(seed, feed.description.shuffle, number))
+        for row, index in enumerate(block.labels["ids"].tolist()[: count - number * size]):
+            samples.append(
+                (feed.dataset.names[index], source_tiles(feed, index), block_tiles(feed, block, row))
+            )
+    rows, width = [], _DETECTIONS_IN_A_ROW if feed.dataset.task == "detection" else 1
+    for first in range(0, count, width):
+        names, sources, results = zip(*samples[first : first + width], strict=True)
+        rows.append((f"Source: {', '.join(names)}"[:200], [tile for tiles in sources for tile in tiles]))
+        rows.append((f"Augmented, seed {seed}", [tile for tiles in results for tile in tiles]))
+    return rows

@@ -1,0 +1,19 @@
+"""`augfeed recipe`: prints what a preset or a file comes to."""
+
+from typing import Annotated
+
+import typer
+
+from augfeed_augment.recipes import load_recipe_file, to_yaml, validate
+from augfeed_augment.recipes.errors import prefixed
+from augfeed_server.commands.options import RECIPE_HELP
+
+
+def recipe(recipe: Annotated[str, typer.Argument(envvar="AUGFEED_RECIPE", help=RECIPE_HELP)]) -> None:
+    """Print the effective recipe as YAML, which --recipe takes back."""
+    recipe_file = load_recipe_file(recipe)
+    for phase in ("train", "test"):
+        if recipe_file.HasField(phase):
+            with prefixed(f"{recipe}: {phase} phase: "):
+                validate(getattr(recipe_file, phase))
+    print(to_yaml(recipe_file), end="")

@@ -1,0 +1,147 @@
+"""`augfeed serve`: runs a feeder until it is told to stop."""
+
+import dataclasses
+import enum
+import signal
+import threading
+import time
+from pathlib import Path
+from typing import Annotated
+
+from augfeed_server.commands import options
+from augfeed_server.commands.options import PhaseName, option
+from augfeed_server.config import MOST_PREFETCH, check_feed_name, read_config
+from augfeed_server.errors import SetupError
+from augfeed_server.feeder import Settings, run_feeder
+from augfeed_server.feeds.opening import FeedConfig
+from augfeed_server.resources import parse_size
+from augfeed_server.serving.listening import Access
+
+
+class OnErrorName(enum.Enum):
+    replace = "replace"
+    fail = "fail"
+
+
+def serve(
+    dataset: options.Dataset = None,
+    recipe: Annotated[str | None, option("--recipe", options.RECIPE_HELP)] = None,
+    config: Annotated[
+        Path | None, option("--config", "A YAML file of feeds, instead of DATASET and --recipe.")
+    ] = None,
+    labels: options.Labels = None,
+    split: options.Split = None,
+    format_name: options.Format = None,
+    include: options.Include = None,
+    dataset_options: options.DatasetOptions = None,
+    phase: options.Phase = PhaseName.train,
+    name: Annotated[str | None, option("--name", "The feed's name. By default, the recipe's.")] = None,
+    listen: Annotated[str, option("--listen", "HOST:PORT or unix:PATH.")] = Settings.listen,
+    metrics: Annotated[str, option("--metrics", "HOST:PORT, or off.")] = Settings.metrics,
+    device: Annotated[
+        str, option("--device", "auto, cpu, cuda, or GPUs such as cuda:0,cuda:1.")
+    ] = Settings.device,
+    workers: options.Workers = None,
+    prefetch: Annotated[
+        int | None,
+        option(
+            "--prefetch",
+            "Batches kept ready for each job. By default, the recipe's.",
+            min=1,
+            max=MOST_PREFETCH,
+        ),
+    ] = None,
+    cache: Annotated[
+        str | None,
+        option(
+            "--cache", "Memory for decoded samples; 0 turns it off. By default, up to 4GiB.", metavar="SIZE"
+        ),
+    ] = None,
+    queue_memory: Annotated[
+        str | None,
+        option("--queue-memory", "Memory for rendered samples. By default, up to 1GiB.", metavar="SIZE"),
+    ] = None,
+    state_dir: options.StateDir = None,
+    on_error: Annotated[
+        OnErrorName | None,
+        option(
+            "--on-error",
+            "For a sample that does not decode. By default, training replaces it and testing fails.",
+        ),
+    ] = None,
+    shm_group: Annotated[
+        str | None, option("--shm-group", "A group that may read the shared memory too.")
+    ] = None,
+    token_file: Annotated[
+        Path | None, option("--token-file", "Holds the token that clients must give.")
+    ] = None,
+    tls_cert: Annotated[Path | None, option("--tls-cert", "The feeder's certificate, as PEM.")] = None,
+    tls_key: Annotated[Path | None, option("--tls-key", "Its key.")] = None,
+    tls_ca: Annotated[
+        Path | None, option("--tls-ca", "Clients must show a certificate that this one signed.")
+    ] = None,
+    insecure: Annotated[
+        bool, option("--insecure", "Let anyone who can reach --listen read the feeds.")
+    ] = False,
+) -> None:
+    """Serve a dataset under a recipe, or the feeds of a config file."""
+    source = options.source(dataset, labels, split, format_name, include, dataset_options)
+    if config is not None:
+        if source or recipe or name or phase is PhaseName.test:
+            raise SetupError(
+                "--config holds each feed's dataset, recipe, phase and name: give none of them beside it"
+            )
+        feeds = read_config(config)
+    elif recipe is None:
+        raise SetupError(f"give --config, or --recipe: {options.RECIPE_HELP}")
+    else:
+        feeds = [
+            FeedConfig(
+                check_feed_name(name or Path(recipe).stem or recipe),
+                recipe,
+                [source] if source else [],
+                phase.value,
+            )
+        ]
+    feeds = [
+        dataclasses.replace(
+            feed,
+            prefetch=feed.prefetch or prefetch,
+            on_error=feed.on_error or (on_error.value if on_error else None),
+        )
+        for feed in feeds
+    ]
+    settings = Settings(
+        listen=listen,
+        metrics=metrics,
+        device=device,
+        workers=workers,
+        cache=_size("--cache", cache),
+        queue_memory=_size("--queue-memory", queue_memory),
+        state_dir=state_dir,
+        shm_group=shm_group,
+        access=Access(token_file, tls_cert, tls_key, tls_ca, insecure),
+    )
+    _run_until_signalled(feeds, settings)
+
+
+def _size(flag: str, text: str | None) -> int | None:
+    try:
+        return None if text is None else parse_size(text)
+    except ValueError as error:
+        raise SetupError(f"{flag}: {error}") from None
+
+
+def _run_until_signalled(feeds: list[FeedConfig], settings: Settings) -> None:
+    signalled = threading.Event()
+
+    def stop(*_: object) -> None:
+        if not signalled.is_set():  # a second signal must not cut the clean-up short
+            signalled.set()
+            raise SystemExit(0)
+
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, stop)
+    with run_feeder(feeds, settings):
+        while not signalled.is_set():  # the compiler's callbacks can swallow SystemExit
+            time.sleep(0.2)
