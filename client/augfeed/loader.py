@@ -90,7 +90,9 @@ class Loader:
         )
         self.shuffle = described.shuffle if shuffle is None else bool(shuffle)
         self.drop_last = bool(drop_last)
-        self.rank, self.world_size = options.ranks(rank, world_size, training=described.training)
+        self.rank, self.world_size = options.ranks(
+            rank, world_size, self._ambient_ranks(), training=described.training
+        )
         finish, self.mean = choose_finish(described.pixels, dtype, channels, mean, std)
         job = pb.Open(
             feed=described.name,
@@ -220,6 +222,9 @@ class Loader:
     def _samples(self) -> tuple[list[str], list[str]]:
         forking.require_unforked()
         return self._cluster.list_samples()
+
+    def _ambient_ranks(self) -> Mapping[str, str]:
+        return os.environ
 
     def _steps_from(self, position: int) -> int:
         return wire.steps_left(

@@ -2,6 +2,7 @@
 
 import operator
 import os
+from collections.abc import Mapping
 
 from augfeed.errors import OptionError
 
@@ -15,17 +16,21 @@ def whole(option: str, value: object, least: int, most: int = 2**32 - 1) -> int:
     raise OptionError(f"{option} is {value!r}; it must be a whole number from {least} to {most}")
 
 
-def ranks(rank: int | None, world_size: int | None, *, training: bool) -> tuple[int, int]:
-    if not training and None in (rank, world_size) and _variable("WORLD_SIZE", 1) != 1:
+def ranks(
+    rank: int | None, world_size: int | None, variables: Mapping[str, str], *, training: bool
+) -> tuple[int, int]:
+    if not training and None in (rank, world_size) and _variable(variables, "WORLD_SIZE", 1) != 1:
         raise OptionError(
-            "WORLD_SIZE is set and this is a test feed, so give both rank and world_size: "
+            "this is a test feed in a distributed job (WORLD_SIZE), so give both rank and world_size: "
             "rank=0, world_size=1 for all samples, or this process's own for its part"
         )
-    world = whole("world_size", _variable("WORLD_SIZE", 1) if world_size is None else world_size, 1)
-    if rank is None and world > 1 and "RANK" not in os.environ:
+    world = whole(
+        "world_size", _variable(variables, "WORLD_SIZE", 1) if world_size is None else world_size, 1
+    )
+    if rank is None and world > 1 and "RANK" not in variables:
         raise OptionError(f"world_size is {world}, but there is no rank, and RANK is not set")
     if rank is None:
-        return (whole("RANK", _variable("RANK", 0), 0, world - 1) if world > 1 else 0), world
+        return (whole("RANK", _variable(variables, "RANK", 0), 0, world - 1) if world > 1 else 0), world
     return whole("rank", rank, 0, world - 1), world
 
 
@@ -35,6 +40,6 @@ def default_connections() -> int:
     return min(max(cpus // 4, 1), 4)
 
 
-def _variable(name: str, default: int) -> int | str:
-    text = os.environ.get(name, "").strip()
+def _variable(variables: Mapping[str, str], name: str, default: int) -> int | str:
+    text = variables.get(name, "").strip()
     return int(text) if text.isdecimal() else text or default

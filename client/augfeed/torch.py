@@ -1,0 +1,111 @@
+"""Batches as PyTorch tensors. This module alone needs torch."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, Self
+
+import torch
+import torch.distributed
+import torch.utils.data
+
+from augfeed import forking
+from augfeed.batch import Batch
+from augfeed.errors import FeedError, OptionError
+from augfeed.loader import Loader
+
+Target = dict[str, Any]
+
+
+class FeedDataset(torch.utils.data.IterableDataset[Any]):
+    """Yields whole batches, so loop over it directly or give its DataLoader `batch_size=None`.
+
+    Args:
+        address, options: as for `augfeed.Loader`. If torch.distributed is initialised, its rank and
+            world size stand in for RANK and WORLD_SIZE.
+        device: where the tensors go.
+        targets: yield (images, targets) as torchvision's detectors take them. Images are RGB in 0..1.
+            Each target has `boxes` in pixels, `labels`, `difficult`, `image_id` (an index into
+            `loader.source_ids`), `to_source`, `size` and `filler`.
+    """
+
+    def __init__(
+        self,
+        address: str | Sequence[str],
+        *,
+        device: torch.device | str | int = "cpu",
+        targets: bool = False,
+        **options: Any,
+    ) -> None:
+        self.device, self._targets = torch.device(device), targets
+        if targets:
+            if fixed := sorted(options.keys() & {"channels", "mean", "std"}):
+                raise OptionError(f"targets=True gives RGB in 0..1, so it takes no {' or '.join(fixed)}")
+            options |= {"channels": "rgb", "mean": 0, "std": 1}
+        if isinstance(options.get("dtype"), torch.dtype):
+            options["dtype"] = str(options["dtype"]).removeprefix("torch.")
+        self.loader = _DistributedLoader(address, **options)
+        if targets and self.loader.task != "detection":
+            self.close()
+            raise OptionError(f"targets=True is for detection, but this is a {self.loader.task} feed")
+
+    def __iter__(self) -> Iterator[Any]:
+        if torch.utils.data.get_worker_info() is not None:
+            raise FeedError(f"each DataLoader worker would repeat the same batches: {forking.ADVICE}")
+        for batch in self.loader:
+            yield self._with_targets(batch) if self._targets else self._tensors(batch)
+
+    def __len__(self) -> int:
+        return len(self.loader)
+
+    def set_epoch(self, epoch: int) -> None:
+        self.loader.set_epoch(epoch)
+
+    def state_dict(self) -> dict[str, Any]:
+        return self.loader.state_dict()
+
+    def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
+        self.loader.load_state_dict(state_dict)
+
+    def close(self) -> None:
+        self.loader.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _tensor(self, array: Any) -> torch.Tensor:
+        return torch.from_numpy(array).to(self.device)
+
+    def _tensors(self, batch: Batch) -> dict[str, Any]:
+        # Plans are records, which torch has no type for.
+        plans = batch.pop("plans", None)
+        tensors: dict[str, Any] = {name: self._tensor(array) for name, array in batch.items()}
+        if plans is not None:
+            tensors["plans"] = {name: self._tensor(plans[name].copy()) for name in plans.dtype.names}
+        return tensors
+
+    def _with_targets(self, batch: Batch) -> tuple[torch.Tensor, list[Target]]:
+        images = self._tensor(batch["images"]).expand(-1, 3, -1, -1)
+        height, width = images.shape[2:]
+        boxes = torch.from_numpy(batch["boxes"]) * torch.tensor([width, height, width, height])
+        # torchvision refuses a box without area, which clipping can leave.
+        kept = (boxes[:, 2:] > boxes[:, :2]).all(dim=1).numpy()
+        counts = torch.from_numpy(batch["box_image"][kept]).bincount(minlength=len(images)).tolist()
+        per_box = {"boxes": boxes.numpy(), "labels": batch["labels"], "difficult": batch["difficult"]}
+        columns = {name: self._tensor(array[kept]).split(counts) for name, array in per_box.items()}
+        per_image = {"image_id": "ids", "to_source": "to_source", "size": "sizes", "filler": "filler"}
+        columns |= {name: self._tensor(batch[key]).unbind() for name, key in per_image.items()}
+        return images, [
+            dict(zip(columns, values, strict=True)) for values in zip(*columns.values(), strict=True)
+        ]
+
+
+class _DistributedLoader(Loader):
+    def _ambient_ranks(self) -> Mapping[str, str]:
+        if not (torch.distributed.is_available() and torch.distributed.is_initialized()):
+            return super()._ambient_ranks()
+        return {
+            "RANK": str(torch.distributed.get_rank()),
+            "WORLD_SIZE": str(torch.distributed.get_world_size()),
+        }
