@@ -9,41 +9,30 @@ import typer
 from rich.console import Console
 from rich.progress import Progress
 
-from ..datasets import DatasetError, Source, printable
+from ..datasets import Source, printable
 from ..datasets.headers import size_text
 from ..datasets.inspection import Inspection
 from ..datasets.opening import Purpose
-from ..datasets.problems import Fault, Problem, counted, quoted, some
+from ..datasets.problems import Fault, Problem, counted, some
 from ..resources import usable_cpus
+from . import options
 
 
 def check(
     dataset: Annotated[Path, typer.Argument(envvar="AUGFEED_DATASET", help="A folder, list file or LMDB.")],
-    labels: Annotated[
-        Path | None, typer.Option(envvar="AUGFEED_LABELS", help="Annotations kept elsewhere, or a label map.")
-    ] = None,
+    labels: options.Labels = None,
     split: Annotated[
-        str | None, typer.Option(envvar="AUGFEED_SPLIT", help="By default, the one that training takes.")
+        str | None, options.option("--split", "By default, the one that training takes.")
     ] = None,
-    format_name: Annotated[
-        str | None, typer.Option("--format", envvar="AUGFEED_FORMAT", help="Settles doubt about the format.")
-    ] = None,
-    include: Annotated[
-        Path | None, typer.Option(envvar="AUGFEED_INCLUDE", help="A file of the sample names to keep.")
-    ] = None,
-    option: Annotated[
-        list[str] | None,
-        typer.Option(
-            envvar="AUGFEED_OPTION", metavar="NAME=VALUE", help="Such as task=flow. May be repeated."
-        ),
-    ] = None,
-    workers: Annotated[
-        int | None, typer.Option(envvar="AUGFEED_WORKERS", min=1, max=1024, help="By default, one a CPU.")
-    ] = None,
-    as_json: Annotated[bool, typer.Option("--json", envvar="AUGFEED_JSON", help="Print JSON.")] = False,
+    format_name: options.Format = None,
+    include: options.Include = None,
+    option: options.DatasetOptions = None,
+    workers: options.Workers = None,
+    as_json: Annotated[bool, options.option("--json", "Print JSON.")] = False,
 ) -> None:
     """Read every sample, then print class counts, sizes and each problem. Exits with 1 if one is an error."""
-    source = Source(dataset, labels, split, format_name, include, parse_options(option or []))
+    source = options.source(dataset, labels, split, format_name, include, option)
+    assert source
     try:
         inspection = _inspect(source, workers or usable_cpus())
         samples, classes = len(inspection.dataset.names), inspection.class_counts()
@@ -57,14 +46,6 @@ def check(
         print(report.encode(sys.stdout.encoding, "backslashreplace").decode(sys.stdout.encoding))
     if any(_severity(problem) == "error" for problem in problems):
         raise typer.Exit(1)
-
-
-def parse_options(pairs: list[str]) -> dict[str, str]:
-    """A dataset's options, from NAME=VALUE words."""
-    for pair in pairs:
-        if "=" not in pair:
-            raise DatasetError(f"--option {quoted(pair)} needs the form NAME=VALUE")
-    return dict(pair.split("=", 1) for pair in pairs)
 
 
 def _inspect(source: Source, workers: int) -> Inspection:

@@ -18,7 +18,7 @@ from tests.server.datasets.helpers import (
 
 
 def test_class_names_are_kept_as_written(root, load):
-    names = ["Traffic Light", "7", "Käfer", "猫", "白\u3000猫", "گربه\u200cها"]
+    names = ["Traffic Light", "7", "Käfer", "猫", "白\u3000猫", "می\u200cش"]
     write_voc(root, *((f"\n  {name} ", *CAT[1:]) for name in names))
     assert [box[0] for box in boxes_of(load())] == names
 
