@@ -6,7 +6,7 @@ Run `python -m benchmarks.index`. Each start is a fresh process; imports are tim
 import argparse
 import io
 import json
-import resource
+import os
 import statistics
 import subprocess
 import sys
@@ -24,7 +24,6 @@ WIDTH, HEIGHT = 640, 480
 
 class Start(NamedTuple):
     seconds: float
-    cpu_seconds: float
     peak_megabytes: float
 
 
@@ -67,17 +66,23 @@ def write_annotations(file: Path, images: int, boxes: int, outline_points: int) 
     file.write_text(json.dumps(content))
 
 
+def evict_from_page_cache(root: Path) -> None:
+    os.sync()  # pages that are not yet written cannot be evicted
+    for file in root.glob("*/*"):
+        with file.open("rb", buffering=0) as stream:
+            os.posix_fadvise(stream.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+
 def open_and_report(root: Path, state_dir: Path) -> None:
     """The timed process."""
     from augfeed_server.datasets import Source, open_dataset
 
     dataset = open_dataset([Source(root)], tasks=["detection"], training=True, state_dir=state_dir)
     dataset.decode(0, dataset.read(0))
-    usage = resource.getrusage(resource.RUSAGE_SELF)
     # Unlike ru_maxrss, this starts afresh in a new program.
     peak_kilobytes = int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0])
     counts = len(dataset.names), len(dataset.boxes.labels)
-    print(json.dumps([counts, usage.ru_utime + usage.ru_stime, peak_kilobytes * 1024 / 1e6]))
+    print(json.dumps([counts, peak_kilobytes * 1024 / 1e6]))
 
 
 def time_start(root: Path, state_dir: Path, expected: list[int]) -> Start:
@@ -85,34 +90,35 @@ def time_start(root: Path, state_dir: Path, expected: list[int]) -> Start:
     began = time.perf_counter()
     report = subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout
     seconds = time.perf_counter() - began
-    counts, cpu_seconds, peak_megabytes = json.loads(report)
+    counts, peak_megabytes = json.loads(report)
     if counts != expected:
         raise SystemExit(f"expected {expected} samples and boxes, found {counts}")
-    return Start(seconds, cpu_seconds, peak_megabytes)
+    return Start(seconds, peak_megabytes)
 
 
 def describe(starts: list[Start]) -> str:
-    median = Start(*map(statistics.median, zip(*starts, strict=True)))
-    return f"{median.seconds:.2f} s ({median.cpu_seconds:.2f} s CPU, {median.peak_megabytes:,.0f} MB)"
+    seconds = sorted(start.seconds for start in starts)
+    return f"{statistics.median(seconds):.1f} s ({seconds[0]:.1f} to {seconds[-1]:.1f})"
 
 
 def measure(root: Path, images: int, boxes: int, outline_points: int, repeats: int) -> str:
     file = root / "annotations" / "instances_train2017.json"
     write_annotations(file, images, boxes, outline_points)
-    first, later = [], []
+    cold, warm, later = [], [], []
     for _ in range(repeats):
-        with tempfile.TemporaryDirectory() as state_dir:
-            first.append(time_start(root, Path(state_dir), [images, boxes]))
-            later.append(time_start(root, Path(state_dir), [images, boxes]))
-            index_bytes = sum(index.stat().st_size for index in Path(state_dir).rglob("*.npz"))
-    cells = (
+        evict_from_page_cache(root)
+        for first in (cold, warm):
+            with tempfile.TemporaryDirectory() as state_dir:
+                first.append(time_start(root, Path(state_dir), [images, boxes]))
+                later.append(time_start(root, Path(state_dir), [images, boxes]))
+                index_bytes = sum(index.stat().st_size for index in Path(state_dir).rglob("*.npz"))
+    cells = [
         f"{images:,}",
         f"{boxes:,}",
         f"{file.stat().st_size / 1e6:.0f} MB",
-        describe(first),
-        describe(later),
-    )
-    return f"| {' | '.join(cells)} | {index_bytes / 1e6:.1f} MB |"
+        *map(describe, (cold, warm, later)),
+    ]
+    return f"| {' | '.join(cells)} | {index_bytes / 1e6:.1f} MB | {max(start.peak_megabytes for start in warm):,.0f} MB |"
 
 
 def main() -> None:
@@ -123,7 +129,8 @@ def main() -> None:
     if arguments.open:
         open_and_report(*arguments.open)
         return
-    print("| Images | Boxes | JSON | First start | Later starts | Index |\n|---|---|---|---|---|---|")
+    print("| Images | Boxes | JSON | First start, from disk | First start, cached | Later | Index | Memory |")
+    print("|---" * 8 + "|")
     # Outlines of 24 points make the file about as large as the published one.
     for share, outlines in ((10, [0]), (1, [0, 24])):
         with tempfile.TemporaryDirectory() as folder:

@@ -28,7 +28,7 @@ def label_boxes(entry: Annotated, classes: ClassList, *, skip_unknown: bool, rep
         raise Fault(entry.label_file, cause)
     rows = []
     for name, x0, y0, x1, y1, difficult in entry.boxes:
-        label = classes.label_of(name)
+        label = classes.labels.get(name) or classes.label_of(name)  # the first spares a million calls
         if label is None:
             if not skip_unknown:
                 raise Fault(entry.label_file, classes.why_unknown(name))

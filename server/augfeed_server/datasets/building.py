@@ -1,20 +1,23 @@
 """From a reader's listing to an index."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
 
 from .boxes import flatten_boxes
 from .classes import ClassList
-from .disk import stem
+from .disk import Disk, stem
+from .headers import request_header
 from .index import Index
 from .model import printable
 from .problems import Fault, Problem, counted, some
 from .reader import Annotated, Entry, Faulty, Listing, Request
 from .truth import TruthRules
 from .vetting import Vetted, vet_annotated, vet_pair
+
+_HEADERS_AT_ONCE = 128
 
 
 def build_index(title: str, listing: Listing, request: Request, include: Path | None) -> Index:
@@ -24,7 +27,8 @@ def build_index(title: str, listing: Listing, request: Request, include: Path | 
     entries: list[Entry] = []
     samples: list[Vetted] = []
     unreadable = {}
-    for entry in _included(listing.entries, include, request) if include else listing.entries:
+    wanted = _included(listing.entries, include, request) if include else listing.entries
+    for entry in _with_headers_requested(wanted, request.disk):
         try:
             sample = _vet(entry, listing, classes, rules, request)
         except Fault as fault:
@@ -53,6 +57,16 @@ def build_index(title: str, listing: Listing, request: Request, include: Path | 
         problems=request.problems,
         unreadable=unreadable,
     )
+
+
+def _with_headers_requested(entries: Sequence[Entry], disk: Disk) -> Iterator[Entry]:
+    for start in range(0, len(entries), _HEADERS_AT_ONCE):
+        group = entries[start : start + _HEADERS_AT_ONCE]
+        for entry in group:
+            if not isinstance(entry, Faulty) and entry.probe is None:
+                for file in filter(None, entry.files):
+                    request_header(disk, file)
+        yield from group
 
 
 def _vet(entry: Entry, listing: Listing, classes: ClassList, rules: TruthRules, request: Request) -> Vetted:

@@ -38,13 +38,13 @@ class ClassList:
         return cls(map(str, range(1, max(labels, default=0) + 1)))
 
     @cached_property
-    def _labels(self) -> dict[str, int]:
+    def labels(self) -> dict[str, int]:
         return {name: label for label, name in enumerate(self.names, 1)}
 
     @cached_property
     def _labels_in_any_case(self) -> dict[str, list[int]]:
         labels = defaultdict(list)
-        for name, label in self._labels.items():
+        for name, label in self.labels.items():
             labels[name.casefold()].append(label)
         return labels
 
@@ -53,7 +53,7 @@ class ClassList:
         return {source_id: label for label, source_id in enumerate(self.source_ids, 1)}
 
     def label_of(self, name: str) -> int | None:
-        if label := self._labels.get(name) or self._labels_by_source_id.get(name):
+        if label := self.labels.get(name) or self._labels_by_source_id.get(name):
             return label
         fitting = self._labels_in_any_case.get(name.casefold(), [])
         return fitting[0] if len(fitting) == 1 else None

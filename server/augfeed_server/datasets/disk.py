@@ -69,9 +69,6 @@ class Disk:
     def is_folder(self, path: StrPath) -> bool:
         return stat.S_ISDIR(self._stamp(path)[0])
 
-    def size(self, path: StrPath) -> int:
-        return self._stamp(path)[1]
-
     def first_file(self, candidates: Iterable[Path]) -> Path | None:
         return next(filter(self.is_file, candidates), None)
 
@@ -111,11 +108,14 @@ class Disk:
         """Every file under the root with one of these suffixes, in any case."""
         return [folder.path / name for folder in self.walk(root) for name in folder.with_suffix(*suffixes)]
 
-    def require(self, path: StrPath, limit: int) -> None:
-        if not self.is_file(path):
+    def require(self, path: StrPath, limit: int) -> int:
+        """The length of a file that is within the limit."""
+        mode, length, _, _ = self._stamp(path)
+        if not stat.S_ISREG(mode):
             raise Fault(path, "no such file")
-        if self.size(path) > limit:
-            raise Fault(path, f"{self.size(path):,} bytes is over the limit of {limit // limits.MIB:,} MiB")
+        if length > limit:
+            raise Fault(path, f"{length:,} bytes is over the limit of {limit // limits.MIB:,} MiB")
+        return length
 
     def read(self, path: Path, limit: int = limits.LABEL_FILE_BYTES) -> bytes:
         self.require(path, limit)

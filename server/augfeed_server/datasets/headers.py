@@ -27,6 +27,7 @@ PFM_MAGICS = (b"Pf", b"PF")
 _PFM_HEADER = re.compile(rb"P([fF])\s+(?:#.*\n)*(\d{1,9})\s+(\d{1,9})\s+(-?)[+\d.][-+\d.eE]*[ \t]*\r?\n")
 _JPEG_FRAME_MARKERS = frozenset(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
 _MOST_SEGMENTS = 10_000
+_PAGE = 4096
 
 
 class FormatError(Exception):
@@ -70,13 +71,13 @@ def check_size(height: int, width: int) -> None:
 def probe_file(disk: Disk, path: StrPath) -> Probe | Fault:
     """The fault is returned, not raised, because a sample with a broken file stays in the index."""
     try:
-        disk.require(path, limits.SAMPLE_FILE_BYTES)
+        length = disk.require(path, limits.SAMPLE_FILE_BYTES)
         # Most JPEG headers end within one page, which is read much sooner than a file object is made.
         if (page := _first_page(path)).startswith(JPEG_MAGIC):
             with suppress(FormatError):
-                return probe_stream(io.BytesIO(page), disk.size(path))
+                return probe_stream(io.BytesIO(page), length)
         with Path(path).open("rb") as stream:
-            return probe_stream(stream, disk.size(path))
+            return probe_stream(stream, length)
     except FormatError as error:
         return Fault(path, str(error))
     except Fault as fault:
@@ -85,10 +86,21 @@ def probe_file(disk: Disk, path: StrPath) -> Probe | Fault:
         return disk.failure(path, error)
 
 
+def request_header(disk: Disk, path: StrPath) -> None:
+    """Has the system fetch a header in the background. Many at once arrive far sooner than one by one."""
+    if hasattr(os, "posix_fadvise") and disk.is_file(path):
+        try:
+            descriptor = os.open(path, os.O_RDONLY)
+        except OSError:
+            return  # probing reports it
+        os.posix_fadvise(descriptor, 0, _PAGE, os.POSIX_FADV_WILLNEED)
+        os.close(descriptor)
+
+
 def _first_page(path: StrPath) -> bytes:
     descriptor = os.open(path, os.O_RDONLY)
     try:
-        return os.read(descriptor, 4096)
+        return os.read(descriptor, _PAGE)
     finally:
         os.close(descriptor)
 

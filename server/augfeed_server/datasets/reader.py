@@ -40,6 +40,10 @@ class Annotated:
     probe: Probe | Fault | None = None
     numbering: Sequence[tuple[int, int]] = ()
 
+    @property
+    def files(self) -> tuple[StrPath]:
+        return (self.image,)
+
 
 @dataclass(slots=True)
 class Pair:
@@ -53,6 +57,10 @@ class Pair:
     mask: StrPath | None = None  # truth is unknown wherever this is not the listing's `visible`
     source_id: str | None = None
     probe: Probe | Fault | None = None
+
+    @property
+    def files(self) -> tuple[StrPath | None, ...]:
+        return self.image, self.second, self.truth, self.right_truth, self.mask
 
 
 @dataclass(slots=True)

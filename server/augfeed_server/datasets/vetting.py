@@ -94,8 +94,7 @@ def _frame(entry: Annotated, size: tuple[int, int], request: Request, repairs: l
 
 def vet_pair(entry: Pair, rules: TruthRules, disk: Disk) -> Vetted:
     """Raises a Fault for a missing file, or truth of a kind that the rules cannot read."""
-    roles = (entry.image, entry.second, entry.truth, entry.right_truth, entry.mask)
-    sample = Vetted([os.fspath(file) if file else "" for file in roles])
+    sample = Vetted([os.fspath(file) if file else "" for file in entry.files])
     for role, file in enumerate(sample.files):
         if not file:
             continue
