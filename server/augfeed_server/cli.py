@@ -1,7 +1,6 @@
 """The `augfeed` command."""
 
 import os
-import sys
 
 # Read when gRPC is imported. Its own log lines would only repeat our messages, less clearly.
 os.environ.setdefault("GRPC_VERBOSITY", "NONE")
@@ -16,9 +15,9 @@ from augfeed_server.commands.demo import demo
 from augfeed_server.commands.preview import preview
 from augfeed_server.commands.recipe import recipe
 from augfeed_server.commands.serve import serve
-from augfeed_server.datasets import DatasetError, printable
+from augfeed_server.datasets import DatasetError
 from augfeed_server.errors import SetupError
-from augfeed_server.logs import log_to_stderr
+from augfeed_server.logs import exit_with, log_to_stderr
 
 app = typer.Typer(
     help="Streams SSD, DispNet and FlowNet training batches to any number of trainers.",
@@ -36,4 +35,4 @@ def main() -> None:
     try:
         app(prog_name="augfeed")
     except (SetupError, DatasetError, RecipeError, DeviceError, FeedError, OSError) as error:
-        sys.exit(f"error: {printable(str(error))}")
+        exit_with(error)

@@ -8,7 +8,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 import cv2
-from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 
 from augfeed_augment.devices import open_gpu
 from augfeed_augment.gpu import DeviceError, Gpu
@@ -20,9 +19,14 @@ from augfeed_server.feeds.feed import Feed
 from augfeed_server.feeds.opening import FeedConfig, FeedOpener
 from augfeed_server.feeds.samples import UnavailableError
 from augfeed_server.metrics import Metrics
+from augfeed_server.monitoring.gallery import Gallery
+from augfeed_server.monitoring.health import Health
+from augfeed_server.monitoring.viewers import Viewers
+from augfeed_server.monitoring.web import Site, serve_http
 from augfeed_server.resources import format_size, usable_cpus, usable_memory
 from augfeed_server.serving.arena import Arena, open_arena
-from augfeed_server.serving.listening import Access, bind_grpc, serve_metrics
+from augfeed_server.serving.gate import Gate
+from augfeed_server.serving.listening import Access, bind_grpc
 from augfeed_server.serving.pool import GENERATION_BYTES, Pool, share_memory
 from augfeed_server.serving.prefetch import PrefetchQueue
 from augfeed_server.serving.service import FeederService
@@ -63,44 +67,42 @@ def run_feeder(configs: Sequence[FeedConfig], settings: Settings) -> Iterator[Ru
     workers = list(
         itertools.islice(itertools.cycle(devices), settings.workers or max(usable_cpus(), len(devices)))
     )
-    cache = min(4 << 30, usable_memory() // 4) if settings.cache is None else settings.cache
+    cache = DecodedCache(min(4 << 30, usable_memory() // 4) if settings.cache is None else settings.cache)
+    device_type = "cuda" if devices[0] else "cpu"
+    metrics.describe_build(device_type)
+    metrics.cache_capacity.set(cache.capacity)
+    metrics.cache_bytes.set_function(lambda: cache.size)
+    gate, health, gallery = Gate(token), Health(metrics), Gallery()
     with contextlib.ExitStack() as stack:
-        # Before the feeds, which may take long, so that a used port is reported at once.
-        server, address = bind_grpc(settings.listen, settings.access)
-        url = (
-            None
-            if settings.metrics == "off"
-            else stack.enter_context(serve_metrics(settings.metrics, settings.access, metrics))
-        )
-        opener = FeedOpener(
-            settings.state_dir or default_state_dir(),
-            DecodedCache(cache),
-            metrics,
-            "cuda" if devices[0] else "cpu",
-        )
+        # Before the feeds, which may take long: a used port is reported at once, and probes get an answer.
+        server, address = bind_grpc(settings.listen, settings.access, gate, health)
+        site = Site(metrics, health, gallery, Viewers(settings.access, token, settings.listen))
+        url = None if settings.metrics == "off" else stack.enter_context(serve_http(settings.metrics, site))
+        server.start()
+        stack.callback(server.stop, None)
+        opener = FeedOpener(settings.state_dir or default_state_dir(), cache, metrics, device_type)
         feeds = [opener.open(config) for config in sorted(configs, key=lambda config: config.phase == "test")]
         arena, pools = _make_pools(stack, feeds, settings, devices[0])
         log.info(
             "device %s; workers %d; cache %s; queue %s",
             device_text,
             len(workers),
-            format_size(cache),
+            format_size(cache.capacity),
             format_size(arena.memory.nbytes),
         )
         for feed in feeds:
             _warm_up(feed, devices[0])
 
-        queue, healths = PrefetchQueue(len(workers)), health.HealthServicer()
+        queue = PrefetchQueue(len(workers))
         stack.enter_context(run_workers(queue, workers, metrics))
-        server.add_generic_rpc_handlers([FeederService(pools, queue, arena, metrics, token).handler()])
-        healths.set("augfeed.v1.Feeder", health_pb2.HealthCheckResponse.SERVING)
-        health_pb2_grpc.add_HealthServicer_to_server(healths, server)
-        server.start()
+        gate.service = FeederService(pools, queue, arena, metrics).handler()
+        gallery.show(feeds, devices[0])
+        health.become("serving")
         try:
             log.info("serving on %s%s", address, f", metrics at {url}" if url else "")
             yield Running(address, url, metrics)
         finally:
-            healths.enter_graceful_shutdown()
+            health.become("stopping")
             queue.drain()
             server.stop(_DRAIN_SECONDS).wait()
 

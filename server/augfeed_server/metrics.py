@@ -1,5 +1,7 @@
 """The feeder's Prometheus metrics."""
 
+import importlib.metadata
+import platform
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -9,10 +11,16 @@ import prometheus_client as prometheus
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
+from augfeed_server.feeds.blocks import BlockKey
+from augfeed_server.resources import usable_cpus
+
 # A departed trainer's counters stay for a last scrape, and go on if it comes back.
 _LINGER_SECONDS = 60
 _MOST_DEPARTED = 256
 _STAGE_BUCKETS = (0.0001, 0.0003, 0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 1, 3)
+
+# They would double the series, and say only when the process started.
+prometheus.disable_created_metrics()  # type: ignore[no-untyped-call]
 
 Depth = Callable[[], tuple[int, int]]  # a queue's depth and capacity
 
@@ -93,19 +101,28 @@ class Metrics:
         self.trainers = Trainers()
         registry.register(self.trainers)
         prometheus.ProcessCollector(registry=registry)
-        self.rendered = prometheus.Counter(
-            "augfeed_samples_rendered", "Samples rendered", ["feed"], registry=registry
-        )
-        self.errors = prometheus.Counter(
-            "augfeed_sample_errors",
-            "Undecodable samples, and failed reads",
-            ["feed", "reason"],
-            registry=registry,
-        )
-        self.busy = prometheus.Counter(
-            "augfeed_worker_busy_seconds", "Time that workers worked", registry=registry
-        )
-        self.workers = prometheus.Gauge("augfeed_workers", "Worker threads", registry=registry)
+
+        def counter(name: str, meaning: str, *labels: str) -> prometheus.Counter:
+            return prometheus.Counter(f"augfeed_{name}", meaning, labels, registry=registry)
+
+        def gauge(name: str, meaning: str, *labels: str) -> prometheus.Gauge:
+            return prometheus.Gauge(f"augfeed_{name}", meaning, labels, registry=registry)
+
+        self.rendered = counter("samples_rendered", "Samples rendered", "feed")
+        self.errors = counter("sample_errors", "Undecodable samples, and failed reads", "feed", "reason")
+        self.busy = counter("worker_busy_seconds", "Time that workers worked")
+        self.workers = gauge("workers", "Worker threads")
+        gauge("cpus", "CPUs that the feeder may use").set(usable_cpus())
+        self.ready = gauge("ready", "1 while the feeds can serve")
+        self.cache_hits = counter("cache_hits", "Samples found in the decoded cache", "feed")
+        self.cache_misses = counter("cache_misses", "Samples that had to be read and decoded", "feed")
+        self.cache_overflows = counter("cache_overflows", "Misses that the cache had no room for", "feed")
+        self.cache_bytes = gauge("cache_bytes", "Host memory that the decoded cache holds")
+        self.cache_capacity = gauge("cache_capacity_bytes", "The most that it may hold")
+        self.gpu_memory = gauge("gpu_memory_bytes", "GPU memory that the feeder holds", "device", "use")
+        self._sent = counter("sent_bytes", "Pixels and ground truth handed to trainers", "feed", "transport")
+        self._build = gauge("build_info", "What is running", "version", "python", "device")
+        self.last_sent: dict[str, BlockKey] = {}  # by feed, for the status page to draw
         stages = prometheus.Histogram(
             "augfeed_stage_seconds",
             "Time in each stage",
@@ -116,3 +133,14 @@ class Metrics:
         self.read, self.decode, self.plan, self.render, self.send = (
             stages.labels(stage) for stage in ("read", "decode", "plan", "render", "send")
         )
+
+    def describe_build(self, device: str) -> None:
+        self._build.labels(importlib.metadata.version("augfeed"), platform.python_version(), device).set(1)
+
+    def count_sent(self, feed: str, transport: str, size: int, block: BlockKey) -> None:
+        """`transport` is grpc, shm or cuda."""
+        self._sent.labels(feed, transport).inc(size)
+        self.last_sent[feed] = block
+
+    def text(self) -> bytes:
+        return prometheus.generate_latest(self.registry)

@@ -27,6 +27,7 @@ if _version_not_supported:
 
 class FeederStub(object):
     """If the feeder has a token, each call needs the metadata "authorization: Bearer TOKEN".
+    All calls are UNAVAILABLE while the feeder opens its feeds.
     """
 
     def __init__(self, channel):
@@ -50,10 +51,16 @@ class FeederStub(object):
                 request_serializer=augfeed__protos_dot_v1_dot_feeder__pb2.StreamRequest.SerializeToString,
                 response_deserializer=augfeed__protos_dot_v1_dot_feeder__pb2.StreamResponse.FromString,
                 _registered_method=True)
+        self.GetMetrics = channel.unary_unary(
+                '/augfeed.v1.Feeder/GetMetrics',
+                request_serializer=augfeed__protos_dot_v1_dot_feeder__pb2.GetMetricsRequest.SerializeToString,
+                response_deserializer=augfeed__protos_dot_v1_dot_feeder__pb2.GetMetricsResponse.FromString,
+                _registered_method=True)
 
 
 class FeederServicer(object):
     """If the feeder has a token, each call needs the metadata "authorization: Bearer TOKEN".
+    All calls are UNAVAILABLE while the feeder opens its feeds.
     """
 
     def Describe(self, request, context):
@@ -82,6 +89,13 @@ class FeederServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def GetMetrics(self, request, context):
+        """The figures of the metrics port, for those who can only reach this one.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_FeederServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -100,6 +114,11 @@ def add_FeederServicer_to_server(servicer, server):
                     request_deserializer=augfeed__protos_dot_v1_dot_feeder__pb2.StreamRequest.FromString,
                     response_serializer=augfeed__protos_dot_v1_dot_feeder__pb2.StreamResponse.SerializeToString,
             ),
+            'GetMetrics': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetMetrics,
+                    request_deserializer=augfeed__protos_dot_v1_dot_feeder__pb2.GetMetricsRequest.FromString,
+                    response_serializer=augfeed__protos_dot_v1_dot_feeder__pb2.GetMetricsResponse.SerializeToString,
+            ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
             'augfeed.v1.Feeder', rpc_method_handlers)
@@ -110,6 +129,7 @@ def add_FeederServicer_to_server(servicer, server):
  # This class is part of an EXPERIMENTAL API.
 class Feeder(object):
     """If the feeder has a token, each call needs the metadata "authorization: Bearer TOKEN".
+    All calls are UNAVAILABLE while the feeder opens its feeds.
     """
 
     @staticmethod
@@ -183,6 +203,33 @@ class Feeder(object):
             '/augfeed.v1.Feeder/Stream',
             augfeed__protos_dot_v1_dot_feeder__pb2.StreamRequest.SerializeToString,
             augfeed__protos_dot_v1_dot_feeder__pb2.StreamResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetMetrics(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/augfeed.v1.Feeder/GetMetrics',
+            augfeed__protos_dot_v1_dot_feeder__pb2.GetMetricsRequest.SerializeToString,
+            augfeed__protos_dot_v1_dot_feeder__pb2.GetMetricsResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -18,7 +18,9 @@ class _ServicerContext(grpc.ServicerContext, grpc.aio.ServicerContext):  # type:
     ...
 
 class FeederStub:
-    """If the feeder has a token, each call needs the metadata "authorization: Bearer TOKEN"."""
+    """If the feeder has a token, each call needs the metadata "authorization: Bearer TOKEN".
+    All calls are UNAVAILABLE while the feeder opens its feeds.
+    """
 
     def __init__(self, channel: typing.Union[grpc.Channel, grpc.aio.Channel]) -> None: ...
     Describe: grpc.UnaryUnaryMultiCallable[
@@ -45,8 +47,16 @@ class FeederStub:
     DATA_LOSS, the next batch cannot be made; UNAVAILABLE, open again at the last `next`.
     """
 
+    GetMetrics: grpc.UnaryUnaryMultiCallable[
+        augfeed_protos.v1.feeder_pb2.GetMetricsRequest,
+        augfeed_protos.v1.feeder_pb2.GetMetricsResponse,
+    ]
+    """The figures of the metrics port, for those who can only reach this one."""
+
 class FeederAsyncStub:
-    """If the feeder has a token, each call needs the metadata "authorization: Bearer TOKEN"."""
+    """If the feeder has a token, each call needs the metadata "authorization: Bearer TOKEN".
+    All calls are UNAVAILABLE while the feeder opens its feeds.
+    """
 
     Describe: grpc.aio.UnaryUnaryMultiCallable[
         augfeed_protos.v1.feeder_pb2.DescribeRequest,
@@ -72,8 +82,16 @@ class FeederAsyncStub:
     DATA_LOSS, the next batch cannot be made; UNAVAILABLE, open again at the last `next`.
     """
 
+    GetMetrics: grpc.aio.UnaryUnaryMultiCallable[
+        augfeed_protos.v1.feeder_pb2.GetMetricsRequest,
+        augfeed_protos.v1.feeder_pb2.GetMetricsResponse,
+    ]
+    """The figures of the metrics port, for those who can only reach this one."""
+
 class FeederServicer(metaclass=abc.ABCMeta):
-    """If the feeder has a token, each call needs the metadata "authorization: Bearer TOKEN"."""
+    """If the feeder has a token, each call needs the metadata "authorization: Bearer TOKEN".
+    All calls are UNAVAILABLE while the feeder opens its feeds.
+    """
 
     @abc.abstractmethod
     def Describe(
@@ -104,5 +122,13 @@ class FeederServicer(metaclass=abc.ABCMeta):
         FAILED_PRECONDITION, another fingerprint; RESOURCE_EXHAUSTED, no room for the job;
         DATA_LOSS, the next batch cannot be made; UNAVAILABLE, open again at the last `next`.
         """
+
+    @abc.abstractmethod
+    def GetMetrics(
+        self,
+        request: augfeed_protos.v1.feeder_pb2.GetMetricsRequest,
+        context: _ServicerContext,
+    ) -> typing.Union[augfeed_protos.v1.feeder_pb2.GetMetricsResponse, collections.abc.Awaitable[augfeed_protos.v1.feeder_pb2.GetMetricsResponse]]:
+        """The figures of the metrics port, for those who can only reach this one."""
 
 def add_FeederServicer_to_server(servicer: FeederServicer, server: typing.Union[grpc.Server, grpc.aio.Server]) -> None: ...

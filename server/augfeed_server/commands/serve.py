@@ -14,6 +14,7 @@ from augfeed_server.config import MOST_PREFETCH, check_feed_name, read_config
 from augfeed_server.errors import SetupError
 from augfeed_server.feeder import Settings, run_feeder
 from augfeed_server.feeds.opening import FeedConfig
+from augfeed_server.logs import log_to_stderr
 from augfeed_server.resources import parse_size
 from augfeed_server.serving.listening import Access
 
@@ -21,6 +22,11 @@ from augfeed_server.serving.listening import Access
 class OnErrorName(enum.Enum):
     replace = "replace"
     fail = "fail"
+
+
+class LogFormat(enum.Enum):
+    text = "text"
+    json = "json"
 
 
 def serve(
@@ -37,7 +43,9 @@ def serve(
     phase: options.Phase = PhaseName.train,
     name: Annotated[str | None, option("--name", "The feed's name. By default, the recipe's.")] = None,
     listen: Annotated[str, option("--listen", "HOST:PORT or unix:PATH.")] = Settings.listen,
-    metrics: Annotated[str, option("--metrics", "HOST:PORT, or off.")] = Settings.metrics,
+    metrics: Annotated[
+        str, option("--metrics", "HOST:PORT for metrics, probes and the status page, or off.")
+    ] = Settings.metrics,
     device: Annotated[
         str, option("--device", "auto, cpu, cuda, or GPUs such as cuda:0,cuda:1.")
     ] = Settings.device,
@@ -83,8 +91,12 @@ def serve(
     insecure: Annotated[
         bool, option("--insecure", "Let anyone who can reach --listen read the feeds.")
     ] = False,
+    log_format: Annotated[
+        LogFormat, option("--log-format", "json writes one object a line.")
+    ] = LogFormat.text,
 ) -> None:
     """Serve a dataset under a recipe, or the feeds of a config file."""
+    log_to_stderr(as_json=log_format is LogFormat.json)
     source = options.source(dataset, labels, split, format_name, include, dataset_options)
     if config is not None:
         if source or recipe or name or phase is PhaseName.test:

@@ -16,17 +16,19 @@ class DecodedCache:
     """
 
     def __init__(self, capacity: int) -> None:
-        self._room = capacity
+        self.capacity, self.size = capacity, 0
         self._samples: dict[Hashable, Sample] = {}
         self._lock = threading.Lock()
 
     def get(self, key: Hashable) -> Sample | None:
         return self._samples.get(key)
 
-    def offer(self, key: Hashable, sample: Sample) -> None:
+    def offer(self, key: Hashable, sample: Sample) -> bool:
+        """False if there is no room for it."""
         arrays = (*sample.images, sample.truth, sample.right_truth)
         size = _ENTRY_BYTES + sum(array.nbytes for array in arrays if array is not None)
         with self._lock:
-            if size <= self._room and key not in self._samples:
+            if self.size + size <= self.capacity and key not in self._samples:
                 self._samples[key] = sample
-                self._room -= size
+                self.size += size
+            return key in self._samples

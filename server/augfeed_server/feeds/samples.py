@@ -38,6 +38,10 @@ class SampleSource:
         self._decode_errors, self._io_errors = (
             metrics.errors.labels(feed, reason) for reason in ("decode", "io")
         )
+        self._hits, self._misses, self._overflows = (
+            counter.labels(feed)
+            for counter in (metrics.cache_hits, metrics.cache_misses, metrics.cache_overflows)
+        )
 
     def load(self, index: int) -> Loaded:
         """The sample or, if it does not decode, the next in dataset order that does."""
@@ -58,7 +62,9 @@ class SampleSource:
     def _decoded(self, index: int) -> Sample | None:
         key = self._dataset.cache_key(index), self._right_truth
         if (sample := self._cache.get(key)) is not None:
+            self._hits.inc()
             return sample
+        self._misses.inc()
         try:
             stored = self._read(index)
             with self._metrics.decode.time():
@@ -66,7 +72,8 @@ class SampleSource:
         except SampleError as error:
             self._note_undecodable(index, str(error))
             return None
-        self._cache.offer(key, sample)
+        if not self._cache.offer(key, sample):
+            self._overflows.inc()
         return sample
 
     def _read(self, index: int) -> Sequence[bytes]:

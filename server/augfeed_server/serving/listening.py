@@ -6,18 +6,20 @@ import ipaddress
 import re
 import socket
 import ssl
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import grpc
-import prometheus_client
+from grpc_health.v1 import health, health_pb2_grpc
+from grpc_reflection.v1alpha import reflection
 
 from augfeed_protos.wire import KEEPALIVE_MS, MOST_LANES
 from augfeed_server.errors import SetupError
-from augfeed_server.metrics import Metrics
+from augfeed_server.monitoring.health import FEEDER_SERVICE, Health
+from augfeed_server.serving.gate import Gate
 from augfeed_server.serving.prefetch import MOST_JOBS
 from augfeed_server.serving.requests import MOST_REQUEST_BYTES
 
@@ -72,19 +74,23 @@ class Access:
     def check(self, option: str, address: str) -> None:
         if self.token_file or self.tls_ca or self.insecure or address.startswith("unix:"):
             return
-        if not all(ipaddress.ip_address(found[4][0]).is_loopback for found in _resolve(option, address)):
+        if not all(ipaddress.ip_address(found[4][0]).is_loopback for found in resolve(option, address)):
             raise SetupError(
                 f"{option} {address} is open to other machines: "
                 "add --token-file, --tls-ca (mutual TLS) or --insecure"
             )
 
 
-def bind_grpc(address: str, access: Access) -> tuple[grpc.Server, str]:
+def bind_grpc(address: str, access: Access, gate: Gate, state: Health) -> tuple[grpc.Server, str]:
     """A server that has yet to start, and its address with the port that it got."""
     access.check("--listen", address)
     _require_free(address)
     executor = ThreadPoolExecutor(_THREADS, thread_name_prefix="call")
-    server = grpc.server(executor, options=_OPTIONS, maximum_concurrent_rpcs=_THREADS)
+    server = grpc.server(executor, interceptors=[gate], options=_OPTIONS, maximum_concurrent_rpcs=_THREADS)
+    health_pb2_grpc.add_HealthServicer_to_server(state.servicer, server)
+    reflection.enable_server_reflection(
+        [FEEDER_SERVICE, health.SERVICE_NAME, reflection.SERVICE_NAME], server
+    )
     credentials = access.credentials()
     try:
         port = (
@@ -95,22 +101,9 @@ def bind_grpc(address: str, access: Access) -> tuple[grpc.Server, str]:
     return server, address if address.startswith("unix:") else f"{address.rpartition(':')[0]}:{port}"
 
 
-@contextlib.contextmanager
-def serve_metrics(address: str, access: Access, metrics: Metrics) -> Iterator[str]:
-    """Yields the URL."""
-    host, port = _resolve("--metrics", address)[0][4][:2]
-    access.check("--metrics", address)
-    try:
-        server, _ = prometheus_client.start_http_server(int(port), str(host), metrics.registry)
-    except OSError as error:
-        raise SetupError(
-            f"cannot serve metrics on {address} ({error.strerror}): choose another --metrics, or off"
-        ) from error
-    with server:
-        try:
-            yield f"http://{address.rpartition(':')[0]}:{server.server_port}/metrics"
-        finally:
-            server.shutdown()
+def hosts_of(listen: str) -> set[str]:
+    """The IP addresses that --listen stands for."""
+    return set() if listen.startswith("unix:") else {found[4][0] for found in resolve("--listen", listen)}
 
 
 def _require_free(address: str) -> None:
@@ -120,7 +113,7 @@ def _require_free(address: str) -> None:
             probe.connect(address.removeprefix("unix:"))
             raise SetupError(f"cannot listen on {address} (Address already in use): choose another --listen")
         return
-    for family, kind, _, _, place in _resolve("--listen", address):
+    for family, kind, _, _, place in resolve("--listen", address):
         try:
             with socket.socket(family, kind) as probe:
                 probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
@@ -132,7 +125,7 @@ def _require_free(address: str) -> None:
                 ) from error
 
 
-def _resolve(option: str, address: str) -> Sequence[Any]:
+def resolve(option: str, address: str) -> Sequence[Any]:
     host, _, port = address.rpartition(":")
     if not (host and re.fullmatch("[0-9]{1,5}", port) and int(port) < 65536):
         raise SetupError(f"{option} {address!r} is not HOST:PORT, such as 127.0.0.1:50051")

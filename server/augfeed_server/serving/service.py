@@ -1,7 +1,6 @@
-"""The gRPC service of feeder.proto."""
+"""The gRPC service of feeder.proto. Calls reach it through the gate, which has checked their token."""
 
 import contextlib
-import hmac
 import secrets
 import threading
 from collections.abc import Iterator, Sequence
@@ -25,11 +24,9 @@ _MOST_REASON_LENGTH = 1000  # a status travels in a header, whose size is limite
 
 
 class FeederService:
-    def __init__(
-        self, pools: Sequence[Pool], queue: PrefetchQueue, arena: Arena, metrics: Metrics, token: str | None
-    ) -> None:
+    def __init__(self, pools: Sequence[Pool], queue: PrefetchQueue, arena: Arena, metrics: Metrics) -> None:
         self._pools = {pool.feed.name: pool for pool in pools}
-        self._queue, self._arena, self._metrics, self._token = queue, arena, metrics, token
+        self._queue, self._arena, self._metrics = queue, arena, metrics
         self._instance = secrets.token_hex(8)
 
     def handler(self) -> grpc.GenericRpcHandler:
@@ -42,11 +39,15 @@ class FeederService:
                 self._list_samples, pb.ListSamplesRequest.FromString, pb.ListSamplesResponse.SerializeToString
             ),
             "Stream": grpc.stream_stream_rpc_method_handler(self._stream, pb.StreamRequest.FromString),
+            "GetMetrics": grpc.unary_unary_rpc_method_handler(
+                lambda *_: pb.GetMetricsResponse(text=self._metrics.text().decode()),
+                pb.GetMetricsRequest.FromString,
+                pb.GetMetricsResponse.SerializeToString,
+            ),
         }
         return grpc.method_handlers_generic_handler(pb.DESCRIPTOR.services_by_name["Feeder"].full_name, calls)
 
     def _describe(self, _: pb.DescribeRequest, context: ServicerContext) -> pb.DescribeResponse:
-        self._authenticate(context)
         feeds = [pool.feed.description for pool in self._pools.values()]
         return pb.DescribeResponse(
             feeds=feeds, shared_memory=self._arena.description, instance=self._instance
@@ -55,14 +56,12 @@ class FeederService:
     def _list_samples(
         self, request: pb.ListSamplesRequest, context: ServicerContext
     ) -> Iterator[pb.ListSamplesResponse]:
-        self._authenticate(context)
         dataset = self._pool(request.feed, context).feed.dataset
         for start in range(0, len(dataset.sizes), _PAGE):
             page = slice(start, start + _PAGE)
             yield pb.ListSamplesResponse(names=dataset.names[page], source_ids=dataset.source_ids[page])
 
     def _stream(self, requests: Iterator[pb.StreamRequest], context: ServicerContext) -> Iterator[bytes]:
-        self._authenticate(context)
         job = self._admit(_read_open(requests, context), context)
         stream = Stream(job, self._queue, self._arena, self._metrics)
         try:
@@ -84,13 +83,6 @@ class FeederService:
             _refuse(context, StatusCode.INVALID_ARGUMENT, str(error))
         except FullError as error:
             _refuse(context, StatusCode.RESOURCE_EXHAUSTED, str(error))
-
-    def _authenticate(self, context: ServicerContext) -> None:
-        given = str(dict(context.invocation_metadata()).get("authorization", ""))
-        if self._token is not None and not hmac.compare_digest(
-            given.encode(), f"Bearer {self._token}".encode()
-        ):
-            _refuse(context, StatusCode.UNAUTHENTICATED, "the token is missing or wrong")
 
     def _pool(self, name: str, context: ServicerContext) -> Pool:
         if name not in self._pools:

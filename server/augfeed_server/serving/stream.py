@@ -69,14 +69,21 @@ class Stream:
     def _piece(self, loans: list[Loan], blocks: list[Block]) -> Iterator[bytes]:
         job = self._job
         if job.shared:
+            self._count_sent("shm", loans, sum(map(_plane_bytes, loans, blocks)))
             yield shared_piece(loans, blocks, job.request, self._arena)  # the client's Ack gives them back
             return
+        size = 0
         for message in chunked_piece(loans[0].span, blocks[0], job.request):
             # An ended job has lost its block, so what was just copied from it may be anything.
             if job.ended:
                 return
+            size += len(message)
             yield message
+        self._count_sent("grpc", loans, size)
         self._queue.give_back(job)
+
+    def _count_sent(self, transport: str, loans: list[Loan], size: int) -> None:
+        self._metrics.count_sent(self._job.pool.feed.name, transport, size, loans[-1].span.key)
 
     def _usable(self, loan: Loan, feed: Feed) -> Block:
         """Counts bad samples for each stream, so that where one ends depends on no other job."""
@@ -108,3 +115,7 @@ class Stream:
             pass  # the client is gone
         finally:
             self._queue.dismiss(self._job)
+
+
+def _plane_bytes(loan: Loan, block: Block) -> int:
+    return sum(planes.nbytes // len(planes) for planes in block.planes.values()) * loan.span.rows

@@ -1,0 +1,1 @@
+"""What an operator sees of a feeder: health, rates, a verdict in words, and the status page."""

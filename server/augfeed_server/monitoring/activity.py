@@ -1,0 +1,144 @@
+"""Turns readings of a feeder's metrics into rates and shares."""
+
+import time
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from statistics import fmean
+from typing import NamedTuple
+
+from prometheus_client.core import Metric
+from prometheus_client.samples import Sample
+
+WORKER_STAGES = ("read", "decode", "plan", "render")
+TRANSPORTS = ("grpc", "shm", "cuda")
+
+
+class JobKey(NamedTuple):
+    feed: str
+    trainer: str
+    rank: str
+
+
+class Reading:
+    """The metrics at one moment. Names leave out `augfeed_`."""
+
+    def __init__(self, families: Iterable[Metric], at: float | None = None) -> None:
+        self._samples: dict[str, list[Sample]] = defaultdict(list)
+        for family in families:
+            for sample in family.samples:
+                self._samples[sample.name.removeprefix("augfeed_")].append(sample)
+        self.at = time.monotonic() if at is None else at
+        self.depths = self.by_job("queue_depth_batches")  # only jobs that are connected have one
+
+    def total(self, name: str, **labels: str) -> float:
+        return sum(each.value for each in self._samples[name] if labels.items() <= each.labels.items())
+
+    def label_values(self, name: str, label: str) -> list[str]:
+        return sorted({sample.labels[label] for sample in self._samples[name]})
+
+    def by_job(self, name: str) -> dict[JobKey, float]:
+        return {
+            JobKey(*map(each.labels.__getitem__, JobKey._fields)): each.value for each in self._samples[name]
+        }
+
+
+@dataclass(frozen=True)
+class JobActivity:
+    key: JobKey
+    depth: int
+    capacity: int
+    mean_depth: float
+    rate: float | None  # samples a second; None until the job is in two readings
+    waiting: float | None  # the share of its time
+
+
+@dataclass(frozen=True)
+class FeedActivity:
+    name: str
+    served: float  # samples a second
+    rendered: float
+    hit_share: float | None  # None if nothing was looked up
+    overflows: bool  # the cache had to turn samples away
+    sent: dict[str, float]  # bytes a second, by transport
+    errors: int  # since the start
+
+
+@dataclass(frozen=True)
+class Activity:
+    ready: bool
+    device: str
+    workers: int
+    cpus: int
+    busy: float  # the share of all workers' time
+    stages: dict[str, float]  # worker seconds a second
+    cache_bytes: int
+    cache_capacity: int
+    feeds: list[FeedActivity]
+    jobs: list[JobActivity]
+
+
+def activity(readings: Sequence[Reading]) -> Activity:
+    """What happened from the first reading to the last."""
+    last = readings[-1]
+    # Counters start anew with the process.
+    started = last.total("process_start_time_seconds")
+    readings = [each for each in readings if each.total("process_start_time_seconds") == started]
+    first = readings[0]
+
+    def rate(name: str, **labels: str) -> float:
+        return _rate(last.total(name, **labels) - first.total(name, **labels), last.at - first.at)
+
+    jobs, workers = _jobs(readings), int(last.total("workers"))
+    feeds = []
+    for feed in last.label_values("samples_rendered_total", "feed"):
+        hits, misses = rate("cache_hits_total", feed=feed), rate("cache_misses_total", feed=feed)
+        feeds.append(
+            FeedActivity(
+                feed,
+                served=sum(job.rate or 0 for job in jobs if job.key.feed == feed),
+                rendered=rate("samples_rendered_total", feed=feed),
+                hit_share=hits / (hits + misses) if hits + misses else None,
+                overflows=rate("cache_overflows_total", feed=feed) > 0,
+                sent={way: rate("sent_bytes_total", feed=feed, transport=way) for way in TRANSPORTS},
+                errors=int(last.total("sample_errors_total", feed=feed)),
+            )
+        )
+    return Activity(
+        ready=last.total("ready") > 0,
+        device=", ".join(last.label_values("build_info", "device")),
+        workers=workers,
+        cpus=int(last.total("cpus")),
+        busy=min(1, rate("worker_busy_seconds_total") / max(workers, 1)),
+        stages={stage: rate("stage_seconds_sum", stage=stage) for stage in WORKER_STAGES},
+        cache_bytes=int(last.total("cache_bytes")),
+        cache_capacity=int(last.total("cache_capacity_bytes")),
+        feeds=feeds,
+        jobs=jobs,
+    )
+
+
+def _jobs(readings: Sequence[Reading]) -> list[JobActivity]:
+    """Each job is judged from the first reading that has it."""
+    last, jobs = readings[-1], []
+    served = [each.by_job("samples_served_total") for each in readings]
+    waited = [each.by_job("trainer_wait_seconds_total") for each in readings]
+    capacities = last.by_job("queue_capacity_batches")
+    for key in sorted(last.depths, key=lambda key: (key.feed, key.trainer, len(key.rank), key.rank)):
+        seen = [at for at, each in enumerate(readings) if key in each.depths]
+        seconds = last.at - readings[seen[0]].at
+        jobs.append(
+            JobActivity(
+                key,
+                depth=int(last.depths[key]),
+                capacity=int(capacities[key]),
+                mean_depth=fmean(readings[at].depths[key] for at in seen),
+                rate=_rate(served[-1][key] - served[seen[0]][key], seconds) if seconds else None,
+                waiting=min(1, _rate(waited[-1][key] - waited[seen[0]][key], seconds)) if seconds else None,
+            )
+        )
+    return jobs
+
+
+def _rate(increase: float, seconds: float) -> float:
+    return max(increase, 0) / seconds if seconds else 0

@@ -1,0 +1,51 @@
+"""Pictures of the samples that a feed sent last."""
+
+import time
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+
+import cv2
+
+from augfeed_augment.gpu import Gpu
+from augfeed_server.feeds.blocks import BlockKey
+from augfeed_server.feeds.feed import Feed
+from augfeed_server.pictures import block_tiles
+from augfeed_server.sheet import Image, contact_sheet
+
+_FRESH_SECONDS = 4  # however many look, a feed is drawn no more often
+_TILES = 6
+
+
+class Gallery:
+    """Renders the block again, which gives the same samples and keeps off the queue's buffers."""
+
+    def __init__(self) -> None:
+        self._feeds: dict[str, Feed] = {}
+        self._gpu: Gpu | None = None
+        self._drawn: dict[str, tuple[float, bytes]] = {}
+        # One thread, since a GPU keeps buffers for each that uses it.
+        self._painter = ThreadPoolExecutor(1, thread_name_prefix="gallery")
+
+    def show(self, feeds: Sequence[Feed], gpu: Gpu | None) -> None:
+        self._gpu, self._feeds = gpu, {feed.name: feed for feed in feeds}
+
+    def jpeg(self, name: str) -> bytes | None:
+        """None if there is no such feed. Raises UnavailableError."""
+        return self._painter.submit(self._fresh, self._feeds[name]).result() if name in self._feeds else None
+
+    def _fresh(self, feed: Feed) -> bytes:
+        if feed.name not in self._drawn or time.monotonic() - self._drawn[feed.name][0] > _FRESH_SECONDS:
+            sheet = contact_sheet([("", self._tiles(feed))])
+            self._drawn[feed.name] = time.monotonic(), cv2.imencode(".jpg", sheet)[1].tobytes()
+        return self._drawn[feed.name][1]
+
+    def _tiles(self, feed: Feed) -> list[Image]:
+        key = feed.metrics.last_sent.get(feed.name, BlockKey(0, feed.description.shuffle, 0))
+        tiles: list[Image] = []
+        while len(tiles) < _TILES:
+            block = feed.block(key, self._gpu)
+            for row in range(feed.task.block_size):
+                if len(tiles) < _TILES:
+                    tiles += block_tiles(feed, block, row)
+            key = key._replace(number=key.number + 1)
+        return tiles

@@ -1,0 +1,60 @@
+"""Says in words whether trainers wait for data, what holds them up, and what would help."""
+
+from augfeed_server.monitoring.activity import Activity, FeedActivity, JobActivity
+
+NOTABLE_WAIT = 0.05
+_SATURATED = 0.8  # of the workers' time
+_TRANSPORT_LIMITS = {
+    "grpc": "sending over gRPC is the limit: use shared memory, a smaller dtype or more connections",
+    "shm": "the trainer's copy out of shared memory is the limit: ask for a smaller dtype",
+    "cuda": "handing batches over on the GPU is the limit: use larger batches",
+}
+
+
+def worst_waiter(activity: Activity) -> JobActivity | None:
+    waiters = [job for job in activity.jobs if (job.waiting or 0) >= NOTABLE_WAIT]
+    return max(waiters, key=lambda job: job.waiting or 0, default=None)
+
+
+def verdict(activity: Activity) -> str:
+    if not activity.ready:
+        return "The feeder is not serving: it is opening its feeds, or stopping."
+    if not activity.jobs:
+        return "No trainer is connected."
+    if all(job.waiting is None for job in activity.jobs):
+        return "Measuring."
+    if (job := worst_waiter(activity)) is None:
+        return f"No trainer waits for data; the workers are {activity.busy:.0%} busy."
+    has_ranks = any(other.key.trainer == job.key.trainer and other.key.rank != "0" for other in activity.jobs)
+    name = f"{job.key.trainer} (rank {job.key.rank})" if has_ranks else job.key.trainer
+    return f"{name} waits {job.waiting:.0%} of the time; {limit(activity, job)}."
+
+
+def limit(activity: Activity, job: JobActivity) -> str:
+    """What keeps this job from going faster, and the remedy."""
+    feed = next(feed for feed in activity.feeds if feed.name == job.key.feed)
+    is_stocked = job.mean_depth >= max(1, job.capacity / 2)
+    if not (job.rate or feed.rendered or is_stocked):
+        return f"feed {feed.name} renders nothing: check its storage and the feeder's log"
+    if is_stocked:  # batches are ready, and yet the trainer does not have them
+        if not any(feed.sent.values()):
+            return "its batches are ready here: check the network and the other replicas"
+        return _TRANSPORT_LIMITS[max(feed.sent, key=feed.sent.__getitem__)]
+    if activity.busy < _SATURATED:
+        return "the look-ahead is the limit, as workers idle: raise --prefetch or --queue-memory"
+    return _stage_limit(activity, feed)
+
+
+def _stage_limit(activity: Activity, feed: FeedActivity) -> str:
+    stage = max(activity.stages, key=activity.stages.__getitem__)
+    more = "add workers" if activity.workers < activity.cpus else "add CPUs or a replica"
+    if stage == "render":
+        on_cpu = activity.device == "cpu"
+        return f"rendering is the limit: {f'use a GPU, or {more}' if on_cpu else 'add a GPU or a replica'}"
+    if stage == "plan":
+        return f"planning is the limit: {more}"
+    # Reads mostly wait, so that more workers than CPUs do help.
+    name, more = ("reading", "add workers") if stage == "read" else ("decoding", more)
+    if feed.overflows:
+        return f"{name} is the limit: raise --cache or {more}"
+    return f"{name} is the limit while the cache fills: wait an epoch, or {more}"

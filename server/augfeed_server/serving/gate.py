@@ -1,0 +1,47 @@
+"""Every gRPC call passes here, so that none can forget to ask for the token."""
+
+import hmac
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+import grpc
+from grpc import StatusCode
+from grpc_health.v1 import health
+
+from augfeed_server.monitoring.health import FEEDER_SERVICE
+
+Handler: TypeAlias = "grpc.RpcMethodHandler[Any, Any] | None"
+
+
+def holds_token(authorization: str, token: str) -> bool:
+    return hmac.compare_digest(authorization.encode(errors="replace"), f"Bearer {token}".encode())
+
+
+class Gate(grpc.ServerInterceptor):
+    """Only health is open to all. The server starts before its feeds, which arrive later as `service`."""
+
+    def __init__(self, token: str | None) -> None:
+        self._token = token
+        self.service: grpc.GenericRpcHandler | None = None
+
+    def intercept_service(
+        self,
+        continuation: Callable[[grpc.HandlerCallDetails], Handler],
+        handler_call_details: grpc.HandlerCallDetails,
+    ) -> Handler:
+        call = handler_call_details
+        if call.method.startswith(f"/{health.SERVICE_NAME}/"):
+            return continuation(call)
+        given = str(dict(call.invocation_metadata).get("authorization", ""))
+        if self._token is not None and not holds_token(given, self._token):
+            return _refusal(StatusCode.UNAUTHENTICATED, "the token is missing or wrong")
+        if not call.method.startswith(f"/{FEEDER_SERVICE}/"):
+            return continuation(call)
+        if self.service is None:
+            return _refusal(StatusCode.UNAVAILABLE, "the feeder is still opening its feeds")
+        return self.service.service(call)
+
+
+def _refusal(code: StatusCode, reason: str) -> Handler:
+    # On the wire every call is a stream both ways, and this kind does not wait for a request.
+    return grpc.stream_stream_rpc_method_handler(lambda _, context: context.abort(code, reason))
