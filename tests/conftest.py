@@ -12,6 +12,8 @@ from tests.host_cuda import cupy as host_cupy
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
+pytest_plugins = ["tests.feeders"]
+
 SHARED = Path(__file__).parents[2] / "shared"
 
 

@@ -1,0 +1,104 @@
+"""What more jobs cost a feeder, and what a frozen job costs the others.
+
+python -m benchmarks.sharing [--voc IMAGES LABELS]
+"""
+
+import argparse
+import contextlib
+import secrets
+import signal
+import statistics
+import tempfile
+import time
+from pathlib import Path
+
+from augfeed import Loader
+from augfeed_server.demo import scenes
+from benchmarks.harness import FeederProcess
+from benchmarks.jobs import JobProcess
+
+_BATCH_SIZE, _BATCHES, _ROUNDS = 32, 100, 3
+_STEP = 0.08  # seconds of make-believe training, which eight jobs on two cores can keep up with
+_FEEDERS = {"from JPEG": ("0", "1G"), "cached": ("1G", "1G"), "cached, short queue": ("1G", "128M")}
+
+
+def start_jobs(stack: contextlib.ExitStack, address: str, count: int, **options: object) -> list[JobProcess]:
+    """Under one fresh seed, so that nothing is replayed from an earlier round."""
+    folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+    options |= {"seed": secrets.randbits(32), "batch_size": _BATCH_SIZE, "transport": "shm"}
+    return [
+        stack.enter_context(JobProcess(folder / str(number), address, digests=False, wait=True, **options))
+        for number in range(count)
+    ]
+
+
+def cost(feeder: FeederProcess, count: int, stagger: float) -> tuple[float, float]:
+    """The feeder's CPU seconds until all jobs are done, and how often it rendered each sample."""
+    with Loader(feeder.address) as loader:
+        samples = len(loader.sample_names)
+    with contextlib.ExitStack() as stack:
+        jobs = start_jobs(stack, feeder.address, count, batches=_BATCHES, step=_STEP)
+        rendered, cpu = feeder.metric("augfeed_samples_rendered_total"), feeder.cpu_seconds()
+        for job in jobs:
+            job.go()
+            time.sleep(stagger)
+        if any(job.process.wait() for job in jobs):
+            raise RuntimeError("a job failed")
+        cpu, state = feeder.cpu_seconds() - cpu, jobs[0].entries()[-1]["state"]
+    return cpu, (feeder.metric("augfeed_samples_rendered_total") - rendered) / (
+        state["epoch"] * samples + state["position"]
+    )
+
+
+def rate_beside_a_frozen_job(feeder: FeederProcess) -> float:
+    """Of two jobs that run flat out: beside a third that is frozen, over their rate without it."""
+
+    def rate(jobs: list[JobProcess]) -> int:
+        start = time.time()
+        time.sleep(3)
+        return sum(start < entry["time"] <= start + 3 for job in jobs for entry in job.entries())
+
+    ratios = []
+    for _ in range(5):
+        with contextlib.ExitStack() as stack:
+            *others, frozen = jobs = start_jobs(stack, feeder.address, 3)
+            for job in jobs:
+                job.go()
+            frozen.await_more(20)
+            frozen.process.send_signal(signal.SIGSTOP)
+            beside = rate(others)
+            frozen.kill()
+            ratios.append(beside / rate(others))
+    return statistics.median(ratios)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--voc", nargs=2, metavar=("IMAGES", "LABELS"), help="by default, generated scenes")
+    voc = parser.parse_args().voc
+    with tempfile.TemporaryDirectory() as folder:
+        if not voc:
+            scenes.write_detection(Path(folder), 100)
+        dataset = (voc[0], "--labels", voc[1]) if voc else (folder,)
+        for source, (cache, queue) in _FEEDERS.items():
+            with FeederProcess(
+                *dataset, "--recipe", "ssd300", "--cache", cache, "--queue-memory", queue
+            ) as feeder:
+                cost(feeder, 1, 0)  # touches the queue's pages, and fills the cache
+                cases = {"1 job": (1, 0.0), "8 jobs": (8, 0.0), "8 jobs, 1 s apart": (8, 1.0)}
+                rounds = [[cost(feeder, *case) for case in cases.values()] for _ in range(_ROUNDS)]
+                for at, name in enumerate(cases):
+                    ratio = statistics.median(costs[at][0] / costs[0][0] for costs in rounds)
+                    renders = statistics.median(costs[at][1] for costs in rounds)
+                    print(
+                        f"{source}, {name}: {ratio:.2f} times the CPU of one; {renders:.2f} renders a sample",
+                        flush=True,
+                    )
+                print(
+                    f"{source}, beside a frozen job: {rate_beside_a_frozen_job(feeder):.0%} of the rate",
+                    flush=True,
+                )
+
+
+if __name__ == "__main__":
+    main()

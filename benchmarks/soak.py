@@ -1,0 +1,126 @@
+"""Kills clients and the feeder at random, then checks that no stream changed and nothing leaked.
+
+python -m benchmarks.soak [--clients 32] [--kills 100] [--seed 0]
+"""
+
+import argparse
+import contextlib
+import itertools
+import random
+import sys
+import tempfile
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from augfeed import Loader
+from augfeed_server.demo import scenes
+from benchmarks.harness import FeederProcess, endless
+from benchmarks.jobs import JobProcess, batch_digest
+
+_RECIPE = "preset: ssd300\ntrain: {detection: {transform_param: {resize_param: {height: 96, width: 96}}}}\n"
+# What may come and go between two readings without being a leak.
+_FEEDER_SLACK = {"MiB": 48, "descriptors": 4, "threads": 8}
+_CLIENT_SLACK = {"MiB": 24, "descriptors": 4, "threads": 8}
+
+
+def usage(pid: int) -> dict[str, int]:
+    """The least of a few readings. Shared memory is left out: its size is fixed, but counts once touched."""
+    readings = []
+    for _ in range(3):
+        status = dict(line.split(":", 1) for line in Path(f"/proc/{pid}/status").read_text().splitlines())
+        descriptors = len(list(Path(f"/proc/{pid}/fd").iterdir()))
+        readings.append((int(status["RssAnon"].split()[0]) >> 10, descriptors, int(status["Threads"])))
+        time.sleep(0.2)
+    return dict(zip(_FEEDER_SLACK, map(min, zip(*readings, strict=True)), strict=True))
+
+
+def leaks(who: str, before: dict[str, int], after: dict[str, int], slack: dict[str, int]) -> list[str]:
+    print(f"{who}: " + ", ".join(f"{name} {before[name]} -> {after[name]}" for name in slack))
+    return [f"{who} leaks {name}" for name in slack if after[name] > before[name] + slack[name]]
+
+
+def settle(jobs: Sequence[JobProcess]) -> None:
+    for job in jobs:
+        job.await_more(2)
+
+
+def disturb(feeder: FeederProcess, jobs: Sequence[JobProcess], kills: int, rng: random.Random) -> list[str]:
+    """The first job is never killed, nor the feeder in the second half, so that a leak has time to show."""
+
+    def kill_one(feeder_too: bool) -> None:
+        time.sleep(rng.uniform(0, 0.5))
+        victim = feeder if feeder_too else rng.choice(jobs[1:])
+        if victim.process.poll() is not None:
+            raise RuntimeError(f"a process ended by itself, with {victim.process.returncode}")
+        victim.kill()
+        victim.start()
+
+    settle(jobs)
+    survivor = usage(jobs[0].process.pid)
+    feeder_kills = rng.sample(range(kills // 2), max(1, kills // 7))
+    for kill in range(kills // 2):
+        kill_one(kill in feeder_kills)
+    settle(jobs)
+    before = usage(feeder.process.pid)
+    for _ in range(kills - kills // 2):
+        kill_one(False)
+    settle(jobs)
+    print(f"{kills} kills, {len(feeder_kills)} of them of the feeder")
+    return [
+        *leaks("the feeder", before, usage(feeder.process.pid), _FEEDER_SLACK),
+        *leaks("the client that lived", survivor, usage(jobs[0].process.pid), _CLIENT_SLACK),
+    ]
+
+
+def is_unchanged(job: JobProcess, address: str, options: dict[str, Any]) -> bool:
+    digests = [entry["digest"] for entry in job.entries()]
+    with Loader(address, **options) as loader:
+        return digests == [batch_digest(batch) for batch in itertools.islice(endless(loader), len(digests))]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    for name, default in (("--clients", 32), ("--kills", 100), ("--seed", 0)):
+        parser.add_argument(name, type=int, default=default)
+    arguments = parser.parse_args()
+    rng = random.Random(arguments.seed)
+    settings = [
+        {
+            "seed": rng.randrange(3),
+            "batch_size": rng.choice((3, 8, 13)),
+            "transport": ("shm", "grpc")[number % 2],
+            "connections": rng.choice((1, 2)),
+            "rank": rng.randrange(world := rng.choice((1, 1, 3))),
+            "world_size": world,
+        }
+        for number in range(arguments.clients)
+    ]
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        scenes.write_detection(folder / "voc", 50)
+        (folder / "recipe.yaml").write_text(_RECIPE)
+        serve = (folder / "voc", "--recipe", folder / "recipe.yaml", "--queue-memory", "32M")
+        with FeederProcess(*serve) as feeder, contextlib.ExitStack() as stack:
+            jobs = [
+                stack.enter_context(
+                    JobProcess(
+                        folder / f"job-{number}", feeder.address, step=arguments.clients / 100, **options
+                    )
+                )
+                for number, options in enumerate(settings)
+            ]
+            faults = disturb(feeder, jobs, arguments.kills, rng)
+        with FeederProcess(*serve) as undisturbed:
+            same = [
+                is_unchanged(job, undisturbed.address, options)
+                for job, options in zip(jobs, settings, strict=True)
+            ]
+        batches = sum(len(job.entries()) for job in jobs)
+    print(f"{sum(same)} of {len(jobs)} streams, {batches} batches in all, equal an undisturbed run's")
+    sys.exit("; ".join(faults + ["streams changed"] * (not all(same))) or 0)
+
+
+if __name__ == "__main__":
+    main()

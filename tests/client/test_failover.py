@@ -1,0 +1,95 @@
+"""Feeders that are absent, die, come back, or are several."""
+
+import logging
+import signal
+import socket
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from augfeed import Loader, MismatchError, UnreachableError
+from augfeed.replicas import share_buckets
+from benchmarks.harness import endless, eventually, free_address
+from tests.feeders import SMALL_SSD, digests, epochs, take, write_yaml
+
+RENDERED, SERVED = "augfeed_samples_rendered_total", "augfeed_samples_served_total"
+
+
+def test_an_absent_feeder_is_one_clear_line():
+    address = free_address()
+    with pytest.raises(UnreachableError, match=rf"^no answer from {address} .*refused.*gave up after 0.3 s$"):
+        Loader(address, timeout=0.3)
+
+
+@pytest.mark.parametrize(("transport", "stop"), [("shm", signal.SIGKILL), ("grpc", signal.SIGTERM)])
+def test_a_job_goes_on_at_the_exact_sample_after_a_restart(serve_ssd, connect, feeder, transport, stop):
+    own = serve_ssd()
+    stream = endless(connect(address=own.address, batch_size=5, transport=transport))
+    batches = [next(stream) for _ in range(3)]
+    own.process.send_signal(stop)
+    assert own.process.wait(30) == (0 if stop == signal.SIGTERM else -stop)
+    with ThreadPoolExecutor() as threads:
+        rest = threads.submit(lambda: [next(stream) for _ in range(13)])
+        own.start()
+    assert digests(batches + rest.result()) == epochs(feeder.address, feed="ssd")
+
+
+def test_a_loop_that_timed_out_is_taken_up_where_it_was(serve_ssd, connect, feeder):
+    own, batches = serve_ssd(), []
+    loader = connect(address=own.address, batch_size=2, timeout=1)
+    stream = iter(loader)
+    batches.append(next(stream))
+    own.kill()
+    with pytest.raises(UnreachableError):
+        batches.extend(stream)
+    own.start()
+    assert digests(batches + list(loader)) == epochs(feeder.address, 1, feed="ssd")
+
+
+def test_replicas_split_the_work_and_stand_in_for_each_other(serve_ssd, connect, feeder, monkeypatch):
+    expected, port = epochs(feeder.address, 20, feed="ssd"), free_address().rpartition(":")[2]
+    one, two = (serve_ssd("--listen", f"127.0.0.{host}:{port}") for host in (1, 2))
+    resolve = socket.getaddrinfo
+
+    def with_a_name_for_both(host, *more, **keywords):
+        hosts = ("127.0.0.1", "127.0.0.2") if host == "feeders.test" else [host]
+        return [record for host in hosts for record in resolve(host, *more, **keywords)]
+
+    monkeypatch.setattr(socket, "getaddrinfo", with_a_name_for_both)
+    listed = connect(address=[two.address, one.address], batch_size=16)
+    named = connect(address=f"feeders.test:{port}", batch_size=7, transport="grpc", connections=4)
+    assert digests(take(listed, 20 * len(listed))) == digests(take(named, 20 * len(named))) == expected
+    rendered = one.metric(RENDERED), two.metric(RENDERED)
+    assert min(rendered) > 0.2 * len(expected)
+    assert sum(rendered) < 1.2 * len(expected)
+
+    listed.set_epoch(0)
+    stream = endless(listed)
+    batches = [next(stream) for _ in range(4)]
+    two.kill()
+    assert digests(batches + [next(stream) for _ in range(56)]) == expected
+    two.start()
+    eventually(lambda: next(stream) and two.metric(SERVED))
+
+
+def test_few_buckets_move_when_a_replica_appears():
+    before, after = share_buckets(["a", "b", "c"]), share_buckets(["d", "c", "b", "a"])
+    assert sorted(bucket for share in after for bucket in share) == list(range(251))
+    assert all(set(new) <= set(old) for old, new in zip(before, after[::-1], strict=False))
+    assert min(map(len, after)) > 40
+
+
+def test_an_unlike_replica_is_refused(serve, serve_ssd, connect, feeder, data, tmp_path, cuda, caplog):
+    recipe = write_yaml(tmp_path / "ssd.yaml", SMALL_SSD | {"train": {"batch_size": 8}})
+    other, on_gpu = serve(data / "voc", "--recipe", recipe), serve_ssd("--device", cuda)
+    with pytest.raises(MismatchError, match=r"fingerprint.*a change in the recipe"):
+        connect(address=[feeder.address, other.address])
+    with pytest.raises(MismatchError, match="renders on cuda, not cpu"):
+        connect(address=[feeder.address, on_gpu.address])
+    other.stop()
+    loader = connect(address=[feeder.address, other.address])
+    with caplog.at_level(logging.WARNING):
+        other.start()
+        eventually(lambda: "fingerprint" in caplog.text)
+    assert digests(take(loader, 4)) == epochs(feeder.address, feed="ssd")
+    assert other.metric(SERVED) == 0

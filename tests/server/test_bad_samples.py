@@ -1,0 +1,76 @@
+"""Files that do not decode, or cannot be read."""
+
+import shutil
+
+import pytest
+
+from augfeed import SampleError
+from benchmarks.harness import FeederProcess
+from tests.feeders import SAMPLES, digests, feed, ids, write_yaml
+
+ERRORS = "augfeed_sample_errors_total"
+
+
+@pytest.fixture(scope="module")
+def damaged(data, tmp_path_factory):
+    """A feeder whose files were damaged after it indexed them."""
+    root = tmp_path_factory.mktemp("damaged")
+    for name in ("one", "two", "gone"):
+        shutil.copytree(data / "voc", root / name)
+    recipe = data / "ssd.yaml"
+    feeds = {name: feed(recipe, name) for name in ("one", "two", "gone")}
+    feeds |= {"strict": feed(recipe, "one", on_error="fail"), "test": feed(recipe, "one", phase="test")}
+    with FeederProcess("--config", write_yaml(root / "feeds.yaml", {"feeds": feeds}), "--cache", 0) as feeder:
+        for name, index in (("one", 20), ("two", 20), ("two", 30)):
+            file = root / name / f"JPEGImages/{index + 1:06d}.jpg"
+            file.write_bytes(file.read_bytes()[:2000])
+        feeder.root = root
+        yield feeder
+
+
+def until_error(loader, message):
+    batches = []
+    with pytest.raises(SampleError, match=message):
+        batches.extend(loader)
+    return batches
+
+
+def test_a_bad_file_is_replaced_by_the_next_and_logged_once(damaged, connect):
+    loader, clean = (
+        connect("one", damaged.address, batch_size=64, shuffle=False),
+        connect(batch_size=64, shuffle=False),
+    )
+    for _ in range(3):
+        (batch,) = loader
+        assert ids([batch]) == [*range(20), 21, *range(21, SAMPLES)]
+        assert batch["replaced"].nonzero()[0].tolist() == [20]
+        same = [one == other for one, other in zip(digests([batch]), digests(clean), strict=True)]
+        assert same == [row != 20 for row in range(SAMPLES)]
+    assert damaged.metric(ERRORS, feed="one", reason="decode") == 1
+    assert sum("feed one" in line and "000021.jpg" in line for line in damaged.log.splitlines()) == 1
+
+
+def test_past_the_budget_the_stream_ends(damaged, connect):
+    batches = until_error(
+        connect("two", damaged.address, batch_size=4, shuffle=False), r"may be replaced \(1\).*000031.jpg"
+    )
+    assert len(ids(batches)) == 28
+
+
+@pytest.mark.parametrize("name", ["strict", "test"])
+@pytest.mark.parametrize("options", [{}, {"transport": "grpc", "connections": 4}], ids=str)
+def test_on_error_fail_ends_it_at_that_batch(damaged, connect, name, options):
+    loader = connect(name, damaged.address, batch_size=4, shuffle=False, **options)
+    assert ids(until_error(loader, "000021.jpg")) == list(range(20))
+
+
+def test_an_unreadable_file_is_never_replaced(damaged, connect):
+    file = damaged.root / "gone/JPEGImages/000021.jpg"
+    aside = file.rename(damaged.root / "aside")
+    loader = connect("gone", damaged.address, batch_size=8, shuffle=False)
+    other = connect("one", damaged.address)
+    batches = until_error(loader, r"cannot read sample.*000021")
+    assert len(ids(other)) == SAMPLES
+    assert damaged.metric(ERRORS, feed="gone", reason="io") >= 1
+    aside.rename(file)
+    assert digests(batches + list(loader)) == digests(connect(shuffle=False))

@@ -1,0 +1,144 @@
+"""Several jobs on one queue: they share work, and none can stall or change another."""
+
+import itertools
+import os
+import signal
+import subprocess
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+
+from augfeed import RefusedError
+from benchmarks.harness import endless, eventually
+from benchmarks.jobs import JobProcess, batch_digest
+from tests.feeders import SAMPLES, digests, epochs, feed, take, write_yaml
+
+BLOCK = 8 * 3 * 48 * 64 + 64  # the bytes of one buffer of the small SSD feed
+DEPTH, CAPACITY = "augfeed_queue_depth_batches", "augfeed_queue_capacity_batches"
+RENDERED, SERVED = "augfeed_samples_rendered_total", "augfeed_samples_served_total"
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"transport": "grpc"}, {"transport": "grpc", "connections": 3}], ids=str
+)
+def test_a_paused_jobs_queue_fills_and_then_nothing_is_rendered(feeder, connect, options, request):
+    name, seed = request.node.name, 1000 + len(options)
+    eventually(lambda: feeder.metric(CAPACITY) == 0)
+    before = feeder.metric(RENDERED)
+    stream = iter(connect(trainer=name, seed=seed, batch_size=4, **options))
+    next(stream), next(stream)
+    eventually(lambda: feeder.metric(SERVED, trainer=name) == 8 and feeder.metric(DEPTH, trainer=name) == 6)
+    assert feeder.metric(CAPACITY, trainer=name, feed="ssd", rank="0") == 6
+    busy, memory = feeder.metric("augfeed_worker_busy_seconds_total"), feeder.status("VmRSS")
+    time.sleep(0.5)
+    assert feeder.metric(RENDERED) - before == (2 + 6) * 4
+    assert feeder.metric("augfeed_worker_busy_seconds_total") == busy
+    assert feeder.status("VmRSS") < memory + 4096
+    assert feeder.metric("augfeed_trainer_wait_seconds_total", trainer=name) > 0
+
+
+def test_every_stage_is_timed(feeder, connect):
+    take(connect(), 2)
+    for stage in ("read", "decode", "plan", "render", "send"):
+        eventually(lambda stage=stage: feeder.metric("augfeed_stage_seconds_count", stage=stage))
+    assert feeder.metric("augfeed_workers") == 4
+
+
+def test_four_jobs_get_identical_samples_that_are_rendered_once(feeder):
+    eventually(lambda: feeder.metric(CAPACITY) == 0)
+    before = feeder.metric(RENDERED)
+    jobs = [{"batch_size": 4}, {"batch_size": 7, "transport": "grpc"}, {"batch_size": 16}, {"batch_size": 16}]
+    with ThreadPoolExecutor(4) as threads:
+        streams = list(threads.map(lambda job: epochs(feeder.address, 40, feed="ssd", seed=44, **job), jobs))
+    assert streams == [streams[0]] * 4
+    assert 1 <= (feeder.metric(RENDERED) - before) / (40 * SAMPLES) < 1.15
+
+
+def test_feeds_on_the_same_files_decode_them_once(serve, data, tmp_path):
+    feeds = {
+        "small": feed(data / "ssd.yaml", data / "voc"),
+        "test": feed("ssd300", data / "voc", phase="test"),
+    }
+    own = serve("--config", write_yaml(tmp_path / "feeds.yaml", {"feeds": feeds}), "--workers", 1)
+    for name, seed in itertools.product(feeds, (0, 1)):
+        epochs(own.address, feed=name, seed=seed)
+    assert own.metric("augfeed_stage_seconds_count", stage="decode") == SAMPLES
+
+
+def test_a_small_pool_serves_large_batches_beside_paused_jobs(serve_ssd, connect, feeder):
+    own = serve_ssd("--queue-memory", 4 * BLOCK)
+    paused = [
+        connect(address=own.address, seed=seed, transport=("shm", "grpc")[seed % 2]) for seed in (1, 2, 3)
+    ]
+    for transport in ("shm", "grpc"):
+        options = {"batch_size": 200, "rank": 0, "world_size": 2, "transport": transport, "connections": 4}
+        assert epochs(own.address, **options) == epochs(feeder.address, feed="ssd", **options)
+    connect(address=own.address)
+    with pytest.raises(RefusedError, match="each of its 4 buffers: raise --queue-memory"):
+        connect(address=own.address)
+    for loader in paused:
+        assert digests(take(loader, 4)) == epochs(feeder.address, feed="ssd", seed=loader.seed)
+
+
+def test_the_number_of_jobs_is_limited(feeder, connect):
+    eventually(lambda: feeder.metric(CAPACITY) == 0)
+    loaders = [connect(batch_size=1) for _ in range(64)]
+    with pytest.raises(RefusedError, match="64 jobs"):
+        connect()
+    loaders[0].close()
+    assert take(connect(), 1)
+
+
+@pytest.mark.parametrize("transport", ["shm", "grpc"])
+def test_a_frozen_job_stalls_nobody_and_carries_on(serve_ssd, connect, stack, tmp_path, transport):
+    own = serve_ssd("--queue-memory", 6 * BLOCK)
+    job = stack.enter_context(JobProcess(tmp_path / "journal", own.address, transport=transport))
+    for seed in range(3):
+        job.await_more(3)
+        job.process.send_signal(signal.SIGSTOP)
+        assert len(epochs(own.address, 5, seed=seed)) == 5 * SAMPLES
+        job.process.send_signal(signal.SIGCONT)
+    job.await_more(5)
+    job.kill()
+    eventually(lambda: own.metric(CAPACITY) == 0)
+    got = [entry["digest"] for entry in job.entries()]
+    assert got == [batch_digest(batch) for batch in take(connect(address=own.address), len(got))]
+
+
+FREEZES_WHILE_COPYING = """
+import logging, os, signal, sys
+from augfeed import Loader
+from augfeed.finishing import Finish
+from benchmarks.jobs import batch_digest
+
+def freeze_once(*arguments):
+    Finish.apply = apply
+    apply(*arguments)
+    os.kill(os.getpid(), signal.SIGSTOP)
+
+apply, Finish.apply = Finish.apply, freeze_once
+logging.basicConfig(level=logging.INFO)
+print(*map(batch_digest, Loader(sys.argv[1], transport="shm")))
+"""
+
+
+def test_memory_taken_from_a_job_frozen_in_a_copy_costs_a_refetch(serve_ssd, connect, stack):
+    own = serve_ssd("--queue-memory", 4 * BLOCK)
+    command = [sys.executable, "-c", FREEZES_WHILE_COPYING, own.address]
+    job = stack.enter_context(
+        subprocess.Popen(
+            command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, cwd=Path(__file__).parents[2]
+        )
+    )
+    stack.callback(job.kill)
+    os.waitpid(job.pid, os.WUNTRACED)
+    others = [endless(connect(address=own.address, seed=seed)) for seed in (1, 2)]
+    for stream in others * 3:
+        next(stream)
+    job.send_signal(signal.SIGCONT)
+    output, log = job.communicate(timeout=60)
+    assert "took back memory" in log
+    assert output.split() == [batch_digest(batch) for batch in connect(address=own.address)]

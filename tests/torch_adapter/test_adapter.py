@@ -1,0 +1,106 @@
+"""augfeed.torch. Needs torch, so `make test` leaves this folder to `make test-torch`."""
+
+import json
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import torch
+from torch.utils.data import DataLoader
+
+from augfeed import FeedError, OptionError
+from augfeed.torch import FeedDataset
+from tests.feeders import SAMPLES
+
+
+@pytest.fixture
+def dataset(feeder, stack):
+    return lambda feed="ssd", **options: stack.enter_context(
+        FeedDataset(feeder.address, feed=feed, **options)
+    )
+
+
+@pytest.mark.parametrize("feed", ["ssd", "stereo"])
+def test_tensors_are_the_loaders_arrays(dataset, connect, feed):
+    through_torch, plain = (
+        DataLoader(dataset(feed, dtype=torch.float16), batch_size=None),
+        connect(feed, dtype="float16"),
+    )
+    assert len(through_torch) == len(plain)
+    for _ in range(2):
+        for tensors, arrays in zip(through_torch, plain, strict=True):
+            assert tensors.keys() == arrays.keys()
+            for name, tensor in tensors.items():
+                np.testing.assert_array_equal(tensor.numpy(), arrays[name], strict=True)
+
+
+def test_tensors_go_to_the_chosen_device(dataset):
+    batch = next(iter(dataset(device="meta", with_plans=True)))
+    assert {tensor.device.type for tensor in (*batch.pop("plans").values(), *batch.values())} == {"meta"}
+
+
+def test_kept_tensors_never_change(dataset):
+    data = dataset(batch_size=4)
+    kept = [batch["images"][1] for batch in data if len(batch["ids"]) == 4]
+    copies = [image.clone() for image in kept]
+    assert sum(1 for _ in range(100) for _ in data) == 1000
+    assert torch.equal(torch.stack(kept), torch.stack(copies))
+
+
+def test_targets_are_what_torchvisions_detectors_take(dataset, connect):
+    (images, targets), batch = next(iter(dataset(targets=True))), next(iter(connect(dtype="uint8")))
+    np.testing.assert_allclose(images.numpy(), batch["images"][:, ::-1] / 255, atol=1e-7)
+    assert [int(target["image_id"]) for target in targets] == batch["ids"].tolist()
+    for row, target in enumerate(targets):
+        own = batch["box_image"] == row
+        assert (target["boxes"].dtype, target["labels"].dtype) == (torch.float32, torch.int64)
+        np.testing.assert_allclose(target["boxes"].numpy(), batch["boxes"][own] * [64, 48, 64, 48], atol=1e-5)
+        assert target["labels"].tolist() == batch["labels"][own].tolist()
+        assert target["difficult"].tolist() == batch["difficult"][own].tolist()
+
+
+def test_targets_refuse_what_contradicts_them(dataset):
+    with pytest.raises(OptionError, match="takes no mean"):
+        dataset(targets=True, mean=0.5)
+    with pytest.raises(OptionError, match="stereo feed"):
+        dataset("stereo", targets=True)
+
+
+@pytest.mark.parametrize("start_method", ["fork", "spawn"])
+def test_dataloader_workers_are_explained(dataset, start_method):
+    data = dataset()
+    with pytest.raises(FeedError, match="num_workers=0"):
+        list(
+            DataLoader(data, batch_size=None, num_workers=1, multiprocessing_context=start_method, timeout=60)
+        )
+    assert len(list(data)) == 2
+
+
+RANK = """
+import json, sys, torch, torch.distributed as dist
+from augfeed.torch import FeedDataset
+
+address, rendezvous, rank = sys.argv[1:]
+dist.init_process_group("gloo", init_method=f"file://{rendezvous}", rank=int(rank), world_size=2)
+model = torch.nn.parallel.DistributedDataParallel(torch.nn.Conv2d(3, 1, 3))
+with FeedDataset(address, feed="ssd", batch_size=5) as data:
+    seen = torch.zeros(len(data.loader.sample_names))
+    for batch in data:
+        model(batch["images"]).mean().backward()  # waits for the other rank's step
+        seen.index_add_(0, batch["ids"], (~batch["filler"]).float())
+    dist.all_reduce(seen)
+    print(json.dumps([seen.tolist(), data.state_dict()]))
+dist.destroy_process_group()
+"""
+
+
+def test_two_ranks_count_each_sample_once(feeder, stack, tmp_path, monkeypatch):
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
+    command = [sys.executable, "-c", RANK, feeder.address, tmp_path / "rendezvous"]
+    ranks = [stack.enter_context(subprocess.Popen([*command, rank], stdout=subprocess.PIPE)) for rank in "01"]
+    for rank in ranks:
+        stack.callback(rank.kill)
+    one, other = (json.loads(rank.communicate(timeout=120)[0]) for rank in ranks)
+    assert one == other
+    assert one[0] == [1] * SAMPLES
