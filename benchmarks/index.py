@@ -118,7 +118,8 @@ def measure(root: Path, images: int, boxes: int, outline_points: int, repeats: i
         f"{file.stat().st_size / 1e6:.0f} MB",
         *map(describe, (cold, warm, later)),
     ]
-    return f"| {' | '.join(cells)} | {index_bytes / 1e6:.1f} MB | {max(start.peak_megabytes for start in warm):,.0f} MB |"
+    cells += [f"{index_bytes / 1e6:.1f} MB", f"{max(start.peak_megabytes for start in warm):,.0f} MB"]
+    return f"| {' | '.join(cells)} |"
 
 
 def main() -> None:

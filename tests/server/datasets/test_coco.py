@@ -127,3 +127,14 @@ def test_an_images_boxes_keep_the_files_order(root, load, content, unusual):
     dataset = load()
     assert all_boxes(dataset) == [[CAT], [DOG, CAT, DOG]]
     assert dataset.boxes.difficult.tolist() == [False, False, False, True]
+
+
+@pytest.mark.parametrize("outline", [[[1, 2.5, 3], [4, 5, 6]], [], {"counts": [1, 2], "size": [40, 80]}])
+def test_outlines_change_neither_boxes_nor_the_line_of_an_error(root, load, refusal, content, outline):
+    first, last = content["annotations"]
+    content["annotations"] = [{"segmentation": outline} | first, last | {"segmentation": outline}]
+    text = json.dumps(content, indent=1)
+    file = write(write_coco(root, content), text)
+    assert all_boxes(load()) == [[CAT], [DOG]]
+    write(file, text[:-1])
+    assert f"line {len(text.splitlines())} " in refusal()

@@ -9,7 +9,7 @@ from ..disk import stem
 from ..problems import Fault, quoted, some
 from ..reader import Annotated, Box, Entry, Faulty, Listing, Reader, Request
 from .coco_fields import coco_box, coco_id, objects_in
-from .coco_packing import boxes_by_image, pack, unpack
+from .coco_packing import boxes_by_image, parse_packed, unpack
 from .finding import Finder, forward_slashes
 from .parsing import declared_size, read_json
 from .splits import pick_split, split_details, split_folder, split_kind
@@ -51,7 +51,7 @@ def _split_name(file: Path) -> str:
 
 def read(request: Request) -> Listing:
     split, file = _choose_file(request)
-    content = read_json(request.disk, file, limits.COCO_FILE_BYTES, pack)
+    content = read_json(request.disk, file, limits.COCO_FILE_BYTES, parse_packed)
     images = objects_in(content, "images", file)
     names = _category_names(objects_in(content, "categories", file), file)
     places = _Images(request, file, split, images)

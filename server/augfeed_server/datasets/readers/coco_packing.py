@@ -1,19 +1,30 @@
 """Ordinary COCO annotations as packed rows, which costs a fraction of the time and memory of dicts."""
 
+import json
+import re
 import struct
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
 from ..reader import Box
 
+_POLYGONS = re.compile(rb'"segmentation":\s*\[\s*\[[^"}]*\]')
 _ROW = struct.Struct("=qqq4dB")
 _ROWS = np.dtype([("id", "i8"), ("image", "i8"), ("category", "i8"), ("bbox", "f8", 4), ("crowd", "u1")])
 
 
-def pack(fields: dict[str, Any]) -> bytes | dict[str, Any]:
-    """The JSON parser's hook. Anything unusual stays a dict, but loses its outline: most of the file."""
+def parse_packed(data: bytes) -> Any:
+    """Polygons are most of a published file, and cutting them out is far quicker than parsing them."""
+    with suppress(ValueError):  # raised again below, with the positions of the whole file
+        return json.loads(_POLYGONS.sub(b'"segmentation":0', data), object_hook=_pack)
+    return json.loads(data, object_hook=_pack)
+
+
+def _pack(fields: dict[str, Any]) -> bytes | dict[str, Any]:
+    """Anything unusual stays a dict."""
     if "bbox" in fields and "attributes" not in fields:
         try:
             return _ROW.pack(

@@ -28,10 +28,10 @@ def read_json(
     disk: Disk,
     path: Path,
     limit: int = limits.LABEL_FILE_BYTES,
-    object_hook: Callable[[dict[str, Any]], Any] | None = None,
+    parse: Callable[[bytes], Any] = json.loads,
 ) -> Any:
     try:
-        return json.loads(disk.read(path, limit), object_hook=object_hook)
+        return parse(disk.read(path, limit))
     except UnicodeDecodeError as error:
         raise Fault(path, f"not Unicode text at byte {error.start}; save it as UTF-8") from None
     except ValueError as error:
