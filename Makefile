@@ -3,7 +3,7 @@ CUDA ?= cuda12
 BIN := .venv/bin
 FLOOR := .venv-floor/bin
 
-.PHONY: demo test test-gpu lint bench protos
+.PHONY: demo test test-gpu lint bench protos test-ops test-image
 
 demo: .venv/.base
 	$(BIN)/augfeed demo
@@ -14,6 +14,15 @@ test: .venv/.test
 # The same tests, with a real GPU among the devices. CUDA=cuda13 for that toolkit.
 test-gpu: .venv/.test .venv/.$(CUDA)
 	$(BIN)/pytest --gpu
+
+# Prometheus, Compose, Kubernetes, Ray and the status page. Installs what those need.
+test-ops: .venv/.test
+	.ci/ops
+
+# As root: builds the image with buildah, with no engine or registry, and serves from it.
+# make test-image VOC="IMAGES LABELS"; without them, generated scenes. TARGET=cuda for that image.
+test-image: .venv/.base
+	$(BIN)/python -m docker.try_image $(if $(TARGET),--target $(TARGET)) $(if $(VOC),--voc $(VOC))
 
 lint: .venv/.test .venv/.lint
 	$(BIN)/ruff check .

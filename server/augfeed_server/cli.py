@@ -10,11 +10,14 @@ import typer
 from augfeed import FeedError
 from augfeed_augment.gpu import DeviceError
 from augfeed_augment.recipes import RecipeError
+from augfeed_server.commands.bench import bench
 from augfeed_server.commands.check import check
 from augfeed_server.commands.demo import demo
 from augfeed_server.commands.preview import preview
+from augfeed_server.commands.ray import ray
 from augfeed_server.commands.recipe import recipe
 from augfeed_server.commands.serve import serve
+from augfeed_server.commands.top import top
 from augfeed_server.datasets import DatasetError
 from augfeed_server.errors import SetupError
 from augfeed_server.logs import exit_with, log_to_stderr
@@ -26,8 +29,9 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (demo, serve, check, preview, recipe):
+for command in (demo, serve, check, preview, recipe, top, bench):
     app.command()(command)
+app.add_typer(ray, name="ray")
 
 
 def main() -> None:

@@ -1,0 +1,1 @@
+"""Replicas on a Ray cluster. Only `actors` imports Ray, which is an extra."""
