@@ -1,0 +1,33 @@
+"""Renders a few blocks under every preset, which leaves their kernels in Numba's cache."""
+
+import itertools
+import tempfile
+from pathlib import Path
+
+from augfeed_augment.recipes import PRESETS, Phase
+from augfeed_server.datasets import Source
+from augfeed_server.demo import scenes
+from augfeed_server.feeds.blocks import BlockKey
+from augfeed_server.feeds.cache import DecodedCache
+from augfeed_server.feeds.opening import FeedConfig, FeedOpener
+
+PHASES: tuple[Phase, ...] = ("train", "test")
+# Far into training, where schedules have switched every step on. Not every block draws each.
+BLOCKS = range(100_000, 100_008)
+
+
+def main(folder: Path) -> None:
+    scenes.write_detection(folder / "ssd", 8)
+    scenes.write_stereo(folder / "dispnet", 2, size=(540, 1242))
+    scenes.write_flow(folder / "flownet", 2)
+    opener = FeedOpener(folder / "state", DecodedCache(256 << 20))
+    for preset, phase in itertools.product(PRESETS, PHASES):
+        dataset = next(folder / name for name in ("ssd", "dispnet", "flownet") if preset.startswith(name))
+        feed = opener.open(FeedConfig(preset, preset, [Source(dataset)], phase))
+        for number in BLOCKS:
+            feed.block(BlockKey(0, True, number))
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as temporary:
+        main(Path(temporary))
