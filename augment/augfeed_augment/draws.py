@@ -5,7 +5,7 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from augfeed_augment.jit import Array, exact, u64
+from augfeed_augment.jit import Array, exact, helper, u64
 
 # Part of every fingerprint. Raise it with any change that gives a seed other samples.
 SAMPLING_VERSION = 1
@@ -14,7 +14,7 @@ _GOLDEN = u64(0x9E3779B97F4A7C15)
 _SAMPLES, _ORDER = 1, 2
 
 
-@exact
+@helper
 def mix(value: int) -> int:
     """SplitMix64's finaliser: a bijection of 64-bit words whose output looks random."""
     value = (value ^ (value >> u64(30))) * u64(0xBF58476D1CE4E5B9)
@@ -28,14 +28,14 @@ def subkey(key: int, number: int) -> int:
     return mix(mix(u64(key) + _GOLDEN) ^ u64(number))
 
 
-@exact
+@helper
 def uniform(state: Array, low: float, high: float) -> float:
     """The next draw in [low, high). `state` is one uint64, which starts as a key."""
     state[0] += _GOLDEN
     return low + (high - low) * (mix(state[0]) >> u64(11)) * 2.0**-53
 
 
-@exact
+@helper
 def chance(state: Array, probability: float) -> bool:
     return uniform(state, 0.0, 1.0) < probability
 
@@ -46,7 +46,7 @@ def below(state: Array, count: int) -> int:
     return int(uniform(state, 0.0, float(count)))
 
 
-@exact
+@helper
 def gaussian(state: Array) -> float:
     radius = math.sqrt(-2.0 * math.log(1.0 - uniform(state, 0.0, 1.0)))
     return radius * math.cos(uniform(state, 0.0, 2.0 * math.pi))

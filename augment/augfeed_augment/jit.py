@@ -1,5 +1,6 @@
 """How this package compiles its CPU code: with Numba, without the GIL, cached on disk."""
 
+import contextlib
 import hashlib
 from collections.abc import Callable
 from pathlib import Path
@@ -7,6 +8,9 @@ from typing import Any, TypeAlias, TypeVar, cast
 
 import numba
 import numpy as np
+from numba.core.caching import FunctionCache
+from numba.core.runtime import rtsys
+from numba.extending import register_jitable
 from numpy.typing import DTypeLike, NDArray
 
 Array: TypeAlias = NDArray[Any]
@@ -45,22 +49,35 @@ _CACHE_FOLDER = _cache_folder()
 _ALWAYS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
 
 
-def _compiler(**options: Any) -> Callable[[Function], Function]:
-    def decorate(function: Function) -> Function:
-        users_folder, numba.config.CACHE_DIR = numba.config.CACHE_DIR, _CACHE_FOLDER
-        try:
-            return cast(Function, numba.njit(**_ALWAYS, **options, cache=True)(function))
-        except RuntimeError:  # no folder is writable, as in a read-only container
-            return cast(Function, numba.njit(**_ALWAYS, **options)(function))
-        finally:
-            numba.config.CACHE_DIR = users_folder
-
-    return decorate
+class _Cache(FunctionCache):  # type: ignore[misc]
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        """Numba's own first imports its whole compiler, and SciPy if there is one: half of a warm start."""
+        rtsys.initialize(context)
+        with self._guard_against_spurious_io_errors():
+            return self._load_overload(signature, context)
 
 
-# Plans and labels: IEEE arithmetic as written, the same on every machine.
-exact = _compiler(fastmath=False)
+def exact(function: Function) -> Function:
+    """What Python calls. Its arithmetic is IEEE as written, the same on every machine."""
+    compiled = numba.njit(**_ALWAYS, fastmath=False, _nrt=True)(function)
+    users_folder, numba.config.CACHE_DIR = numba.config.CACHE_DIR, _CACHE_FOLDER
+    with contextlib.suppress(RuntimeError):  # no folder is writable, as in a read-only container
+        compiled._cache = _Cache(function)
+    numba.config.CACHE_DIR = users_folder
+    return cast(Function, compiled)
+
+
+def _inner(**options: Any) -> Callable[[Function], Function]:
+    """For functions that only compiled code calls, and that neither allocate arrays nor return them.
+
+    With no entry for Python and no reference counts, they compile sooner and run faster.
+    """
+    return cast(Callable[[Function], Function], register_jitable(**_ALWAYS, **options, _nrt=False))
+
+
+# Plans and labels: as exact as `exact`.
+helper = _inner(fastmath=False)
 # Pixels: may fuse a multiply with an add, and nothing else.
-kernel = _compiler(fastmath={"contract"})
-# Called for each pixel: a loop only vectorises if these vanish into it.
-inlined = _compiler(fastmath={"contract"}, forceinline=True)
+kernel = _inner(fastmath={"contract"})
+# Called for each vector of pixels.
+inlined = _inner(fastmath={"contract"}, forceinline=True)

@@ -1,132 +1,180 @@
-"""What Numba lacks for fast pixel code: a pixel in one SIMD register, and 32-bit words."""
+"""Vectors for Numba: LANES floats, 32-bit words or truth values, with Python's operators.
 
-from collections.abc import Callable, Sequence
-from typing import Any, cast
+A plain number beside a vector stands for that number in every lane. LLVM maps a vector onto as many registers
+as the machine needs for it, and those independent parts also fill each other's latencies.
+"""
+
+import operator
+from collections.abc import Callable
+from typing import Any, TypeAlias, cast
 
 from llvmlite import ir
 from numba import types
-from numba.extending import intrinsic, models, register_model
+from numba.core import cgutils
+from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
-from augfeed_augment.jit import Array, Function
+from augfeed_augment.jit import Function
 
-_FLOAT4 = ir.VectorType(ir.FloatType(), 4)
-_LANES = ir.VectorType(ir.IntType(32), 4)
+LANES = 32
+Lanes: TypeAlias = Any  # a vector, or a number where the other operand is one
 
-
-class _PixelType(types.Type):  # type: ignore[misc]
-    """B, G, R and a spare lane, as float32."""
-
-
-_pixel = _PixelType("augfeed_pixel")
-register_model(_PixelType)(lambda manager, kind: models.PrimitiveModel(manager, kind, _FLOAT4))
+FLOATS, WORDS = ir.VectorType(ir.FloatType(), LANES), ir.VectorType(ir.IntType(32), LANES)
 
 
-def _intrinsic(typer: Function) -> Callable[..., Any]:
+class VectorType(types.Type):  # type: ignore[misc]
+    def __init__(self, element: Any, count: int = LANES) -> None:
+        self.element, self.count = element, count
+        super().__init__(f"augfeed_vector({element}, {count})")
+
+
+@register_model(VectorType)
+class _VectorModel(models.PrimitiveModel):  # type: ignore[misc]
+    def __init__(self, manager: Any, kind: VectorType) -> None:
+        super().__init__(manager, kind, ir.VectorType(manager[kind.element].get_value_type(), kind.count))
+
+
+floats, words, truths = VectorType(types.float32), VectorType(types.uint32), VectorType(types.boolean)
+
+
+def primitive(typer: Function) -> Callable[..., Any]:
+    """Numba's `intrinsic`: takes the argument types, and returns a signature and what generates the code."""
     return cast(Callable[..., Any], intrinsic(typer))
 
 
-def _address(context: Any, builder: Any, kind: Any, array: Array, index: int, pointee: Any) -> Any:
-    data = context.make_array(kind)(context, builder, array).data
-    return builder.bitcast(builder.gep(data, [index]), pointee.as_pointer())
+def shuffle(builder: Any, a: Any, b: Any, picks: Any) -> Any:
+    return builder.shuffle_vector(a, b, ir.VectorType(ir.IntType(32), len(picks))(list(picks)))
 
 
-def _splat(builder: Any, value: Any) -> Any:
-    first = builder.insert_element(_FLOAT4(ir.Undefined), value, ir.IntType(32)(0))
-    return builder.shuffle_vector(first, first, _LANES([0] * 4))
-
-
-@_intrinsic
-def load_pixel(_: Any, array: Any, index: Any) -> Any:
-    """The pixel at a flat index: three bytes of a uint8 array, or four values of a float32 one."""
-
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        stored = _FLOAT4 if array.dtype == types.float32 else ir.VectorType(ir.IntType(8), 3)
-        value = builder.load(_address(context, builder, array, args[0], args[1], stored), align=1)
-        if stored is _FLOAT4:
-            return value
-        return builder.uitofp(builder.shuffle_vector(value, stored(None), _LANES([0, 1, 2, 3])), _FLOAT4)
-
-    return _pixel(array, types.intp), generate
-
-
-@_intrinsic
-def store_pixel(_: Any, array: Any, index: Any, pixel: Any) -> Any:
-    """Writes all four lanes at a flat index of a float32 array."""
-
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        builder.store(args[2], _address(context, builder, array, args[0], args[1], _FLOAT4), align=4)
-
-    return types.void(array, types.intp, _pixel), generate
-
-
-@_intrinsic
-def split_eight(_: Any, pixels: Any, first: Any, planes: Any) -> Any:
-    """Copies eight stored pixels, from the `first` on, to the same places in a tuple of three planes."""
-
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        def shuffle(a: Any, b: Any, picks: Sequence[int]) -> Any:
-            return builder.shuffle_vector(a, b, ir.VectorType(ir.IntType(32), 8)(list(picks)))
-
-        start = _address(context, builder, pixels, args[0], builder.mul(args[1], args[1].type(4)), _FLOAT4)
-        loaded = [builder.load(builder.gep(start, [args[1].type(n)]), align=4) for n in range(8)]
-        # Two 4 x 4 transposes side by side, with no shuffle across the halves of a register.
-        a, b, c, d = (shuffle(loaded[n], loaded[n + 4], range(8)) for n in range(4))
-        low, high = (0, 8, 1, 9, 4, 12, 5, 13), (2, 10, 3, 11, 6, 14, 7, 15)
-        even, odd = (0, 1, 8, 9, 4, 5, 12, 13), (2, 3, 10, 11, 6, 7, 14, 15)
-        for channel, (half, pair) in enumerate(((low, even), (low, odd), (high, even))):
-            values = shuffle(shuffle(a, b, half), shuffle(c, d, half), pair)
-            plane = builder.extract_value(args[2], channel)
-            builder.store(
-                values, _address(context, builder, planes.dtype, plane, args[1], values.type), align=4
-            )
-
-    return types.void(pixels, types.intp, planes), generate
-
-
-@_intrinsic
-def scaled(_: Any, pixel: Any, weight: Any) -> Any:
-    """pixel * weight"""
-
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.fmul(args[0], _splat(builder, args[1]))
-
-    return _pixel(_pixel, types.float32), generate
-
-
-@_intrinsic
-def add_scaled(_: Any, total: Any, pixel: Any, weight: Any) -> Any:
-    """total + pixel * weight"""
-
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        product = builder.fmul(args[1], _splat(builder, args[2]), flags=["contract"])
-        return builder.fadd(args[0], product, flags=["contract"])
-
-    return _pixel(_pixel, _pixel, types.float32), generate
-
-
-@_intrinsic
-def float_to_bits(_: Any, value: Any) -> Any:
-    return types.int32(types.float32), lambda _, builder, __, args: builder.bitcast(args[0], ir.IntType(32))
-
-
-@_intrinsic
-def bits_to_float(_: Any, bits: Any) -> Any:
-    return types.float32(types.int32), lambda _, builder, __, args: builder.bitcast(args[0], ir.FloatType())
-
-
-@_intrinsic
-def hash32(_: Any, word: Any) -> Any:
-    """MurmurHash3's finaliser on the low 32 bits: a bijection whose output looks random.
-
-    Written in Python, it would run in 64-bit lanes at a third of the speed.
-    """
-
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        value = args[0]
-        for shift, factor in ((16, 0x85EBCA6B), (13, 0xC2B2AE35), (16, 1)):
-            value = builder.mul(
-                builder.xor(value, builder.lshr(value, value.type(shift))), value.type(factor)
-            )
+def _widen(context: Any, builder: Any, value: Any, kind: Any, wanted: VectorType) -> Any:
+    if kind == wanted:
         return value
+    number = context.cast(builder, value, kind, wanted.element)
+    vector = context.get_value_type(wanted)(ir.Undefined)
+    return shuffle(
+        builder, builder.insert_element(vector, number, ir.IntType(32)(0)), vector, [0] * wanted.count
+    )
 
-    return types.uint32(types.uint32), generate
+
+def _call(builder: Any, name: str, *vectors: Any) -> Any:
+    kind = ir.FunctionType(FLOATS, [FLOATS] * len(vectors))
+    return builder.call(
+        cgutils.get_or_insert_function(builder.module, kind, f"llvm.{name}.v{LANES}f32"), vectors
+    )
+
+
+def _define(operation: Any, on_floats: str = "", on_words: str = "", *, compares: bool = False) -> None:
+    """Gives vectors an operator, by the names of the builder's methods or of the comparison."""
+
+    def typer(a, b):  # type: ignore[no-untyped-def]  # Numba compares this signature
+        if vectors := [kind for kind in (a, b) if isinstance(kind, VectorType)]:
+            return truths if compares else vectors[0]
+        return None
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        vector = next(kind for kind in signature.args if isinstance(kind, VectorType))
+        a, b = (_widen(context, builder, *each, vector) for each in zip(args, signature.args, strict=True))
+        if compares:
+            return builder.fcmp_ordered(on_floats, a, b)
+        return getattr(builder, on_floats if vector.element == types.float32 else on_words)(a, b)
+
+    type_callable(operation)(lambda _: typer)
+    for kinds in ((VectorType, VectorType), (VectorType, types.Number), (types.Number, VectorType)):
+        lower_builtin(operation, *kinds)(generate)
+
+
+_define(operator.add, "fadd", "add")
+_define(operator.sub, "fsub", "sub")
+_define(operator.mul, "fmul", "mul")
+_define(operator.truediv, "fdiv")
+_define(operator.and_, on_words="and_")
+_define(operator.xor, on_words="xor")
+_define(operator.lshift, on_words="shl")
+_define(operator.rshift, on_words="lshr")
+_define(operator.eq, "==", compares=True)
+_define(operator.lt, "<", compares=True)
+_define(operator.gt, ">", compares=True)
+_define(operator.ge, ">=", compares=True)
+
+
+def _on_floats(make: Callable[..., Any]) -> Any:
+    """Code for a function of vectors and numbers that gives floats."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        pairs = zip(args, signature.args, strict=True)
+        return make(
+            builder,
+            *(v if kind == truths else _widen(context, builder, v, kind, floats) for v, kind in pairs),
+        )
+
+    return generate
+
+
+@primitive
+def where(_: Any, condition: Any, a: Any, b: Any) -> Any:
+    return floats(truths, a, b), _on_floats(lambda builder, *args: builder.select(*args))
+
+
+@primitive
+def smaller(_: Any, a: Any, b: Any) -> Any:
+    """NaN gives `b`, here and in `larger`."""
+    return floats(a, b), _on_floats(
+        lambda builder, a, b: builder.select(builder.fcmp_ordered("<", a, b), a, b)
+    )
+
+
+@primitive
+def larger(_: Any, a: Any, b: Any) -> Any:
+    return floats(a, b), _on_floats(
+        lambda builder, a, b: builder.select(builder.fcmp_ordered(">", a, b), a, b)
+    )
+
+
+@primitive
+def absolute(_: Any, value: Any) -> Any:
+    return floats(value), _on_floats(lambda builder, value: _call(builder, "fabs", value))
+
+
+@primitive
+def floor(_: Any, value: Any) -> Any:
+    return floats(value), _on_floats(lambda builder, value: _call(builder, "floor", value))
+
+
+@primitive
+def sqrt(_: Any, value: Any) -> Any:
+    return floats(value), _on_floats(lambda builder, value: _call(builder, "sqrt", value))
+
+
+@primitive
+def counting(_: Any, first: Any) -> Any:
+    """The words first, first + 1, ..."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.add(_widen(context, builder, args[0], first, words), WORDS(list(range(LANES))))
+
+    return words(first), generate
+
+
+@primitive
+def to_floats(_: Any, value: Any) -> Any:
+    """Reads the words as signed."""
+    return floats(words), lambda _, builder, __, args: builder.sitofp(args[0], FLOATS)
+
+
+@primitive
+def to_words(_: Any, value: Any) -> Any:
+    """Truncates floats, which must fit a signed word."""
+    return words(floats), lambda _, builder, __, args: builder.fptosi(args[0], WORDS)
+
+
+@primitive
+def to_bits(_: Any, value: Any) -> Any:
+    """Of a vector of floats, or of one float32."""
+    signature, bits = (
+        (words(floats), WORDS) if value == floats else (types.uint32(types.float32), WORDS.element)
+    )
+    return signature, lambda _, builder, __, args: builder.bitcast(args[0], bits)
+
+
+@primitive
+def from_bits(_: Any, bits: Any) -> Any:
+    return floats(words), lambda _, builder, __, args: builder.bitcast(args[0], FLOATS)

@@ -1,4 +1,4 @@
-"""The eigen and chromatic steps on the CPU, in place on one row's three planes, (3, w).
+"""The eigen and chromatic steps on the CPU, in place on the first `count` pixels of a row's planes.
 
 Each step is several short loops: one long loop would wait on its own chain of powers.
 """
@@ -22,20 +22,26 @@ from augfeed_augment.dispnet.coefficients import (
 )
 from augfeed_augment.dispnet.jobs import EPSILON
 from augfeed_augment.jit import Array, Record, f32, inlined, kernel
-from augfeed_augment.vector_math import clamp, exp2, larger, log_powers, signed_power, smaller
+from augfeed_augment.simd import LANES, Lanes, absolute, from_bits, larger, smaller, sqrt, to_bits, where
+from augfeed_augment.simd_memory import load, load_channels, store
+from augfeed_augment.vector_math import SIGN, clamp, exp2, log2
 
-_ZERO, _HALF, _ONE, _EPSILON = f32(0), f32(0.5), f32(1), f32(EPSILON)
+# The three channels, then the saturation, the length and the logarithms of a power.
+PLANES = 6
+
+_ZERO, _ONE, _EPSILON = f32(0), f32(1), f32(EPSILON)
+
+Triple = tuple[Lanes, Lanes, Lanes]
 
 
 @inlined
-def _triple(values: Array) -> tuple[float, float, float]:
-    """Loops keep a tuple in registers, but would read an array again after every store."""
-    return values[0], values[1], values[2]
+def _load_pixels(planes: Array, x: int) -> Triple:
+    return load(planes[0], x), load(planes[1], x), load(planes[2], x)
 
 
 @inlined
-def _dot(a: tuple[float, float, float], b: tuple[float, float, float]) -> float:
-    return a[0] * b[0] + a[1] * b[1] + a[2] * b[2]
+def _dot(weights: Array, e: Triple) -> Lanes:
+    return weights[0] * e[0] + weights[1] * e[1] + weights[2] * e[2]
 
 
 @inlined
@@ -45,105 +51,127 @@ def _unit(view: Record, component: int) -> float:
 
 
 @kernel
-def _to_eigen(view: Record, a: Array, b: Array, c: Array) -> None:
-    mean, rows = _triple(view["run_mean"]), view["eigvec"]
-    first, second, third = _triple(rows[0]), _triple(rows[1]), _triple(rows[2])
-    gains = _ONE / _unit(view, 0), _ONE / _unit(view, 1), _ONE / _unit(view, 2)
-    for x in range(len(a)):
-        pixel = a[x] - mean[0], b[x] - mean[1], c[x] - mean[2]
-        a[x] = _dot(first, pixel) * gains[0]
-        b[x] = _dot(second, pixel) * gains[1]
-        c[x] = _dot(third, pixel) * gains[2]
-
-
-@kernel
-def _bend(values: Array, exponent: float, shift: float, gain: float, offset: float, logs: Array) -> None:
+def _bend(
+    values: Array, logs: Array, count: int, exponent: float, shift: float, gain: float, offset: float
+) -> None:
+    """(sign(value) * |value| ** exponent + shift) * gain + offset"""
     if exponent == 1:
-        for x in range(len(values)):
-            values[x] = (values[x] + shift) * gain + offset
-    else:
-        log_powers(values, exponent, logs)
-        for x in range(len(values)):
-            values[x] = (signed_power(values[x], logs[x]) + shift) * gain + offset
+        for x in range(0, count, LANES):
+            store(values, x, (load(values, x) + shift) * gain + offset)
+        return
+    for x in range(0, count, LANES):
+        store(logs, x, exponent * log2(absolute(load(values, x))))
+    for x in range(0, count, LANES):
+        base = load(values, x)
+        power = from_bits(to_bits(exp2(load(logs, x))) ^ (to_bits(base) & SIGN))
+        store(values, x, where(base == 0, 0, power) * gain + (shift * gain + offset))
+
+
+@inlined
+def _eigen_row(view: Record, component: int) -> tuple[float, float, float, float]:
+    """The weights of the three stored bytes in a component, and its value for black."""
+    row, unit = view["eigvec"][component], _unit(view, component)
+    offset, mean, gain = view["offset"], view["run_mean"], view["scale"] / unit
+    black = _dot(row, (offset[0] - mean[0], offset[1] - mean[1], offset[2] - mean[2])) / unit
+    return row[0] * gain, row[1] * gain, row[2] * gain, black
 
 
 @kernel
-def _turn_hue(view: Record, a: Array, b: Array, c: Array, saturations: Array, lengths: Array) -> None:
+def _to_eigen(view: Record, pixels: Array, planes: Array, count: int) -> None:
+    rows = _eigen_row(view, 0), _eigen_row(view, 1), _eigen_row(view, 2)
+    for x in range(0, count, LANES):
+        b, g, r = load_channels(pixels, 4 * x)
+        for n in range(3):
+            store(planes[n], x, rows[n][3] + rows[n][0] * b + rows[n][1] * g + rows[n][2] * r)
+
+
+@kernel
+def _turn_hue(view: Record, planes: Array, count: int) -> None:
     """Rotates the two colour components, restores all units, and notes both lengths that later steps bend."""
     cos, sin = view["hue_turn"][0], view["hue_turn"][1]
-    units, gain = (
-        (_unit(view, 0), _unit(view, 1), _unit(view, 2)),
-        _ONE / larger(view["eigen_length"], _EPSILON),
-    )
-    for x in range(len(a)):
-        e = a[x] * units[0], (b[x] * cos - c[x] * sin) * units[1], (b[x] * sin + c[x] * cos) * units[2]
-        saturations[x] = math.sqrt(b[x] * b[x] + c[x] * c[x])
-        lengths[x] = math.sqrt(_dot(e, e)) * gain
-        a[x], b[x], c[x] = e
-
-
-@kernel
-def _saturate(b: Array, c: Array, saturations: Array, logs: Array, shift: float, gain: float) -> None:
-    for x in range(len(b)):
-        old = saturations[x]
-        ratio = larger(exp2(logs[x]) + shift, _ZERO) * gain / old
-        ratio = ratio if old > _EPSILON else _ONE
-        b[x], c[x] = b[x] * ratio, c[x] * ratio
-
-
-@kernel
-def _from_eigen(view: Record, a: Array, b: Array, c: Array, lengths: Array) -> None:
-    """Gives each pixel its new length, then goes back to B, G, R by the transpose."""
-    rows, maxima, ceiling = view["eigvec"], _triple(view["eigen_max"]), view["ceiling"]
-    blue, green, red = _triple(rows[:, 0]), _triple(rows[:, 1]), _triple(rows[:, 2])
-    shortest = _EPSILON if view["eigen_length"] > _EPSILON else f32(math.inf)
-    for x in range(len(a)):
-        e = a[x], b[x], c[x]
-        length = f32(math.sqrt(_dot(e, e)))
-        ratio = larger(lengths[x], _ZERO) / length
-        moved = (
-            smaller(e[0] * ratio, maxima[0]),
-            smaller(e[1] * ratio, maxima[1]),
-            smaller(e[2] * ratio, maxima[2]),
+    units, gain = (_unit(view, 0), _unit(view, 1), _unit(view, 2)), _ONE / max(view["eigen_length"], _EPSILON)
+    for x in range(0, count, LANES):
+        a, b, c = _load_pixels(planes, x)
+        store(planes[3], x, sqrt(b * b + c * c))
+        a, b, c = (
+            a * units[0],
+            b * (cos * units[1]) - c * (sin * units[1]),
+            b * (sin * units[2]) + c * (cos * units[2]),
         )
-        e = moved if length > shortest else e
-        a[x] = clamp(_dot(blue, e), _ZERO, ceiling)
-        b[x] = clamp(_dot(green, e), _ZERO, ceiling)
-        c[x] = clamp(_dot(red, e), _ZERO, ceiling)
+        store(planes[0], x, a)
+        store(planes[1], x, b)
+        store(planes[2], x, c)
+        store(planes[4], x, sqrt(a * a + b * b + c * c) * gain)
 
 
 @kernel
-def eigen_step(view: Record, planes: Array, scratch: Array) -> None:
-    """`scratch` has the shape of `planes`, here and below."""
-    plain, a, b, c = view["plain"], planes[0], planes[1], planes[2]
-    saturations, lengths, logs = scratch[0], scratch[1], scratch[2]
-    _to_eigen(view, a, b, c)
+def _saturate(planes: Array, count: int, exponent: float, shift: float, gain: float) -> None:
+    b, c, saturations, logs = planes[1], planes[2], planes[3], planes[5]
+    for x in range(0, count, LANES):
+        store(logs, x, exponent * log2(load(saturations, x)))
+    for x in range(0, count, LANES):
+        old = load(saturations, x)
+        ratio = where(old > _EPSILON, larger(exp2(load(logs, x)) + shift, 0) * (gain / old), 1)
+        store(b, x, load(b, x) * ratio)
+        store(c, x, load(c, x) * ratio)
+
+
+@kernel
+def _from_eigen(view: Record, planes: Array, count: int) -> None:
+    """Gives each pixel its new length, then goes back to B, G, R by the transpose."""
+    rows, maxima, ceiling = view["eigvec"], view["eigen_max"], view["ceiling"]
+    shortest = _EPSILON if view["eigen_length"] > _EPSILON else f32(math.inf)
+    for x in range(0, count, LANES):
+        a, b, c = _load_pixels(planes, x)
+        store(planes[5], x, sqrt(a * a + b * b + c * c))
+    for x in range(0, count, LANES):
+        length = load(planes[5], x)
+        store(planes[4], x, where(length > shortest, larger(load(planes[4], x), 0) / length, 1))
+        store(planes[5], x, where(length > shortest, 0, math.inf))  # a pixel that stays is not capped
+    for x in range(0, count, LANES):
+        (a, b, c), ratio, slack = _load_pixels(planes, x), load(planes[4], x), load(planes[5], x)
+        e = (
+            smaller(a * ratio, maxima[0] + slack),
+            smaller(b * ratio, maxima[1] + slack),
+            smaller(c * ratio, maxima[2] + slack),
+        )
+        store(planes[0], x, clamp(_dot(rows[:, 0], e), _ZERO, ceiling))
+        store(planes[1], x, clamp(_dot(rows[:, 1], e), _ZERO, ceiling))
+        store(planes[2], x, clamp(_dot(rows[:, 2], e), _ZERO, ceiling))
+
+
+@kernel
+def eigen_step(view: Record, pixels: Array, planes: Array, count: int) -> None:
+    """Starts from the sampled pixels, as scaling them is part of its first matrix."""
+    plain, lengths, logs = view["plain"], planes[4], planes[5]
+    _to_eigen(view, pixels, planes, count)
     for n in range(3):
         bend = plain[POW_NOMEAN + n], plain[ADD_NOMEAN + n], plain[MULT_NOMEAN + n]
         exponent, shift, gain = bend if view["eigen_max"][n] > _EPSILON else (_ONE, _ZERO, _ONE)
-        _bend(planes[n], exponent, shift, gain, view["eigen_mean"][n], logs)
+        _bend(planes[n], logs, count, exponent, shift, gain, view["eigen_mean"][n])
     if view["eigen_max"][0] > _EPSILON:
-        _bend(a, plain[POW_WITHMEAN], plain[ADD_WITHMEAN], plain[MULT_WITHMEAN], _ZERO, logs)
-    _turn_hue(view, a, b, c, saturations, lengths)
-    log_powers(saturations, plain[POW_WITHMEAN + 1], logs)
-    _saturate(b, c, saturations, logs, plain[ADD_WITHMEAN + 1], plain[MULT_WITHMEAN + 1])
-    _bend(lengths, plain[LMULT_POW], plain[LMULT_ADD], plain[LMULT_MULT] * view["eigen_length"], _ZERO, logs)
-    _from_eigen(view, a, b, c, lengths)
+        _bend(planes[0], logs, count, plain[POW_WITHMEAN], plain[ADD_WITHMEAN], plain[MULT_WITHMEAN], _ZERO)
+    _turn_hue(view, planes, count)
+    _saturate(planes, count, plain[POW_WITHMEAN + 1], plain[ADD_WITHMEAN + 1], plain[MULT_WITHMEAN + 1])
+    gain = plain[LMULT_MULT] * view["eigen_length"]
+    _bend(lengths, logs, count, plain[LMULT_POW], plain[LMULT_ADD], gain, _ZERO)
+    _from_eigen(view, planes, count)
 
 
 @kernel
-def chromatic_step(view: Record, planes: Array, scratch: Array) -> None:
-    plain, a, b, c, logs = view["plain"], planes[0], planes[1], planes[2], scratch[0]
+def chromatic_step(view: Record, planes: Array, count: int) -> None:
+    plain, gains, logs = view["plain"], planes[3], planes[5]
     tint = plain[COLOR], plain[COLOR + 1], plain[COLOR + 2]
-    for x in range(len(a)):
-        pixel = a[x], b[x], c[x]
-        gain = (pixel[0] + pixel[1] + pixel[2]) / (_dot(pixel, tint) + f32(0.01))
-        a[x] = clamp(pixel[0] * tint[0] * gain, _ZERO, _ONE)
-        b[x] = clamp(pixel[1] * tint[1] * gain, _ZERO, _ONE)
-        c[x] = clamp(pixel[2] * tint[2] * gain, _ZERO, _ONE)
-    shift, contrast, ceiling = plain[BRIGHTNESS] - _HALF, plain[CONTRAST], view["ceiling"]
+    for x in range(0, count, LANES):
+        b, g, r = _load_pixels(planes, x)
+        store(gains, x, (b + g + r) / (0.01 + b * tint[0] + g * tint[1] + r * tint[2]))
+    gamma, shift, contrast, ceiling = plain[GAMMA], plain[BRIGHTNESS] - 0.5, plain[CONTRAST], view["ceiling"]
     for channel in range(3):
         values = planes[channel]
-        log_powers(values, plain[GAMMA], logs)
-        for x in range(len(values)):
-            values[x] = clamp(_HALF + (signed_power(values[x], logs[x]) + shift) * contrast, _ZERO, ceiling)
+        for x in range(0, count, LANES):
+            tinted = smaller(load(values, x) * tint[channel] * load(gains, x), 1)
+            store(values, x, tinted)
+            store(logs, x, gamma * log2(tinted))
+        for x in range(0, count, LANES):
+            power = where(load(values, x) > 0, exp2(load(logs, x)), 0)
+            store(values, x, clamp(power * contrast + (0.5 + shift * contrast), _ZERO, ceiling))

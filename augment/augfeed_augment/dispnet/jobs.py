@@ -22,8 +22,8 @@ from augfeed_augment.dispnet.coefficients import (
     to_source,
 )
 from augfeed_augment.draws import subkey
-from augfeed_augment.jit import Array, Record, exact, f32, u32, u64
-from augfeed_augment.simd import float_to_bits
+from augfeed_augment.jit import Array, Record, exact, f32, helper, u32, u64
+from augfeed_augment.simd import to_bits
 
 EPSILON = 0.01
 _MOST_BLUR_STEPS = 256
@@ -83,7 +83,7 @@ TRUTH = np.dtype(
 )
 
 
-@exact
+@helper
 def _geometry(view: Record, plain: Array) -> Affine:
     if not view["cropped"]:
         return 1.0, 0.0, 0.0, 0.0, 1.0, 0.0
@@ -91,18 +91,18 @@ def _geometry(view: Record, plain: Array) -> Affine:
     return to_source(plain, *sizes)
 
 
-@exact
+@helper
 def _fog_key(encoded: Array) -> int:
     # The coefficients alone fix the field, so feeding them back gives the same fog. Leaving out the
     # chromatic ones gives both views of a stereo pair the same.
     key = u64(0)
     for index in range(COUNT):
         if not GAMMA <= index < POW_NOMEAN:
-            key = subkey(key, u64(u32(float_to_bits(f32(encoded[index])))))
+            key = subkey(key, u64(to_bits(f32(encoded[index]))))
     return u32(key)
 
 
-@exact
+@helper
 def _describe_view(view: Record, encoded: Array, plain: Array, noise_key: int) -> None:
     matrix = _geometry(view, plain)
     for index in range(6):

@@ -19,7 +19,7 @@ from augfeed_augment.dispnet.coefficients import (
     to_source,
 )
 from augfeed_augment.draws import chance, gaussian, uniform
-from augfeed_augment.jit import Array, Record, exact
+from augfeed_augment.jit import Array, Record, exact, helper
 from augfeed_protos.v1.dispnet_pb2 import AugmentationParameter, CoeffScheduleParameter
 
 _ABSENT, _UNIFORM, _GAUSSIAN, _COIN, _AS_PREVIOUS, _ZEROED = range(6)
@@ -109,7 +109,7 @@ def schedule_factor(schedule: tuple[float, float, float], iteration: int) -> flo
     return initial + (final - initial) * (2 / (1 + math.exp(-1.0986 * iteration / half_life)) - 1)
 
 
-@exact
+@helper
 def _draw(state: Array, generator: Record, factor: float, neutral: float) -> float:
     """One plain value."""
     if generator["kind"] == _ABSENT or generator["kind"] == _ZEROED:
@@ -132,7 +132,7 @@ def _draw(state: Array, generator: Record, factor: float, neutral: float) -> flo
     return max(value, _SMALLEST_FACTOR) if neutral else value
 
 
-@exact
+@helper
 def _inside(plain: Array, width: float, height: float, crop_width: float, crop_height: float) -> bool:
     a, b, c, d, e, f = to_source(plain, width, height, crop_width, crop_height)
     for x in (0.0, crop_width - 1):

@@ -3,22 +3,22 @@
 import numpy as np
 
 from augfeed_augment.dispnet.jobs import EPSILON
-from augfeed_augment.jit import Array, Record, exact, f32
-from augfeed_augment.vector_math import larger
+from augfeed_augment.jit import Array, Record, exact, f32, helper
 
 # An image's statistics: its pixel count, its three channel sums, its three largest eigen components.
 SIZE = 7
 _PIXELS, _SUMS, _MAXIMA = 0, 1, 4
 
 
-@exact
+@helper
 def _largest_components(row: Array, weights: Array, offset: float, maxima: Array) -> None:
     from_blue, from_green, from_red = weights[0], weights[1], weights[2]
     for x in range(len(maxima)):
         component = (
             from_blue * f32(row[3 * x]) + from_green * f32(row[3 * x + 1]) + from_red * f32(row[3 * x + 2])
         )
-        maxima[x] = larger(abs(component + offset), maxima[x])
+        size, most = abs(component + offset), maxima[x]
+        maxima[x] = size if size > most else most
 
 
 @exact

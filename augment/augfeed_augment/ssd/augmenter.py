@@ -92,8 +92,7 @@ def _resample(
 ) -> None:
     jobs, tables = make_jobs(settings, plans)
     if gpu is None:
-        for index, (image, out) in enumerate(zip(images, outputs, strict=True)):
-            cpu.render_image(image, jobs, index, tables, out)
+        cpu.render_images(jobs, tables, images, outputs)
         return
     uploads, downloads = Packing(), Packing()
     uploads.add(tables)

@@ -4,7 +4,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from augfeed_augment.jit import Array, Record, exact, f32
+from augfeed_augment.jit import Array, Record, exact, f32, helper
 from augfeed_augment.ssd.geometry import axis_of, canvas_length, fitted_length
 from augfeed_augment.ssd.settings import (
     EMIT_CENTER,
@@ -20,17 +20,17 @@ _ZERO, _ONE, _TWO = f32(0), f32(1), f32(2)
 _DROPPED = (_ZERO, _ZERO, _ZERO, _ZERO)
 
 
-@exact
+@helper
 def as_box(row: Array) -> Box:
     return row[0], row[1], row[2], row[3]
 
 
-@exact
+@helper
 def area(box: Box) -> float:
     return max(box[2] - box[0], _ZERO) * max(box[3] - box[1], _ZERO)
 
 
-@exact
+@helper
 def _intersection(a: Box, b: Box) -> float:
     return area((max(a[0], b[0]), max(a[1], b[1]), min(a[2], b[2]), min(a[3], b[3])))
 
@@ -46,12 +46,12 @@ def overlap(measure: int, window: Box, box: Box) -> float:
     return shared / area(window if measure == SAMPLE_COVERAGE else box)
 
 
-@exact
+@helper
 def _fraction(value: float, low: float, high: float) -> float:
     return min(max((value - low) / (high - low), _ZERO), _ONE)
 
 
-@exact
+@helper
 def _project(settings: Record, box: Box, window: Box) -> Box:
     """The box as the window sees it. A dropped box has no area, and so stays dropped."""
     shared = _intersection(window, box)
@@ -71,7 +71,7 @@ def _project(settings: Record, box: Box, window: Box) -> Box:
     )
 
 
-@exact
+@helper
 def on_canvas(settings: Record, plan: Record, box: Box) -> Box:
     """The box after the zoom-out, if there is one."""
     if plan["expand_ratio"] == 1:
@@ -82,7 +82,7 @@ def on_canvas(settings: Record, plan: Record, box: Box) -> Box:
     return _project(settings, box, (-left / width, -top / height, right / width, bottom / height))
 
 
-@exact
+@helper
 def _resized_span(settings: Record, low: float, high: float, fitted: float, axis: int) -> tuple[float, float]:
     low, high = max(low, _ZERO), min(high, _ONE)
     if settings["resize_mode"] != FIT_AND_PAD:
@@ -116,7 +116,7 @@ def follow_boxes(
     return kept[:count], rows[:count], owners[:count]
 
 
-@exact
+@helper
 def _follow(settings: Record, plan: Record, box: Box) -> Box:
     box = on_canvas(settings, plan, box)
     if plan["sampler"] >= 0:

@@ -1,154 +1,198 @@
 """SSD's renderer for the CPU: one output row at a time, so that nothing leaves the first-level cache."""
 
-import numpy as np
+from collections.abc import Sequence
 
-from augfeed_augment.jit import Array, Record, f32, i32, inlined, kernel, u64
-from augfeed_augment.simd import add_scaled, load_pixel, scaled, store_pixel
+import numpy as np
+from numba import carray
+
+from augfeed_augment.jit import Array, Record, exact, i32, inlined, kernel, u32, u64
+from augfeed_augment.simd import LANES, absolute, floor, larger, smaller, where
+from augfeed_augment.simd_memory import (
+    address_of,
+    copy_bytes,
+    load,
+    load_bytes,
+    load_channels,
+    load_pixel,
+    pointer,
+    prefetch,
+    scratch_rows,
+    store,
+    store_output,
+)
 from augfeed_augment.ssd.jobs import table_of
 from augfeed_augment.ssd.taps import COVER, FIRST, PADDED, WEIGHTS
-from augfeed_augment.vector_math import clamp, larger, smaller, split_channels, whole_vectors
+from augfeed_augment.vector_math import clamp
 
-_ZERO, _ONE, _WHITE = f32(0), f32(1), f32(255)
-
-
-@kernel
-def _blend_rows(image: Array, entry: Array, start: int, blended: Array) -> None:
-    """The vertical pass, on interleaved bytes from column byte `start` on; two taps for each sweep."""
-    top, taps, start = u64(entry[FIRST]), len(entry) - WEIGHTS, u64(start)
-    odd = taps % 2
-    upper, lower = entry[WEIGHTS], entry[WEIGHTS + 1 - odd]
-    if odd:
-        for n in range(len(blended)):
-            blended[n] = upper * f32(image[top, start + u64(n)])
-    else:
-        for n in range(len(blended)):
-            at = start + u64(n)
-            blended[n] = upper * f32(image[top, at]) + lower * f32(image[top + u64(1), at])
-    for tap in range(2 - odd, taps, 2):
-        row, upper, lower = top + u64(tap), entry[WEIGHTS + tap], entry[WEIGHTS + tap + 1]
-        for n in range(len(blended)):
-            at = start + u64(n)
-            blended[n] = blended[n] + upper * f32(image[row, at]) + lower * f32(image[row + u64(1), at])
+_WHITE = 255.0
 
 
 @inlined
-def _sum_taps(blended: Array, starts: Array, table: Array, taps: int, pixels: Array) -> None:
+def _blend_rows(
+    image: Array, stride: int, entry: Array, taps: int, first: int, end: int, line: Array
+) -> None:
+    """The vertical pass, on the interleaved bytes first:end of each row."""
+    top = i32(entry[FIRST]) * stride + first
+    for n in range(0, end - first, LANES):
+        prefetch(image, top + (taps + 1) * stride + n)
+        prefetch(image, top + (taps + 2) * stride + n)
+        total = load_bytes(image, top + n) * entry[WEIGHTS]
+        for tap in range(1, taps):
+            total = total + load_bytes(image, top + tap * stride + n) * entry[u64(WEIGHTS + tap)]
+        store(line, n, total)
+
+
+@inlined
+def _blend_columns(line: Array, starts: Array, table: Array, taps: int, pixels: Array) -> None:
     for x in range(len(starts)):
         start = starts[x]
-        total = scaled(load_pixel(blended, start), table[x, WEIGHTS])
+        total = load_pixel(line, start) * table[x, WEIGHTS]
         for tap in range(1, taps):
-            total = add_scaled(total, load_pixel(blended, start + 3 * tap), table[x, u64(WEIGHTS + tap)])
-        store_pixel(pixels, 4 * x, total)
+            total = total + load_pixel(line, start + 3 * tap) * table[x, u64(WEIGHTS + tap)]
+        store(pixels, 4 * x, total)
 
 
 @kernel
-def _blend_columns(blended: Array, starts: Array, table: Array, pixels: Array) -> None:
-    """The horizontal pass. Each common number of taps gets its own unrolled loop."""
-    taps = table.shape[1] - WEIGHTS
-    if taps == 1:
-        _sum_taps(blended, starts, table, i32(1), pixels)
-    elif taps == 2:
-        _sum_taps(blended, starts, table, i32(2), pixels)
-    elif taps == 4:
-        _sum_taps(blended, starts, table, i32(4), pixels)
-    elif taps == 8:
-        _sum_taps(blended, starts, table, i32(8), pixels)
+def _resample_row(
+    job: Record, image: Array, entry: Array, columns: Array, starts: Array, line: Array, pixels: Array
+) -> None:
+    """Each common number of taps gets its own unrolled loop."""
+    stride, first, end = 3 * job["source_width"], 3 * job["first"][0], 3 * job["end"][0]
+    across, down = job["taps"][0], job["taps"][1]
+    if down == 1:
+        _blend_rows(image, stride, entry, i32(1), first, end, line)
+    elif down == 2:
+        _blend_rows(image, stride, entry, i32(2), first, end, line)
+    elif down == 4:
+        _blend_rows(image, stride, entry, i32(4), first, end, line)
+    elif down == 8:
+        _blend_rows(image, stride, entry, i32(8), first, end, line)
     else:
-        _sum_taps(blended, starts, table, i32(taps), pixels)
-
-
-@kernel
-def _adjust_levels(values: Array, brightness: float, contrast: float) -> None:
-    for n in range(len(values)):
-        brightened = clamp(clamp(values[n], _ZERO, _WHITE) + brightness, _ZERO, _WHITE)
-        values[n] = smaller(brightened * contrast, _WHITE)
+        _blend_rows(image, stride, entry, down, first, end, line)
+    if across == 1:
+        _blend_columns(line, starts, columns, i32(1), pixels)
+    elif across == 2:
+        _blend_columns(line, starts, columns, i32(2), pixels)
+    elif across == 3:
+        _blend_columns(line, starts, columns, i32(3), pixels)
+    elif across == 4:
+        _blend_columns(line, starts, columns, i32(4), pixels)
+    elif across == 8:
+        _blend_columns(line, starts, columns, i32(8), pixels)
+    else:
+        _blend_columns(line, starts, columns, across, pixels)
 
 
 @inlined
-def _dip(hue: float, channel_hue: float) -> float:
-    """How far a channel lies below the brightest, as a share of the chroma. Hues are in sixths of a turn."""
-    distance = abs(hue - channel_hue)
-    return clamp(smaller(distance, f32(6) - distance) - _ONE, _ZERO, _ONE)
+def _level_range(brightness: float, contrast: float) -> tuple[float, float]:
+    """Where black and white end up. Clamping to these is clamping before, between and after the two steps."""
+    black, white = min(max(brightness, 0.0), _WHITE), min(max(_WHITE + brightness, 0.0), _WHITE)
+    return min(black * contrast, _WHITE), min(white * contrast, _WHITE)
 
 
 @kernel
-def _adjust_hsv(
-    blue: Array, green: Array, red: Array, saturation: float, turn: float, contrast: float
-) -> None:
-    for x in range(len(blue)):
-        b, g, r = blue[x], green[x], red[x]
+def _split_and_level(job: Record, pixels: Array, count: int, planes: Array) -> None:
+    brightness, contrast = job["brightness"], job["contrast_before"]
+    low, high = _level_range(brightness, contrast) if job["adjusts_levels"] else (-np.inf, np.inf)
+    for x in range(0, count, LANES):
+        b, g, r = load_channels(pixels, 4 * x)
+        store(planes[0], x, clamp((b + brightness) * contrast, low, high))
+        store(planes[1], x, clamp((g + brightness) * contrast, low, high))
+        store(planes[2], x, clamp((r + brightness) * contrast, low, high))
+
+
+@kernel
+def _adjust_hsv(job: Record, planes: Array, count: int) -> None:
+    """Hues are in sixths of a turn. The planes carry hue, chroma and value from one loop to the next."""
+    blue, green, red = planes[0], planes[1], planes[2]
+    saturation, turn, contrast = job["saturation"], job["hue"], job["contrast_after"]
+    for x in range(0, count, LANES):
+        b, g, r = load(blue, x), load(green, x), load(red, x)
         value = larger(larger(b, g), r)
         chroma = value - smaller(smaller(b, g), r)
-        rise = g - b if value == r else b - r if value == g else r - g
-        sector = _ZERO if value == r else f32(2) if value == g else f32(4)
-        hue = sector + rise / larger(chroma, f32(1e-6)) + turn
-        hue -= f32(6) * np.floor(hue * f32(1 / 6))
-        chroma = smaller(chroma * saturation, value)
-        blue[x] = smaller((value - chroma * _dip(hue, f32(4))) * contrast, _WHITE)
-        green[x] = smaller((value - chroma * _dip(hue, f32(2))) * contrast, _WHITE)
-        red[x] = smaller((value - chroma * _dip(hue, _ZERO)) * contrast, _WHITE)
+        rise = where(value == r, g - b, where(value == g, b - r, r - g))
+        sector = where(value == r, turn, where(value == g, turn + 2, turn + 4))
+        store(blue, x, sector + rise / larger(chroma, 1e-6))
+        store(green, x, smaller(chroma * saturation, value) * contrast)
+        store(red, x, value * contrast)
+    for x in range(0, count, LANES):
+        hue, chroma, value = load(blue, x), load(green, x), load(red, x)
+        hue = hue - 6 * floor(hue * (1 / 6))
+        # Each clamp is how far a channel lies below the brightest, as a share of the chroma.
+        store(blue, x, smaller(value - chroma * clamp(absolute(hue - 4) - 1, 0.0, 1.0), _WHITE))
+        store(green, x, smaller(value - chroma * clamp(absolute(hue - 2) - 1, 0.0, 1.0), _WHITE))
+        store(red, x, smaller(value - chroma * clamp(2 - absolute(hue - 3), 0.0, 1.0), _WHITE))
 
 
 @kernel
-def _store(values: Array, covers: Array, row_cover: float, background: Array, out: Array) -> None:
-    for x in range(len(out)):
-        blend = background[x] + covers[x] * row_cover * (values[x] - background[x])
-        out[x] = i32(clamp(blend, _ZERO, _WHITE) + f32(0.5))
+def _store_over_fill(values: Array, covers: Array, row_cover: float, fill: float, out: Array) -> None:
+    last = max(len(out) - LANES, 0)  # to store some pixels twice is faster than to store part of a vector
+    for start in range(0, len(out), LANES):
+        x = min(start, last)
+        store_output(out, x, (fill + 0.5) + load(covers, x) * row_cover * (load(values, x) - fill))
 
 
 @kernel
-def _fill_background(job: Record, columns: Array, rows: Array, out: Array) -> None:
-    """Paints the fill and the padding, everywhere."""
-    width = out.shape[2]
-    line = np.empty(width, np.uint8)
+def _paint_background(
+    job: Record, columns: Array, rows: Array, narrower: bool, lines: Array, out: Array
+) -> None:
+    """The fill and the padding, on all rows that the image does not span."""
     for channel in range(len(out)):
-        fill, pad = np.uint8(job["fill"][channel]), np.uint8(job["pad"][channel])
-        for x in range(width):
-            line[x] = pad if columns[x, PADDED] else fill
+        for x in range(len(columns)):
+            lines[0, x] = job["pad"][channel] if columns[x, PADDED] else job["fill"][channel]
+            lines[1, x] = job["pad"][channel]
         for y in range(len(rows)):
-            padded = rows[y, PADDED] != 0
-            for x in range(width):
-                out[channel, y, x] = pad if padded else line[x]
+            if narrower or rows[y, COVER] == 0:
+                copy_bytes(lines[1 if rows[y, PADDED] else 0], out[channel, y])
 
 
 @kernel
-def render_image(image: Array, jobs: Array, index: int, tables: Array, out: Array) -> None:
-    """Renders jobs[index] from an (H, W, 3) image into `out`, uint8 (C, h, w)."""
-    job = jobs[index]
-    columns, rows = table_of(job, tables, u64(0)), table_of(job, tables, u64(1))
-    _fill_background(job, columns, rows, out)
+def _render_image(
+    job: Record, image: Array, columns: Array, rows: Array, scratch: tuple[Array, ...], out: Array
+) -> None:
+    starts, lines, line, pixels, planes = scratch
     left, right = 0, len(columns)
     while left < right and columns[left, COVER] == 0:
         left += 1
     while left < right and columns[right - 1, COVER] == 0:
         right -= 1
-    count, columns = right - left, columns[left:right]
-    if count == 0:
-        return
-
-    first = job["first"][0]
-    starts, covers = np.empty(count, np.int32), np.empty(count, np.float32)
-    fills = np.empty((3, count), np.float32)
+    _paint_background(job, columns, rows, right - left < len(columns), lines, out)
+    count, columns, covers = right - left, columns[left:right], planes[3]
     for x in range(count):
-        starts[x], covers[x] = 3 * max(i32(columns[x, FIRST]) - first, 0), columns[x, COVER]
-        for channel in range(3):
-            fills[channel, x] = job["fill"][channel]
-    # The last pixel's load takes one float more.
-    blended = np.zeros(3 * (job["end"][0] - first) + 1, np.float32)[:-1]
-    padded = whole_vectors(count)
-    pixels, values = np.zeros(4 * padded, np.float32), np.empty(3 * padded, np.float32)
-    planes, source = values.reshape(3, padded), image.reshape(image.shape[0], 3 * image.shape[1])
+        starts[x], covers[x] = 3 * max(i32(columns[x, FIRST]) - job["first"][0], 0), columns[x, COVER]
 
     for y in range(len(rows)):
-        if rows[y, COVER] == 0:
+        if count == 0 or rows[y, COVER] == 0:
             continue
-        _blend_rows(source, rows[y], 3 * first, blended)
-        _blend_columns(blended, starts, columns, pixels)
-        split_channels(pixels, planes[0], planes[1], planes[2])
-        if job["adjusts_levels"]:
-            _adjust_levels(values, job["brightness"], job["contrast_before"])
+        _resample_row(job, image, rows[y], columns, starts[:count], line[0], pixels[0])
+        _split_and_level(job, pixels[0], count, planes)
         if job["adjusts_hsv"]:
-            _adjust_hsv(planes[0], planes[1], planes[2], job["saturation"], job["hue"], job["contrast_after"])
+            _adjust_hsv(job, planes, count)
         for channel in range(len(out)):
-            plane = planes[job["channel_order"][channel]]
-            _store(plane, covers, rows[y, COVER], fills[channel], out[channel, y, left:right])
+            values, fill = planes[job["channel_order"][channel]], job["fill"][channel]
+            _store_over_fill(values, covers, rows[y, COVER], fill, out[channel, y, left:right])
+
+
+@exact
+def _render_jobs(jobs: Array, tables: Array) -> None:
+    for n in range(len(jobs)):
+        job = jobs[n]
+        width = job["out_width"] + 0
+        scratch = (
+            np.empty(width, np.uint32),
+            np.empty((2, width), np.uint8),
+            scratch_rows(u32(1), 3 * (job["end"][0] - job["first"][0])),
+            scratch_rows(u32(1), 4 * (width + LANES)),
+            scratch_rows(u32(4), width),
+        )
+        columns, rows = table_of(job, tables, u64(0)), table_of(job, tables, u64(1))
+        image = carray(pointer(job["image_offset"]), 3 * job["source_width"] * job["end"][1], np.uint8)
+        out = carray(pointer(job["output_offset"]), (job["channels"] + 0, len(rows), width), np.uint8)
+        _render_image(job, image, columns, rows, scratch, out)
+
+
+def render_images(jobs: Array, tables: Array, images: Sequence[Array], outputs: Sequence[Array]) -> None:
+    """Renders contiguous uint8 (H, W, 3) images into uint8 (C, h, w) outputs, in one call without the GIL."""
+    jobs["image_offset"] = [address_of(image) for image in images]
+    jobs["output_offset"] = [address_of(out) for out in outputs]
+    _render_jobs(jobs, tables)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from augfeed_augment.jit import Array, Record, exact, f32
+from augfeed_augment.jit import Array, Record, exact, f32, helper
 from augfeed_augment.ssd.settings import FIT_AND_PAD, FIT_SMALL_SIZE, NO_RESIZE, WARP
 
 
@@ -23,7 +23,7 @@ class Axis(NamedTuple):
     flip: bool
 
 
-@exact
+@helper
 def canvas_length(plan: Record, axis: int) -> int:
     return int(f32(plan["source_size"][axis]) * plan["expand_ratio"])
 
@@ -37,7 +37,7 @@ def crop_span(plan: Record, axis: int) -> tuple[int, int]:
     return first, max(1, min(int(high - low), canvas - first))
 
 
-@exact
+@helper
 def fitted_length(settings: Record, width: int, height: int, axis: int) -> float:
     """The length that resizing gives an image of this size, before it is floored."""
     mode, target = settings["resize_mode"], settings["size"]
@@ -52,7 +52,7 @@ def fitted_length(settings: Record, width: int, height: int, axis: int) -> float
     return f32(target[1] if axis else aspect * f32(target[1]))
 
 
-@exact
+@helper
 def axis_of(settings: Record, plan: Record, axis: int) -> Axis:
     first, extent = crop_span(plan, axis)
     resized = max(1, math.floor(fitted_length(settings, crop_span(plan, 0)[1], crop_span(plan, 1)[1], axis)))

@@ -2,15 +2,15 @@
 
 import numpy as np
 
-from augfeed_augment.jit import Array, Record, exact
+from augfeed_augment.jit import Array, Record, exact, helper
 from augfeed_augment.ssd.geometry import axis_of
 from augfeed_augment.ssd.taps import WEIGHTS, fill_table, filter_of, filter_taps
 
 # `struct Job` in render.cu has the same layout. Pairs are in (x, y) order.
 JOB = np.dtype(
     [
-        ("image_offset", "i8"),  # bytes, CUDA only
-        ("output_offset", "i8"),  # bytes, CUDA only
+        ("image_offset", "i8"),  # in bytes; on the CPU these two are addresses
+        ("output_offset", "i8"),
         ("table", "i8", 2),  # where each table starts, in floats
         ("taps", "i4", 2),
         ("first", "i4", 2),  # the source pixels that the output shows
@@ -34,7 +34,7 @@ JOB = np.dtype(
 )
 
 
-@exact
+@helper
 def _set_colour(job: Record, settings: Record, plan: Record) -> None:
     # The original adds these two to whole levels and rounds, so only their whole part ever acts.
     brightness, hue = np.rint(plan["brightness"]), np.rint(plan["hue"])
@@ -49,7 +49,7 @@ def _set_colour(job: Record, settings: Record, plan: Record) -> None:
         job["fill"][channel], job["pad"][channel] = settings["fill"][channel], settings["pad"][channel]
 
 
-@exact
+@helper
 def _size_jobs(settings: Record, plans: Array, jobs: Array) -> int:
     floats = 0
     for n in range(len(plans)):

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from augfeed_augment.draws import below, chance, uniform
-from augfeed_augment.jit import Array, Record, exact, f32
+from augfeed_augment.jit import Array, Record, exact, f32, helper
 from augfeed_augment.ssd.boxes import Box, area, as_box, on_canvas, overlap
 from augfeed_augment.ssd.geometry import axis_of, canvas_length
 from augfeed_augment.ssd.settings import LINEAR, UNCONSTRAINED
@@ -71,12 +71,12 @@ def draw_plans(
         plan["mirror"] = chance(state, 0.5) and settings["mirror"] != 0
 
 
-@exact
+@helper
 def _draw_step(state: Array, step: Array, neutral: float) -> float:
     return uniform(state, step[1], step[2]) if chance(state, step[0]) else neutral
 
 
-@exact
+@helper
 def _draw_colour(state: Array, settings: Record, plan: Record) -> None:
     plan["contrast_first"] = chance(state, 0.5)
     plan["brightness"] = _draw_step(state, settings["brightness"], 0.0)
@@ -111,7 +111,7 @@ def accepts(sampler: Record, window: Box, boxes: Array) -> bool:
     return False
 
 
-@exact
+@helper
 def _trial(state: Array, sampler: Record) -> Box:
     scale = f32(uniform(state, sampler["scale"][0], sampler["scale"][1]))
     width, height = window_size(scale, f32(uniform(state, sampler["aspect"][0], sampler["aspect"][1])))

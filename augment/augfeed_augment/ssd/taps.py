@@ -7,7 +7,7 @@ fill, so no canvas is ever built. The filters are those of OpenCV's `resize`.
 
 import math
 
-from augfeed_augment.jit import Array, exact
+from augfeed_augment.jit import Array, helper
 from augfeed_augment.ssd.geometry import Axis
 from augfeed_augment.ssd.settings import AREA, CUBIC, LANCZOS4, NEAREST, PAD_CONSTANT, PAD_MIRRORED
 
@@ -21,7 +21,7 @@ _SINES = (_HALF_ROOT, 1.0, _HALF_ROOT, 0.0, -_HALF_ROOT, -1.0, -_HALF_ROOT, 0.0)
 _COSINES = (-_HALF_ROOT, 0.0, _HALF_ROOT, 1.0, _HALF_ROOT, 0.0, -_HALF_ROOT, -1.0)
 
 
-@exact
+@helper
 def filter_of(interpolation: int, x: Axis, y: Axis) -> int:
     if x.extent == x.resized and y.extent == y.resized:
         return NEAREST
@@ -29,21 +29,21 @@ def filter_of(interpolation: int, x: Axis, y: Axis) -> int:
     return AREA_AVERAGE if interpolation == AREA and shrinks else interpolation
 
 
-@exact
+@helper
 def filter_taps(kind: int, axis: Axis) -> int:
     if kind == AREA_AVERAGE:
         return -(-axis.extent // axis.resized) + 1
     return 1 if kind == NEAREST else 4 if kind == CUBIC else 8 if kind == LANCZOS4 else 2
 
 
-@exact
+@helper
 def _cubic(distance: float) -> float:
     if distance <= 1:
         return (1.25 * distance - 2.25) * distance * distance + 1
     return ((-0.75 * distance + 3.75) * distance - 6) * distance + 3
 
 
-@exact
+@helper
 def _lanczos(fraction: float, weights: Array) -> None:
     sine, cosine = math.sin(fraction * math.pi / 4), math.cos(fraction * math.pi / 4)
     total = 0.0
@@ -58,7 +58,7 @@ def _lanczos(fraction: float, weights: Array) -> None:
         weights[tap] *= scale
 
 
-@exact
+@helper
 def _filter(kind: int, position: int, growth: float, step: float, weights: Array) -> int:
     """Writes the weights of one resized pixel and returns the crop pixel that the first belongs to."""
     low = position * step
@@ -89,7 +89,7 @@ def _filter(kind: int, position: int, growth: float, step: float, weights: Array
     return left
 
 
-@exact
+@helper
 def _unpadded(position: int, length: int, pad_mode: int) -> int:
     """The resized pixel that a position in the padding shows, or -1 for the constant colour."""
     if pad_mode == PAD_CONSTANT:
@@ -100,7 +100,7 @@ def _unpadded(position: int, length: int, pad_mode: int) -> int:
     return min(max(position, 0), length - 1)
 
 
-@exact
+@helper
 def fill_table(table: Array, kind: int, axis: Axis, pad_mode: int, weights: Array) -> tuple[int, int]:
     """Fills a zeroed table and returns the range of source pixels that it reads. `weights` is scratch."""
     taps = table.shape[1] - WEIGHTS
