@@ -1,6 +1,6 @@
 """Stereo and flow blocks. A block is one run: the samples that pool their colour statistics."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 
 import numpy as np
 
@@ -37,7 +37,8 @@ class PairTask:
         self._augmenter = PairAugmenter(
             recipe.pair, stereo=dataset.task == "stereo", training=training, mean=subtracted
         )
-        self._measured: dict[int, dict[tuple[int, int], Array]] = {}
+        self._files_of = dataset.cache_key
+        self._measured: dict[Hashable, dict[tuple[int, int], Array]] = {}
         self.needs_right_truth = self._augmenter.swaps_views
         if self.needs_right_truth and not dataset.has_right_truth:
             raise SetupError(
@@ -67,9 +68,10 @@ class PairTask:
         coefficients = self._augmenter.plan(draft.keys, block.labels["sizes"], draft.number + 1)
         block.plans = {"coefficients": coefficients}
         lay_out(draft, self.layout, *self._augmenter.output_sizes(block.labels["sizes"])[0])
+        keys = map(self._files_of, block.labels["ids"].tolist())
         pairs = [
-            Pair(sample.images, sample.truth, sample.right_truth, self._measured.setdefault(index, {}))
-            for index, sample in zip(block.labels["ids"].tolist(), draft.samples, strict=True)
+            Pair(sample.images, sample.truth, sample.right_truth, self._measured.setdefault(files, {}))
+            for files, sample in zip(keys, draft.samples, strict=True)
         ]
         return Run(draft.keys, coefficients, pairs, *block.planes.values()), block
 
