@@ -28,7 +28,9 @@ class Finish:
     def apply(self, pixels: Array, out: Array) -> None:
         """Both are (N, C, H, W)."""
         pixels = pixels[:, ::-1] if self.reverse else pixels
-        if self.offset is not None and self.factor is not None:
+        if self.changes_values and pixels.dtype == np.uint8 and out.dtype == np.float32:
+            self._widen(pixels, out)
+        elif self.offset is not None and self.factor is not None:
             centred = np.subtract(pixels, self.offset, out=out if out.dtype == np.float32 else None)
             np.multiply(centred, self.factor, out=out)
         elif self.offset is not None:
@@ -37,6 +39,15 @@ class Finish:
             np.multiply(pixels, self.factor, out=out)
         else:
             np.copyto(out, pixels)
+
+    def _widen(self, pixels: Array, out: Array) -> None:
+        """Image by image, in place while it is in the CPU's cache: faster than a ufunc that converts too."""
+        for image, floats in zip(pixels, out, strict=True):
+            np.copyto(floats, image)
+            if self.offset is not None:
+                floats -= self.offset
+            if self.factor is not None:
+                floats *= self.factor
 
 
 def choose_finish(
