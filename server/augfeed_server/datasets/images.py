@@ -43,7 +43,7 @@ def decode_image(data: bytes, size: tuple[int, int], orientation: int = 1) -> ND
     if orientation != 1:
         pixels = _turn(pixels, orientation)
     require_size(pixels.shape[:2], size)
-    return cast(NDArray[np.uint8], pixels)
+    return cast("NDArray[np.uint8]", pixels)
 
 
 def require_size(found: tuple[int, ...], expected: tuple[int, int]) -> None:
