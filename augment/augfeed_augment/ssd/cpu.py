@@ -93,12 +93,13 @@ def _level_range(brightness: float, contrast: float) -> tuple[float, float]:
 @kernel
 def _split_and_level(job: Record, pixels: Array, count: int, planes: Array) -> None:
     brightness, contrast = job["brightness"], job["contrast_before"]
+    shift = brightness * contrast
     low, high = _level_range(brightness, contrast) if job["adjusts_levels"] else (-np.inf, np.inf)
     for x in range(0, count, LANES):
         b, g, r = load_channels(pixels, 4 * x)
-        store(planes[0], x, clamp((b + brightness) * contrast, low, high))
-        store(planes[1], x, clamp((g + brightness) * contrast, low, high))
-        store(planes[2], x, clamp((r + brightness) * contrast, low, high))
+        store(planes[0], x, clamp(b * contrast + shift, low, high))
+        store(planes[1], x, clamp(g * contrast + shift, low, high))
+        store(planes[2], x, clamp(r * contrast + shift, low, high))
 
 
 @kernel

@@ -7,7 +7,7 @@ fill, so no canvas is ever built. The filters are those of OpenCV's `resize`.
 
 import math
 
-from augfeed_augment.jit import Array, helper
+from augfeed_augment.jit import Array, helper, u64
 from augfeed_augment.ssd.geometry import Axis
 from augfeed_augment.ssd.settings import AREA, CUBIC, LANCZOS4, NEAREST, PAD_CONSTANT, PAD_MIRRORED
 
@@ -106,7 +106,8 @@ def fill_table(table: Array, kind: int, axis: Axis, pad_mode: int, weights: Arra
     taps = table.shape[1] - WEIGHTS
     growth = axis.resized / axis.extent
     step = 1 / growth
-    lowest, highest = axis.source, 0
+    lowest, highest, reach = axis.source, 0, step + len(weights) + 1
+    inner_start, inner_end = max(0, -axis.origin), min(axis.extent, axis.source - axis.origin)
     for output in range(axis.output):
         position = (axis.output - 1 - output if axis.flip else output) + axis.shift - axis.pad_before
         if not 0 <= position < axis.resized:
@@ -114,7 +115,16 @@ def fill_table(table: Array, kind: int, axis: Axis, pad_mode: int, weights: Arra
         if position < 0:
             table[output, PADDED] = 1
             continue
+        if not -reach < axis.origin + position * step < axis.source + reach:
+            continue  # all fill
         start = _filter(kind, position, growth, step, weights)
+        if inner_start <= start <= inner_end - len(weights):  # as most are: no tap meets an edge
+            first = axis.origin + start
+            for tap in range(taps):
+                table[output, u64(WEIGHTS + tap)] = weights[tap]
+            table[output, FIRST], table[output, COVER] = first, 1
+            lowest, highest = min(lowest, first), max(highest, first + taps)
+            continue
         first = min(max(axis.origin + min(max(start, 0), axis.extent - 1), 0), axis.source - taps)
         cover = 0.0
         for tap in range(len(weights)):
