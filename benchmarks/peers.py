@@ -51,20 +51,21 @@ class AlbumentationsSsd:
                 alb.HueSaturationValue(hue_shift_limit=18, sat_shift_limit=50, val_shift_limit=0, p=0.75),
                 alb.HorizontalFlip(p=0.5),
             ],
-            bbox_params=alb.BboxParams("albumentations", min_area=1),
+            # By default it would filter the boxes after every step, which is slow; once at the end will do.
+            bbox_params=alb.BboxParams("albumentations", min_area=1, check_each_transform=False),
             seed=seed,
         )
         self._mean = np.array(_SSD_MEAN, np.float32)[:, None, None]
 
-    def __call__(self, image: Image, boxes: ArrayLike, labels: ArrayLike) -> tuple[Array, Array, Array]:
-        """From BGR (H, W, 3) and (M, 4) boxes in 0..1 to float32 (3, 300, 300), boxes and labels."""
+    def __call__(self, image: Image, boxes: ArrayLike, labels: ArrayLike, out: Array) -> tuple[Array, Array]:
+        """Fills float32 (3, 300, 300) from BGR (H, W, 3) and (M, 4) boxes in 0..1. Returns boxes, labels."""
         # Labels as a fifth column are faster than label_fields, and this subtraction than Normalize.
         rows = np.column_stack([np.reshape(boxes, (-1, 4)), labels]).astype(np.float32)
         result = self._transform(image=image, bboxes=rows)
-        planes = np.array(cv2.split(result["image"]), np.float32)
-        planes -= self._mean
+        np.stack(cv2.split(result["image"]), out=out)
+        out -= self._mean
         rows = np.reshape(result["bboxes"], (-1, 5))
-        return planes, rows[:, :4], rows[:, 4].astype(np.int64)
+        return rows[:, :4], rows[:, 4].astype(np.int64)
 
 
 @dataclass(frozen=True)

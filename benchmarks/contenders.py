@@ -1,0 +1,137 @@
+"""augfeed, and the peers that need only NumPy and OpenCV, as streams of batches."""
+
+import contextlib
+import itertools
+import secrets
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+
+from augfeed import Loader
+from benchmarks.harness import FeederProcess, endless
+from benchmarks.peers import AlbumentationsSsd, Array, numpy_dispnet
+from benchmarks.timing import Stream
+from benchmarks.workload import ENTRIES, Workload
+
+BATCH_SIZES = {"detection": 32, "stereo": 4}
+GPU_BATCH_SIZES = {"detection": 256, "stereo": 32}
+_PREFETCHED = 10  # the feeder's six batches, which include the Loader's, and some to spare
+
+
+@dataclass(frozen=True)
+class Augfeed:
+    workload: Workload
+    cached: bool
+    transport: str = "shm"
+    dtype: str = "float32"
+    device: str = "cpu"
+    workers: int | None = None
+
+    @contextlib.contextmanager
+    def __call__(self) -> Iterator[Stream]:
+        work, on_cpu = self.workload, self.device == "cpu"
+        batch_size = (BATCH_SIZES if on_cpu else GPU_BATCH_SIZES)[work.task]
+        cache, queue = self._decoded_bytes() if self.cached else 0, 256 << 20 if on_cpu else 2 << 30
+        options = ["--device", self.device, "--cache", cache, "--queue-memory", queue]
+        options += ["--state-dir", work.state_dir]
+        options += ["--workers", self.workers] if self.workers else []
+        options += [] if on_cpu else ["--gpu-memory", "8GiB"]
+        with (
+            FeederProcess(work.listing, "--recipe", work.recipe, *options) as feeder,
+            Loader(
+                feeder.address,
+                batch_size=batch_size,
+                seed=secrets.randbits(63),
+                transport=self.transport,
+                dtype=self.dtype,
+            ) as loader,
+        ):
+            _warm_up(batches := endless(loader), work, self.cached, queue)
+            yield Stream(
+                (len(batch["ids"]) for batch in batches),
+                _PREFETCHED,
+                [feeder.process.pid],
+                settle=_synchronise if self.transport == "cuda" else lambda: None,
+                counters=lambda: _counters(feeder),
+                report=lambda: {"budget": cache + queue, "resident": feeder.status("VmHWM") * 1024},
+            )
+
+    def _decoded_bytes(self) -> int:
+        """A budget that the cache fills, so that resident memory is put to the test."""
+        pixels = self.workload.open().sizes[: self.workload.distinct].prod(axis=1).sum()
+        return int(pixels) * (3 if self.workload.task == "detection" else 10) + (4 << 20)
+
+
+def _warm_up(batches: Iterator[Array], work: Workload, cached: bool, queue: int) -> None:
+    """Goes on until every file is in the cache, and every page of the queue has been touched."""
+    unseen, untouched = set(range(work.distinct if cached else 0)), 1.2 * queue
+    while unseen or untouched > 0:
+        batch = next(batches)
+        unseen -= {index % work.distinct for index in batch["ids"].tolist()}
+        untouched -= batch["images"].size if "images" in batch else 2 * batch["left"].nbytes
+
+
+def _synchronise() -> None:
+    import cupy
+
+    cupy.cuda.runtime.deviceSynchronize()
+
+
+def _counters(feeder: FeederProcess) -> dict[str, float]:
+    return {
+        "rendered": feeder.metric("augfeed_samples_rendered_total"),
+        "decodes": feeder.metric("augfeed_stage_seconds_count", stage="decode"),
+    }
+
+
+def shuffled_batches(work: Workload) -> Iterator[list[int]]:
+    rng = np.random.default_rng()
+    while True:
+        yield from rng.permutation(ENTRIES).reshape(-1, BATCH_SIZES[work.task]).tolist()
+
+
+def annotations(work: Workload) -> list[tuple[Array, Array]]:
+    """Each entry's boxes in 0..1, and their labels."""
+    boxes = work.open().boxes
+    return [(boxes.corners[a:b], boxes.labels[a:b]) for a, b in itertools.pairwise(boxes.offsets)]
+
+
+def _decode(path: object) -> Array:
+    return cv2.imdecode(np.fromfile(path, np.uint8), cv2.IMREAD_COLOR | cv2.IMREAD_IGNORE_ORIENTATION)
+
+
+@contextlib.contextmanager
+def decoding_alone(work: Workload) -> Iterator[Stream]:
+    files = work.first_files()
+    yield Stream(len([_decode(files[entry]).shape for entry in batch]) for batch in shuffled_batches(work))
+
+
+@contextlib.contextmanager
+def albumentations(work: Workload, *, cached: bool, bilinear_only: bool = False) -> Iterator[Stream]:
+    """In the trainer's own thread and into one reused batch: it pays for no transport."""
+    augment = AlbumentationsSsd(secrets.randbits(31), bilinear_only=bilinear_only)
+    files, labelled = work.first_files(), annotations(work)
+    decoded = [_decode(path) for path in files[: work.distinct if cached else 0]]
+    images = np.zeros((BATCH_SIZES[work.task], 3, 300, 300), np.float32)
+
+    def fill(batch: list[int]) -> int:
+        for entry, out in zip(batch, images, strict=True):
+            augment(
+                decoded[entry % work.distinct] if cached else _decode(files[entry]), *labelled[entry], out
+            )
+        return len(batch)
+
+    yield Stream(map(fill, shuffled_batches(work)))
+
+
+@contextlib.contextmanager
+def numpy_and_opencv(work: Workload) -> Iterator[Stream]:
+    dataset, rng = work.open(), np.random.default_rng()
+    samples = [dataset.decode(index, dataset.read(index)) for index in range(work.distinct)]
+    pairs = [(*sample.images, sample.truth[0]) for sample in samples]
+    yield Stream(
+        len(numpy_dispnet([pairs[entry % work.distinct] for entry in batch], rng)["left"])
+        for batch in shuffled_batches(work)
+    )
