@@ -1,13 +1,13 @@
 """Puts batches together from pieces, which several threads receive, and hands them out in order."""
 
 import threading
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from augfeed.batch import Array, Batch, from_labels
-from augfeed.buffers import Buffers
 from augfeed.errors import FeedError
 from augfeed.finishing import Finish
 from augfeed.state import Cursor
@@ -15,6 +15,10 @@ from augfeed_protos import wire
 from augfeed_protos.v1 import feeder_pb2 as pb
 
 Size = tuple[int, ...]  # height and width
+
+
+class Buffers(Protocol):
+    def empty(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array: ...
 
 
 class Target(NamedTuple):
@@ -35,9 +39,10 @@ class _Draft:
 class Assembly:
     """The batches of one opening of a job's streams."""
 
-    def __init__(self, finish: Finish, buffers: Buffers) -> None:
+    def __init__(self, finish: Finish, buffers: Buffers, settle: Callable[[Batch], None]) -> None:
+        """`settle` is the last step for each batch."""
         self.taken = 0
-        self._finish, self._buffers = finish, buffers
+        self._finish, self._buffers, self._settle = finish, buffers, settle
         self._changed = threading.Condition()
         self._drafts: dict[int, _Draft] = {}
         self._complete: dict[int, tuple[Batch, Cursor]] = {}
@@ -67,7 +72,7 @@ class Assembly:
             if draft.rows < piece.batch_rows:
                 return
             del self._drafts[piece.batch]
-        batch = _join(draft)
+        self._settle(batch := _join(draft))
         with self._changed:
             self._complete[piece.batch] = batch, Cursor(piece.next.epoch, piece.next.position)
             self._changed.notify()

@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike, DTypeLike
 from augfeed import forking, options, security, state
 from augfeed.batch import Batch
 from augfeed.cluster import Cluster
+from augfeed.cuda_memory import CudaBuffers
 from augfeed.errors import FeedError, OptionError
 from augfeed.finishing import choose_finish
 from augfeed.receiver import Receiver
@@ -22,7 +23,7 @@ from augfeed_protos import wire
 from augfeed_protos.v1 import feeder_pb2 as pb
 
 _WINDOW = 2  # batches that wait in this process, so that receiving overlaps the training step
-_TRANSPORTS = ("auto", "grpc", "shm")
+_TRANSPORTS = ("auto", "grpc", "shm", "cuda")
 
 
 class Loader:
@@ -36,7 +37,9 @@ class Loader:
         seed: jobs with the same seed get the same samples, and share the work.
         drop_last: leave out an epoch's last step if it is not full.
         rank, world_size: for a training feed, by default RANK and WORLD_SIZE.
-        transport: "grpc", "shm", or "auto" for shared memory where it is possible.
+        transport: "grpc", "shm", "auto" for shared memory where it is possible, or "cuda" for CuPy
+            arrays from a feeder on the same GPU.
+        gpu: for "cuda", this process's number of that GPU; by default its current one.
         dtype: of images: "float32", "float16", or "uint8" for SSD's pixels with no mean subtracted.
         channels: "bgr" or "rgb".
         mean, std: in `channels` order. With either, images are (pixel in 0..1 - mean) / std.
@@ -68,12 +71,18 @@ class Loader:
         tls: security.TlsOption = None,
         timeout: float = 300,
         connections: int | None = None,
+        gpu: int | None = None,
     ) -> None:
         forking.require_unforked()
         if transport not in _TRANSPORTS:
             raise OptionError(f"transport is {transport!r}; use one of {', '.join(_TRANSPORTS)}")
         if not (isinstance(timeout, int | float) and timeout >= 0):
             raise OptionError(f"timeout is {timeout!r}; give seconds, or math.inf")
+        cuda = (
+            CudaBuffers(None if gpu is None else options.whole("gpu", gpu, 0, 1023))
+            if transport == "cuda"
+            else None
+        )
         self.seed = options.whole("seed", seed, 0, 2**64 - 1)
         lanes = (
             options.default_connections()
@@ -116,7 +125,7 @@ class Loader:
         self._upcoming = self._cursor  # where the next loop starts
         self._loop: Cursor | None = None  # where the running loop started; compared by identity
         self._receiver = Receiver(
-            cluster, job, finish, transport=transport, connections=lanes, timeout=timeout
+            cluster, job, finish, transport=transport, cuda=cuda, connections=lanes, timeout=timeout
         )
         self._close = weakref.finalize(self, self._receiver.close)
         forking.open_loaders.add(self)

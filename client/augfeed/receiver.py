@@ -8,6 +8,7 @@ from augfeed.assembly import Assembly
 from augfeed.batch import Batch
 from augfeed.buffers import Buffers
 from augfeed.cluster import Cluster
+from augfeed.cuda_memory import CudaBuffers, CudaMemory
 from augfeed.errors import FullError, OptionError, UnreachableError
 from augfeed.finishing import Finish
 from augfeed.lane import Lane
@@ -33,13 +34,15 @@ class Receiver:
         finish: Finish,
         *,
         transport: str,
+        cuda: CudaBuffers | None,
         connections: int,
         timeout: float,
     ) -> None:
-        self._cluster, self._job, self._finish, self._buffers = cluster, job, finish, Buffers()
+        self._cluster, self._job, self._finish = cluster, job, finish
+        self._buffers, self._cuda = cuda or Buffers(), cuda
         self._wanted_transport, self._connections, self._timeout = transport, connections, timeout
         self.transport = transport
-        self._assembly = Assembly(finish, self._buffers)
+        self._assembly = self._new_assembly()
         self._lanes: list[Lane] = []
         self._cursor: Cursor | None = None  # of the batch that the lanes bring next
         self._memories: dict[str, SharedMemory | None] = {}  # by instance
@@ -97,11 +100,11 @@ class Receiver:
                 raise
             self._close_lanes()
             self._open_lanes(replicas, 1, patience)
-        self.transport = "shm" if all(self._memories.values()) else "grpc"
+        self.transport = "cuda" if self._cuda else "shm" if all(self._memories.values()) else "grpc"
         self._cursor = cursor
 
     def _open_lanes(self, replicas: list[Replica], connections: int, patience: Patience) -> None:
-        self._assembly = Assembly(self._finish, self._buffers)
+        self._assembly = self._new_assembly()
         shares = share_buckets(list(self._memories))
         for replica, memory, buckets in zip(replicas, self._memories.values(), shares, strict=True):
             count = min(len(buckets), 1 if memory else max(1, connections // len(replicas)))
@@ -111,19 +114,28 @@ class Receiver:
                     buckets=buckets[number::count],
                     shared_memory=memory.signature if memory else b"",
                 )
+                if memory and memory.gpu is not None:
+                    job.gpu = memory.gpu
                 job.MergeFrom(self._job)
                 self._lanes.append(Lane(replica.endpoint, job, memory, self._assembly))
         for lane in self._lanes:
             lane.await_admission(patience.for_one_try())
 
+    def _new_assembly(self) -> Assembly:
+        return Assembly(self._finish, self._buffers, self._cuda.settle if self._cuda else lambda _: None)
+
     def _attach(self, replica: Replica) -> SharedMemory | None:
         if self._wanted_transport == "grpc" or replica.description.instance in self._memories:
             return self._memories.get(replica.description.instance)
         try:
+            if self._cuda:
+                return CudaMemory(replica.description, self._cuda)
             return SharedMemory(replica.description.shared_memory)
         except OSError as reason:
-            if self._wanted_transport == "shm":
-                raise OptionError(f"{replica.endpoint.address}: no shared memory: {reason}") from None
+            if self._wanted_transport != "auto":
+                raise OptionError(
+                    f"{replica.endpoint.address}: transport={self._wanted_transport!r} cannot work: {reason}"
+                ) from None
             log.warning(
                 "%s: batches come through gRPC, not shared memory: %s",
                 replica.endpoint.address,

@@ -70,6 +70,10 @@ class Replica:
             raise MismatchError(
                 f"{where} renders on {feed.device}, not {model.device}, and would round differently"
             )
+        if feed.decoder != model.decoder:
+            raise MismatchError(
+                f"{where} decodes with {feed.decoder}, not {model.decoder}, and would give other pixels"
+            )
         if feed.pixels != model.pixels:
             raise MismatchError(f"{where} subtracts another mean")
 

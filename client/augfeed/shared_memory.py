@@ -1,5 +1,6 @@
 """Copies rows out of the memory of a feeder on this host."""
 
+import itertools
 import mmap
 import re
 from collections.abc import Sequence
@@ -13,13 +14,16 @@ from augfeed_protos.v1 import feeder_pb2 as pb
 
 
 class SharedMemory:
+    gpu: int | None = None  # as in Open
+
     def __init__(self, offer: pb.SharedMemory) -> None:
         """Raises OSError, with the reason, unless this process can read what the feeder offers."""
         if not re.fullmatch(rf"{wire.SHARED_MEMORY_PREFIX}\w+", offer.name):
             raise OSError(f"the feeder has none: {offer.absence}")
+        self._path = Path(wire.SHARED_MEMORY_FOLDER, offer.name)
         try:
             # Not multiprocessing.shared_memory, whose tracker would unlink the file when we exit.
-            with Path(wire.SHARED_MEMORY_FOLDER, offer.name).open("rb") as file:
+            with self._path.open("rb") as file:
                 self._memory = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
         except FileNotFoundError:
             raise OSError(
@@ -33,13 +37,35 @@ class SharedMemory:
 
     def copy(self, piece: pb.Piece, targets: Sequence[Target]) -> bool:
         """False if the feeder reused the memory meanwhile, which makes the copy worthless."""
-        first = 0
-        for place in piece.places:
-            for plane, offset, (rows, finish) in zip(piece.planes, place.offsets, targets, strict=True):
-                out = rows[first : first + place.rows]
-                finish.apply(np.ndarray(out.shape, wire.DTYPES[plane.type], self._memory, offset), out)
-            first += place.rows
+        for plane, (rows, finish), parts in zip(piece.planes, targets, self.parts(piece), strict=True):
+            for offset, part in parts:
+                finish.apply(
+                    np.ndarray(rows[part].shape, wire.DTYPES[plane.type], self._memory, offset), rows[part]
+                )
         return self.is_intact(piece)
+
+    @staticmethod
+    def parts(piece: pb.Piece) -> list[list[tuple[int, slice]]]:
+        """For each plane: the offset of each place, and the piece's rows that lie there."""
+        ends = list(itertools.accumulate(place.rows for place in piece.places))
+        return [
+            [
+                (place.offsets[plane], slice(end - place.rows, end))
+                for place, end in zip(piece.places, ends, strict=True)
+            ]
+            for plane in range(len(piece.planes))
+        ]
+
+    def is_alive(self) -> bool:
+        """Whether the feeder still holds the lock on its file."""
+        import fcntl  # not on Windows, where gRPC alone serves
+
+        try:
+            with self._path.open("rb") as file:
+                fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except OSError as error:
+            return isinstance(error, BlockingIOError)
+        return False
 
     def is_intact(self, piece: pb.Piece) -> bool:
         return all(

@@ -1,8 +1,10 @@
 """Batches as PyTorch tensors. This module alone needs torch."""
 
+import logging
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Self
 
+import numpy as np
 import torch
 import torch.distributed
 import torch.utils.data
@@ -11,6 +13,8 @@ from augfeed import forking
 from augfeed.batch import Batch
 from augfeed.errors import FeedError, OptionError
 from augfeed.loader import Loader
+
+log = logging.getLogger("augfeed")
 
 Target = dict[str, Any]
 
@@ -21,7 +25,7 @@ class FeedDataset(torch.utils.data.IterableDataset[Any]):
     Args:
         address, options: as for `augfeed.Loader`. If torch.distributed is initialised, its rank and
             world size stand in for RANK and WORLD_SIZE.
-        device: where the tensors go.
+        device: where the tensors go. If the feeder renders on that GPU, they never touch the host.
         targets: yield (images, targets) as torchvision's detectors take them. Images are RGB in 0..1.
             Each target has `boxes` in pixels, `labels`, `difficult`, `image_id` (an index into
             `loader.source_ids`), `to_source`, `size` and `filler`.
@@ -42,7 +46,7 @@ class FeedDataset(torch.utils.data.IterableDataset[Any]):
             options |= {"channels": "rgb", "mean": 0, "std": 1}
         if isinstance(options.get("dtype"), torch.dtype):
             options["dtype"] = str(options["dtype"]).removeprefix("torch.")
-        self.loader = _DistributedLoader(address, **options)
+        self.loader = _open(address, self.device, options)
         if targets and self.loader.task != "detection":
             self.close()
             raise OptionError(f"targets=True is for detection, but this is a {self.loader.task} feed")
@@ -75,7 +79,8 @@ class FeedDataset(torch.utils.data.IterableDataset[Any]):
         self.close()
 
     def _tensor(self, array: Any) -> torch.Tensor:
-        return torch.from_numpy(array).to(self.device)
+        tensor = torch.from_numpy(array) if isinstance(array, np.ndarray) else torch.from_dlpack(array)
+        return tensor.to(self.device)
 
     def _tensors(self, batch: Batch) -> dict[str, Any]:
         # Plans are records, which torch has no type for.
@@ -87,18 +92,31 @@ class FeedDataset(torch.utils.data.IterableDataset[Any]):
 
     def _with_targets(self, batch: Batch) -> tuple[torch.Tensor, list[Target]]:
         images = self._tensor(batch["images"]).expand(-1, 3, -1, -1)
+        labels = batch.labels_on_host
         height, width = images.shape[2:]
-        boxes = torch.from_numpy(batch["boxes"]) * torch.tensor([width, height, width, height])
+        boxes = torch.from_numpy(labels["boxes"]) * torch.tensor([width, height, width, height])
         # torchvision refuses a box without area, which clipping can leave.
         kept = (boxes[:, 2:] > boxes[:, :2]).all(dim=1).numpy()
-        counts = torch.from_numpy(batch["box_image"][kept]).bincount(minlength=len(images)).tolist()
-        per_box = {"boxes": boxes.numpy(), "labels": batch["labels"], "difficult": batch["difficult"]}
+        counts = torch.from_numpy(labels["box_image"][kept]).bincount(minlength=len(images)).tolist()
+        per_box = {"boxes": boxes.numpy(), "labels": labels["labels"], "difficult": labels["difficult"]}
         columns = {name: self._tensor(array[kept]).split(counts) for name, array in per_box.items()}
         per_image = {"image_id": "ids", "to_source": "to_source", "size": "sizes", "filler": "filler"}
-        columns |= {name: self._tensor(batch[key]).unbind() for name, key in per_image.items()}
+        columns |= {name: self._tensor(labels[key]).unbind() for name, key in per_image.items()}
         return images, [
             dict(zip(columns, values, strict=True)) for values in zip(*columns.values(), strict=True)
         ]
+
+
+def _open(address: str | Sequence[str], device: torch.device, options: dict[str, Any]) -> Loader:
+    if device.type == "cuda":
+        options = {"gpu": torch.cuda.current_device() if device.index is None else device.index} | options
+        if options.get("transport", "auto") == "auto":
+            try:
+                on_gpu: dict[str, Any] = options | {"transport": "cuda"}
+                return _DistributedLoader(address, **on_gpu)
+            except OptionError as reason:
+                log.info("batches come through the host: %s", reason)
+    return _DistributedLoader(address, **options)
 
 
 class _DistributedLoader(Loader):

@@ -1,6 +1,7 @@
 """Puts a feeder together, runs it, and takes it apart in the opposite order."""
 
 import contextlib
+import functools
 import itertools
 import logging
 from collections.abc import Iterator, Sequence
@@ -9,15 +10,16 @@ from pathlib import Path
 
 import cv2
 
-from augfeed_augment.devices import open_gpu
 from augfeed_augment.gpu import DeviceError, Gpu
 from augfeed_server.datasets import default_state_dir
 from augfeed_server.errors import SetupError
 from augfeed_server.feeds.blocks import BlockKey
 from augfeed_server.feeds.cache import DecodedCache
 from augfeed_server.feeds.feed import Feed
+from augfeed_server.feeds.gpu_samples import GpuSamples
 from augfeed_server.feeds.opening import FeedConfig, FeedOpener
 from augfeed_server.feeds.samples import UnavailableError
+from augfeed_server.hardware import GpuBudget, choose_gpus, equip
 from augfeed_server.metrics import Metrics
 from augfeed_server.monitoring.gallery import Gallery
 from augfeed_server.monitoring.health import Health
@@ -27,6 +29,7 @@ from augfeed_server.resources import format_size, usable_cpus, usable_memory
 from augfeed_server.serving.arena import Arena, open_arena
 from augfeed_server.serving.gate import Gate
 from augfeed_server.serving.listening import Access, bind_grpc
+from augfeed_server.serving.mirrors import Mirrors
 from augfeed_server.serving.pool import GENERATION_BYTES, Pool, share_memory
 from augfeed_server.serving.prefetch import PrefetchQueue
 from augfeed_server.serving.service import FeederService
@@ -47,6 +50,8 @@ class Settings:
     workers: int | None = None
     cache: int | None = None
     queue_memory: int | None = None
+    gpu_memory: int = 2 << 30  # on each; a trainer may be there too
+    gpu_decoding: bool = True
     state_dir: Path | None = None
     shm_group: str | None = None
     access: Access = field(default_factory=Access)
@@ -63,12 +68,15 @@ class Running:
 def run_feeder(configs: Sequence[FeedConfig], settings: Settings) -> Iterator[Running]:
     cv2.setNumThreads(0)  # the workers are the parallelism
     metrics, token = Metrics(), settings.access.token()
-    devices, device_text = _choose_devices(settings.device)
-    workers = list(
-        itertools.islice(itertools.cycle(devices), settings.workers or max(usable_cpus(), len(devices)))
-    )
+    gpus, device_text = choose_gpus(settings.device)
     cache = DecodedCache(min(4 << 30, usable_memory() // 4) if settings.cache is None else settings.cache)
-    device_type = "cuda" if devices[0] else "cpu"
+    devices, queue_bytes = _devices(gpus, settings, cache)
+    first, device_type = devices[0], "cuda" if gpus else "cpu"
+    decoder = first.jpegs.name if first and first.jpegs else "cpu"
+    for gpu, use in itertools.product(gpus, ("queue", "cache", "work")):
+        metrics.gpu_memory.labels(f"cuda:{gpu.index}", use).set_function(
+            functools.partial(gpu.allocated, use)
+        )
     metrics.describe_build(device_type)
     metrics.cache_capacity.set(cache.capacity)
     metrics.cache_bytes.set_function(lambda: cache.size)
@@ -80,23 +88,24 @@ def run_feeder(configs: Sequence[FeedConfig], settings: Settings) -> Iterator[Ru
         url = None if settings.metrics == "off" else stack.enter_context(serve_http(settings.metrics, site))
         server.start()
         stack.callback(server.stop, None)
-        opener = FeedOpener(settings.state_dir or default_state_dir(), cache, metrics, device_type)
+        opener = FeedOpener(settings.state_dir or default_state_dir(), cache, metrics, device_type, decoder)
         feeds = [opener.open(config) for config in sorted(configs, key=lambda config: config.phase == "test")]
-        arena, pools = _make_pools(stack, feeds, settings, devices[0])
+        arena, pools = _make_pools(stack, feeds, queue_bytes, settings.shm_group, gpus)
+        mirrors = Mirrors(arena, gpus)
         log.info(
             "device %s; workers %d; cache %s; queue %s",
-            device_text,
-            len(workers),
+            f"{device_text}; JPEG decoder {decoder}" if gpus else device_text,
+            len(devices),
             format_size(cache.capacity),
             format_size(arena.memory.nbytes),
         )
         for feed in feeds:
-            _warm_up(feed, devices[0])
+            _warm_up(feed, first)
 
-        queue = PrefetchQueue(len(workers))
-        stack.enter_context(run_workers(queue, workers, metrics))
-        gate.service = FeederService(pools, queue, arena, metrics).handler()
-        gallery.show(feeds, devices[0])
+        queue = PrefetchQueue(len(devices))
+        stack.enter_context(run_workers(queue, devices, mirrors, metrics))
+        gate.service = FeederService(pools, queue, arena, mirrors, metrics).handler()
+        gallery.show(feeds, first)
         health.become("serving")
         try:
             log.info("serving on %s%s", address, f", metrics at {url}" if url else "")
@@ -107,35 +116,31 @@ def run_feeder(configs: Sequence[FeedConfig], settings: Settings) -> Iterator[Ru
             server.stop(_DRAIN_SECONDS).wait()
 
 
-def _choose_devices(names: str) -> tuple[list[Gpu | None], str]:
-    """The devices, where None is the CPU, and how to tell the user."""
-    try:
-        devices = [open_gpu(name.strip()) for name in ("cuda" if names == "auto" else names).split(",")]
-    except DeviceError as error:
-        if names != "auto":
-            raise
-        return [None], f"cpu ({error})"
-    if None in devices and len(devices) > 1:
-        raise SetupError(
-            f"--device {names}: the CPU and GPUs round differently, so one feeder cannot mix them"
-        )
-    return devices, ", ".join(f"cuda:{gpu.index} ({gpu.name})" if gpu else "cpu" for gpu in devices)
+def _devices(
+    gpus: list[Gpu], settings: Settings, cache: DecodedCache
+) -> tuple[Sequence[GpuSamples | None], int]:
+    """What each worker runs on, where None is a CPU, and the bytes of the queue."""
+    threads, default = settings.workers or usable_cpus(), min(1 << 30, usable_memory() // 4)
+    if not gpus:
+        return [None] * threads, default if settings.queue_memory is None else settings.queue_memory
+    budget = GpuBudget.split(settings.gpu_memory, settings.queue_memory, caching=cache.capacity > 0)
+    devices = equip(gpus, budget, cache, threads, decode=settings.gpu_decoding)
+    return devices, min(budget.queue, default) if settings.queue_memory is None else budget.queue
 
 
 def _make_pools(
-    stack: contextlib.ExitStack, feeds: Sequence[Feed], settings: Settings, gpu: Gpu | None
+    stack: contextlib.ExitStack, feeds: Sequence[Feed], budget: int, group: str | None, gpus: list[Gpu]
 ) -> tuple[Arena, list[Pool]]:
-    budget = min(1 << 30, usable_memory() // 4) if settings.queue_memory is None else settings.queue_memory
     if budget > usable_memory():
         raise SetupError(
             f"--queue-memory {format_size(budget)} is more than all {format_size(usable_memory())}"
         )
     counts = share_memory(feeds, budget)
     slots = [[GENERATION_BYTES + feed.block_bytes] * count for feed, count in zip(feeds, counts, strict=True)]
-    arena = stack.enter_context(open_arena(sum(map(sum, slots)), settings.shm_group))
-    if gpu is not None:
+    arena = stack.enter_context(open_arena(sum(map(sum, slots)), group))
+    if gpus:
         try:
-            stack.enter_context(gpu.pinning(arena.memory))
+            stack.enter_context(gpus[0].pinning(arena.memory))
         except DeviceError as error:
             log.warning("%s, so copies from the GPU are slower", error)
     return arena, [
@@ -143,7 +148,7 @@ def _make_pools(
     ]
 
 
-def _warm_up(feed: Feed, gpu: Gpu | None) -> None:
+def _warm_up(feed: Feed, device: GpuSamples | None) -> None:
     """Compiles the feed's kernels, so that no trainer waits for that."""
     log.info(
         "feed %s: %s, %s phase",
@@ -153,4 +158,4 @@ def _warm_up(feed: Feed, gpu: Gpu | None) -> None:
     )
     feed.metrics.rendered.labels(feed.name)
     with contextlib.suppress(UnavailableError):  # for the jobs that need those samples to hear of
-        feed.block(BlockKey(0, False, 0), gpu)
+        feed.block(BlockKey(0, False, 0), device)

@@ -11,7 +11,7 @@ from augfeed_augment.dispnet.coefficients import COUNT, MIRROR
 from augfeed_augment.dispnet.jobs import TRUTH, describe_truths
 from augfeed_augment.dispnet.plan import compile_layer, draw_coefficients
 from augfeed_augment.dispnet.rendering import Rendering, make_views, view_settings
-from augfeed_augment.gpu import Gpu
+from augfeed_augment.gpu import Gpu, on_host
 from augfeed_augment.jit import Array
 from augfeed_protos.v1.recipe_pb2 import PairRecipe
 
@@ -108,7 +108,7 @@ class PairAugmenter:
     def _measure(self, pair: Pair, which: int, side: int) -> Array:
         measured = {} if pair.measured is None else pair.measured
         if (which, side) not in measured:
-            measured[which, side] = statistics.measure(pair.images[which], self._settings[side])
+            measured[which, side] = statistics.measure(on_host(pair.images[which]), self._settings[side])
         return measured[which, side]
 
     def _add_truths(self, rendering: Rendering, run: Run, views: Array, swapped: Array) -> None:

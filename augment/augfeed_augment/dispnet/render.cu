@@ -12,7 +12,8 @@ enum {
 
 // VIEW in jobs.py.
 struct View {
-  long long source_offset, output_offset;
+  const unsigned char* source;
+  float* output;
   int width, height, out_width, out_height;
   float to_source[6];
   int cropped;
@@ -27,10 +28,11 @@ struct View {
 
 // TRUTH in jobs.py.
 struct Truth {
-  long long source_offset, output_offset;
+  const float* source;
+  float* output;
   int width, height, out_width, out_height;
   float to_source[6];
-  long long valid_offset;
+  unsigned char* valid;
   int channels;
   float mixing[2][5];
 };
@@ -151,14 +153,14 @@ static __device__ float gaussian(const View& view, int line, int x) {
   return (angle_word & 1 ? -radius : radius) * (x < pairs ? cosf(angle) : sinf(angle));
 }
 
-extern "C" __global__ void render_view(const unsigned char* input, unsigned char* output, long long jobs) {
-  const View& view = reinterpret_cast<const View*>(input + jobs)[blockIdx.z];
+extern "C" __global__ void render_view(const View* __restrict__ jobs) {
+  const View& view = jobs[blockIdx.z];
   const int x = blockIdx.x * blockDim.x + threadIdx.x, y = blockIdx.y * blockDim.y + threadIdx.y;
   if (x >= view.out_width || y >= view.out_height) return;
 
   const float* plain = view.plain;
   float pixel[3];
-  sample(view, input + view.source_offset, x, y, pixel);
+  sample(view, view.source, x, y, pixel);
   if (view.eigen) eigen_step(view, pixel);
   if (view.chromatic) chromatic_step(view, pixel);
   if (plain[FOG_AMOUNT] != 0.f && plain[FOG_SIZE] != 0.f) {
@@ -170,17 +172,16 @@ extern "C" __global__ void render_view(const unsigned char* input, unsigned char
     const bool shaded = fmaf(x - view.out_width / 2, view.shadow_normal[0], along) > plain[SHADOW_DISTANCE];
     for (int c = 0; c < 3; ++c) pixel[c] = clamp(pixel[c] - (shaded ? plain[SHADOW_STRENGTH] : 0.f), 0.f, view.ceiling);
   }
-  float* out = reinterpret_cast<float*>(output + view.output_offset);
   for (int c = 0; c < 3; ++c) {
     const int line = c * view.out_height + y;
     if (plain[NOISE] > 0.f) pixel[c] += plain[NOISE] * gaussian(view, line, x);
-    out[(long long)line * view.out_width + x] = pixel[c] - view.mean[c];
+    view.output[(long long)line * view.out_width + x] = pixel[c] - view.mean[c];
   }
 }
 
 // The arithmetic is that of render_truth in cpu.py, in its order, so the results are equal.
-extern "C" __global__ void render_truth(const unsigned char* input, unsigned char* output, long long jobs) {
-  const Truth& truth = reinterpret_cast<const Truth*>(input + jobs)[blockIdx.z];
+extern "C" __global__ void render_truth(const Truth* __restrict__ jobs) {
+  const Truth& truth = jobs[blockIdx.z];
   const int x = blockIdx.x * blockDim.x + threadIdx.x, y = blockIdx.y * blockDim.y + threadIdx.y;
   if (x >= truth.out_width || y >= truth.out_height) return;
 
@@ -189,17 +190,16 @@ extern "C" __global__ void render_truth(const unsigned char* input, unsigned cha
   bool valid = column >= 0.f && column < truth.width && row >= 0.f && row < truth.height;
   float first = 0.f, second = 0.f;
   if (valid) {
-    const float* source = reinterpret_cast<const float*>(input + truth.source_offset);
-    source += (long long)row * truth.width + (int)column;
+    const float* source = truth.source + (long long)row * truth.width + (int)column;
     first = source[0];
     if (truth.channels == 2) second = source[(long long)truth.height * truth.width];
     valid = fabsf(first) + fabsf(second) <= 3.402823466e38f;
   }
   const long long at = (long long)y * truth.out_width + x, plane = (long long)truth.out_height * truth.out_width;
-  float* out = reinterpret_cast<float*>(output + truth.output_offset);
+  float* out = truth.output;
   for (int c = 0; c < truth.channels; ++c) {
     const float* mix = truth.mixing[c];
     out[c * plane + at] = valid ? mix[0] * x + (mix[1] * y + mix[2]) + mix[3] * first + mix[4] * second : 0.f;
   }
-  output[truth.valid_offset + at] = valid;
+  truth.valid[at] = valid;
 }

@@ -7,7 +7,7 @@ import numpy as np
 
 from augfeed_augment.dispnet import cpu, statistics
 from augfeed_augment.dispnet.jobs import TRUTH, VIEW, describe_views
-from augfeed_augment.gpu import Gpu, Packing
+from augfeed_augment.gpu import Gpu
 from augfeed_augment.jit import Array, require_array
 
 _SIZES = ["height", "width", "out_height", "out_width"]
@@ -81,13 +81,15 @@ class Rendering:
             cpu.render_truth(source, truth, out, valid)
 
     def _launch(self, gpu: Gpu) -> None:
-        uploads, downloads = Packing(), Packing()
-        for view, image, out in self._views:
-            view["source_offset"], view["output_offset"] = uploads.add(image), downloads.add(out)
-        for truth, source, out, valid in self._truths:
-            truth["source_offset"], truth["output_offset"] = uploads.add(source), downloads.add(out)
-            truth["valid_offset"] = downloads.add(valid)
-        launches = {"render_view": np.array([view[0] for view, *_ in self._views], VIEW)}
-        if self._truths:
-            launches["render_truth"] = np.array([truth[0] for truth, *_ in self._truths], TRUTH)
-        gpu.run(launches, uploads, downloads)
+        with gpu.launch() as launch:
+            for view, image, out in self._views:
+                view["source_offset"], view["output_offset"] = launch.source(image), launch.output(out)
+            for truth, source, out, valid in self._truths:
+                truth["source_offset"], truth["output_offset"] = launch.source(source), launch.output(out)
+                truth["valid_offset"] = launch.output(valid)
+            launch.run(
+                "render_view", np.frombuffer(b"".join(view.tobytes() for view, *_ in self._views), VIEW)
+            )
+            launch.run(
+                "render_truth", np.frombuffer(b"".join(truth.tobytes() for truth, *_ in self._truths), TRUTH)
+            )

@@ -6,7 +6,7 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from augfeed_augment.gpu import Gpu, Packing
+from augfeed_augment.gpu import DeviceArray, Gpu, on_host
 from augfeed_augment.jit import Array, require_array
 from augfeed_augment.recipes import read_mean_file
 from augfeed_augment.ssd import cpu, geometry, noise
@@ -65,7 +65,8 @@ class SsdAugmenter:
             require_array(out, "outputs", self.dtype, (self.channels, *size))
         if self.channels == 1:
             images = [
-                cv2.cvtColor(cv2.cvtColor(image, cv2.COLOR_BGR2GRAY), cv2.COLOR_GRAY2BGR) for image in images
+                cv2.cvtColor(cv2.cvtColor(on_host(image), cv2.COLOR_BGR2GRAY), cv2.COLOR_GRAY2BGR)
+                for image in images
             ]
         if noise.has_steps(self._noise):
             self._render_with_noise(plans, images, outputs, gpu)
@@ -94,10 +95,14 @@ def _resample(
     if gpu is None:
         cpu.render_images(jobs, tables, images, outputs)
         return
-    uploads, downloads = Packing(), Packing()
-    uploads.add(tables)
-    # Only the rows that the output shows cross the bus; the offset is where row 0 would be.
-    shown = zip(images, jobs["first"][:, 1].tolist(), jobs["end"][:, 1].tolist(), strict=True)
-    jobs["image_offset"] = [uploads.add(image[top:end]) - top * image[0].nbytes for image, top, end in shown]
-    jobs["output_offset"] = [downloads.add(out) for out in outputs]
-    gpu.run({"render_image": jobs}, uploads, downloads)
+    with gpu.launch() as launch:
+        shown = zip(images, jobs["first"][:, 1].tolist(), jobs["end"][:, 1].tolist(), strict=True)
+        # Of a host image, only the rows that the output shows cross the bus. The address is that of row 0.
+        jobs["image_offset"] = [
+            launch.source(image)
+            if isinstance(image, DeviceArray)
+            else launch.source(image[top:end]) - top * image[0].nbytes
+            for image, top, end in shown
+        ]
+        jobs["output_offset"] = [launch.output(out) for out in outputs]
+        launch.run("render_image", jobs, tables)

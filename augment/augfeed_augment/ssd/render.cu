@@ -3,7 +3,9 @@
 
 // JOB in jobs.py. Pairs are in (x, y) order.
 struct Job {
-  long long image_offset, output_offset, table[2];
+  const unsigned char* image;
+  unsigned char* output;
+  long long table[2];
   int taps[2], first[2], end[2];
   int source_width, out_width, out_height, channels, adjusts_levels, adjusts_hsv;
   float brightness, contrast_before, saturation, hue, contrast_after;
@@ -36,12 +38,10 @@ static __device__ void adjust_hsv(const Job& job, float* pixel) {
   }
 }
 
-static __device__ void resample(const Job& job, const unsigned char* input, const float* column,
-                                const float* row, float* pixel) {
+static __device__ void resample(const Job& job, const float* column, const float* row, float* pixel) {
   for (int down = 0; down < job.taps[1]; ++down) {
     const long long line = (long long)row[FIRST] + down;
-    const unsigned char* source =
-        input + (job.image_offset + 3 * (line * job.source_width + (int)column[FIRST]));
+    const unsigned char* source = job.image + 3 * (line * job.source_width + (int)column[FIRST]);
     float sum[3] = {0.f, 0.f, 0.f};
     for (int across = 0; across < job.taps[0]; ++across) {
       for (int c = 0; c < 3; ++c) sum[c] = fmaf(column[WEIGHTS + across], source[3 * across + c], sum[c]);
@@ -50,19 +50,17 @@ static __device__ void resample(const Job& job, const unsigned char* input, cons
   }
 }
 
-// The tables start at input[0].
-extern "C" __global__ void render_image(const unsigned char* input, unsigned char* output, long long jobs) {
-  const Job& job = reinterpret_cast<const Job*>(input + jobs)[blockIdx.z];
+extern "C" __global__ void render_image(const Job* __restrict__ jobs, const float* __restrict__ tables) {
+  const Job& job = jobs[blockIdx.z];
   const int x = blockIdx.x * blockDim.x + threadIdx.x, y = blockIdx.y * blockDim.y + threadIdx.y;
   if (x >= job.out_width || y >= job.out_height) return;
 
-  const float* tables = reinterpret_cast<const float*>(input);
   const float* column = tables + job.table[0] + x * (WEIGHTS + job.taps[0]);
   const float* row = tables + job.table[1] + y * (WEIGHTS + job.taps[1]);
   const float cover = column[COVER] * row[COVER];
   float pixel[3] = {0.f, 0.f, 0.f};
   if (cover != 0.f) {
-    resample(job, input, column, row, pixel);
+    resample(job, column, row, pixel);
     if (job.adjusts_levels) {
       for (int c = 0; c < 3; ++c) {
         pixel[c] = fminf(to_range(to_range(pixel[c]) + job.brightness) * job.contrast_before, 255.f);
@@ -78,6 +76,6 @@ extern "C" __global__ void render_image(const unsigned char* input, unsigned cha
     const float value = from == 0 ? pixel[0] : from == 1 ? pixel[1] : pixel[2];
     const float background = padded ? job.pad[c] : job.fill[c];
     const long long at = ((long long)c * job.out_height + y) * job.out_width + x;
-    output[job.output_offset + at] = (unsigned char)(to_range(background + cover * (value - background)) + 0.5f);
+    job.output[at] = (unsigned char)(to_range(background + cover * (value - background)) + 0.5f);
   }
 }

@@ -108,23 +108,54 @@ class DescribeResponse(google.protobuf.message.Message):
     FEEDS_FIELD_NUMBER: builtins.int
     SHARED_MEMORY_FIELD_NUMBER: builtins.int
     INSTANCE_FIELD_NUMBER: builtins.int
+    GPUS_FIELD_NUMBER: builtins.int
     instance: builtins.str
     """Random for each start of a feeder, so that two addresses of one feeder can be told from two feeders."""
     @property
     def feeds(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Feed]: ...
     @property
     def shared_memory(self) -> global___SharedMemory: ...
+    @property
+    def gpus(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___GpuMemory]: ...
     def __init__(
         self,
         *,
         feeds: collections.abc.Iterable[global___Feed] | None = ...,
         shared_memory: global___SharedMemory | None = ...,
         instance: builtins.str = ...,
+        gpus: collections.abc.Iterable[global___GpuMemory] | None = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["shared_memory", b"shared_memory"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["feeds", b"feeds", "instance", b"instance", "shared_memory", b"shared_memory"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["feeds", b"feeds", "gpus", b"gpus", "instance", b"instance", "shared_memory", b"shared_memory"]) -> None: ...
 
 global___DescribeResponse = DescribeResponse
+
+@typing.final
+class GpuMemory(google.protobuf.message.Message):
+    """A GPU's twin of the shared memory: it starts with the same signature, and rows lie at the same
+    offsets. Generations are kept only in the shared memory.
+    """
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    PCI_BUS_ID_FIELD_NUMBER: builtins.int
+    IPC_HANDLE_FIELD_NUMBER: builtins.int
+    SIZE_FIELD_NUMBER: builtins.int
+    pci_bus_id: builtins.str
+    """As from cudaDeviceGetPCIBusId."""
+    ipc_handle: builtins.bytes
+    """A cudaIpcMemHandle_t."""
+    size: builtins.int
+    def __init__(
+        self,
+        *,
+        pci_bus_id: builtins.str = ...,
+        ipc_handle: builtins.bytes = ...,
+        size: builtins.int = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["ipc_handle", b"ipc_handle", "pci_bus_id", b"pci_bus_id", "size", b"size"]) -> None: ...
+
+global___GpuMemory = GpuMemory
 
 @typing.final
 class SharedMemory(google.protobuf.message.Message):
@@ -170,6 +201,7 @@ class Feed(google.protobuf.message.Message):
     PIXELS_FIELD_NUMBER: builtins.int
     TRUTH_SCALE_FIELD_NUMBER: builtins.int
     DEVICE_FIELD_NUMBER: builtins.int
+    DECODER_FIELD_NUMBER: builtins.int
     name: builtins.str
     task: global___Task.ValueType
     training: builtins.bool
@@ -185,6 +217,8 @@ class Feed(google.protobuf.message.Message):
     """Stereo and flow: the served truth is in pixels times this."""
     device: builtins.str
     """The type of device that renders: "cpu" or "cuda"."""
+    decoder: builtins.str
+    """What decodes plain JPEG files: "cpu", "nvjpeg" or "nvjpeg-hardware". Their pixels differ slightly."""
     @property
     def classes(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
         """Detection only: the name of each label. Label 0 is the background."""
@@ -210,9 +244,10 @@ class Feed(google.protobuf.message.Message):
         pixels: global___Pixels | None = ...,
         truth_scale: builtins.float = ...,
         device: builtins.str = ...,
+        decoder: builtins.str = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["pixels", b"pixels"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["batch_size", b"batch_size", "classes", b"classes", "device", b"device", "fingerprint", b"fingerprint", "name", b"name", "pixels", b"pixels", "samples", b"samples", "shuffle", b"shuffle", "source_class_ids", b"source_class_ids", "task", b"task", "training", b"training", "truth_scale", b"truth_scale"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["batch_size", b"batch_size", "classes", b"classes", "decoder", b"decoder", "device", b"device", "fingerprint", b"fingerprint", "name", b"name", "pixels", b"pixels", "samples", b"samples", "shuffle", b"shuffle", "source_class_ids", b"source_class_ids", "task", b"task", "training", b"training", "truth_scale", b"truth_scale"]) -> None: ...
 
 global___Feed = Feed
 
@@ -386,6 +421,7 @@ class Open(google.protobuf.message.Message):
     JOB_FIELD_NUMBER: builtins.int
     BUCKETS_FIELD_NUMBER: builtins.int
     LANE_FIELD_NUMBER: builtins.int
+    GPU_FIELD_NUMBER: builtins.int
     feed: builtins.str
     fingerprint: builtins.str
     """If given, the stream is refused unless the feed has this fingerprint."""
@@ -414,6 +450,8 @@ class Open(google.protobuf.message.Message):
     """Any random text that the job keeps. A stream that is still open under it and `lane` is ended first."""
     lane: builtins.int
     """Tells a job's streams to one feeder apart."""
+    gpu: builtins.int
+    """With `shared_memory`: an index into DescribeResponse.gpus, to get places in that GPU's twin."""
     @property
     def start(self) -> global___Cursor: ...
     @property
@@ -443,9 +481,11 @@ class Open(google.protobuf.message.Message):
         job: builtins.str = ...,
         buckets: collections.abc.Iterable[builtins.int] | None = ...,
         lane: builtins.int = ...,
+        gpu: builtins.int | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["start", b"start"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["batch_size", b"batch_size", "buckets", b"buckets", "drop_last", b"drop_last", "feed", b"feed", "fingerprint", b"fingerprint", "half_precision", b"half_precision", "job", b"job", "lane", b"lane", "rank", b"rank", "seed", b"seed", "shared_memory", b"shared_memory", "shuffle", b"shuffle", "start", b"start", "trainer", b"trainer", "window", b"window", "with_plans", b"with_plans", "world_size", b"world_size"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["_gpu", b"_gpu", "gpu", b"gpu", "start", b"start"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_gpu", b"_gpu", "batch_size", b"batch_size", "buckets", b"buckets", "drop_last", b"drop_last", "feed", b"feed", "fingerprint", b"fingerprint", "gpu", b"gpu", "half_precision", b"half_precision", "job", b"job", "lane", b"lane", "rank", b"rank", "seed", b"seed", "shared_memory", b"shared_memory", "shuffle", b"shuffle", "start", b"start", "trainer", b"trainer", "window", b"window", "with_plans", b"with_plans", "world_size", b"world_size"]) -> None: ...
+    def WhichOneof(self, oneof_group: typing.Literal["_gpu", b"_gpu"]) -> typing.Literal["gpu"] | None: ...
 
 global___Open = Open
 

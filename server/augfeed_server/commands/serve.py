@@ -69,6 +69,12 @@ def serve(
         str | None,
         option("--queue-memory", "Memory for rendered samples. By default, up to 1GiB.", metavar="SIZE"),
     ] = None,
+    gpu_memory: Annotated[
+        str, option("--gpu-memory", "On each GPU, for its queue, cache and work.", metavar="SIZE")
+    ] = "2GiB",
+    cpu_decoding: Annotated[
+        bool, option("--cpu-decoding", "On a GPU feeder, decode JPEG files on the CPU too.")
+    ] = False,
     state_dir: options.StateDir = None,
     on_error: Annotated[
         OnErrorName | None,
@@ -130,6 +136,8 @@ def serve(
         workers=workers,
         cache=_size("--cache", cache),
         queue_memory=_size("--queue-memory", queue_memory),
+        gpu_memory=_size("--gpu-memory", gpu_memory) or 0,
+        gpu_decoding=not cpu_decoding,
         state_dir=state_dir,
         shm_group=shm_group,
         access=Access(token_file, tls_cert, tls_key, tls_ca, insecure),

@@ -70,6 +70,10 @@ class IndexedDataset:
         loader, sample = self._locate(index)
         return loader.cache_key(sample)
 
+    def is_upright(self, index: int) -> bool:
+        loader, sample = self._locate(index)
+        return loader.is_upright(sample)
+
     def read(self, index: int, *, right_truth: bool = False) -> Sequence[bytes]:
         loader, sample = self._locate(index)
         return loader.read(sample, right_truth=right_truth)

@@ -29,6 +29,9 @@ class SampleLoader:
         contents = index.checksums.item(sample), index.orientations.item(sample)
         return self._decoding, *contents, *index.files_of(sample)
 
+    def is_upright(self, sample: int) -> bool:
+        return self._index.orientations.item(sample) == 1
+
     def read(self, sample: int, *, right_truth: bool = False) -> Sequence[bytes]:
         """The bytes of each of the sample's files; empty for one that it lacks or that is not wanted."""
         if sample in self._index.unreadable:

@@ -112,6 +112,9 @@ class Dataset(Protocol):
     def cache_key(self, index: int) -> Hashable:
         """Equal, also between datasets, only for samples that decode to the same arrays."""
 
+    def is_upright(self, index: int) -> bool:
+        """Whether the sample is its image as stored, with no turn."""
+
     def read(self, index: int, *, right_truth: bool = False) -> Sequence[bytes]:
         """The sample's stored bytes. Raises OSError."""
 

@@ -36,16 +36,18 @@ class Block:
     planes: dict[str, Array] = field(default_factory=dict)
     boxes: dict[str, Array] = field(default_factory=dict)
     plans: dict[str, Array] = field(default_factory=dict)
+    nbytes: int = 0  # of its buffer that the planes take
 
 
 @dataclass(frozen=True)
 class Draft:
-    """A block whose samples are loaded, and which a task has yet to plan and render into `buffer`."""
+    """A block whose samples are loaded, and which a task has yet to plan and render."""
 
     number: int
     keys: NDArray[np.uint64]
     samples: Sequence[Sample]
-    buffer: NDArray[np.uint8]
+    buffer: NDArray[np.uint8]  # on the host, for the block's planes
+    target: NDArray[np.uint8]  # to render into: the buffer, or its twin on a GPU
     block: Block
 
 
@@ -59,10 +61,10 @@ class Task(Protocol):
     batchable: bool
     needs_right_truth: bool
 
-    def plan(self, draft: Draft) -> Any:
-        """Fills in the block's labels and lays out its planes. Returns what `render` needs."""
+    def plan(self, drafts: Sequence[Draft]) -> Any:
+        """Fills in the blocks' labels and lays out their planes. Returns what `render` needs."""
 
-    def render(self, planned: Sequence[Any], gpu: Gpu | None) -> None: ...
+    def render(self, planned: Any, gpu: Gpu | None) -> None: ...
 
 
 def block_bytes(layout: Layout, pixels: int) -> int:
@@ -70,13 +72,16 @@ def block_bytes(layout: Layout, pixels: int) -> int:
     return sum(_aligned(pixels * channels * dtype.itemsize) for channels, dtype in layout.values())
 
 
-def lay_out(draft: Draft, layout: Layout, height: int, width: int) -> None:
-    start = 0
+def lay_out(draft: Draft, layout: Layout, height: int, width: int) -> list[Array]:
+    """Gives the block its planes, and returns those to render into."""
+    block, targets = draft.block, []
     for name, (channels, dtype) in layout.items():
         shape = (len(draft.samples), channels, int(height), int(width))
-        size = math.prod(shape) * dtype.itemsize
-        draft.block.planes[name] = draft.buffer[start : start + size].view(dtype).reshape(shape)
-        start += _aligned(size)
+        part = slice(block.nbytes, block.nbytes + math.prod(shape) * dtype.itemsize)
+        block.planes[name] = draft.buffer[part].view(dtype).reshape(shape)
+        targets.append(draft.target[part].view(dtype).reshape(shape))
+        block.nbytes = _aligned(part.stop)
+    return targets
 
 
 def _aligned(size: int) -> int:

@@ -23,7 +23,7 @@ class DetectionTask:
     needs_right_truth = False
 
     def __init__(self, recipe: DetectionRecipe, dataset: Dataset, *, training: bool) -> None:
-        self._boxes = dataset.boxes
+        self._boxes, self._sizes = dataset.boxes, dataset.sizes
         self._augmenter = augmenter = SsdAugmenter(recipe, training=training)
         least, most = resized_bounds(augmenter.settings[0], augmenter.samplers, dataset.sizes)
         if (crop := augmenter.settings["crop"][:, ::-1]).any():
@@ -48,27 +48,36 @@ class DetectionTask:
                 f"mean_file {path} has the shape {shape}, but the outputs {outputs}: use mean_value"
             )
 
-    def plan(self, draft: Draft) -> tuple[Array, Draft]:
-        block, boxes = draft.block, self._boxes
-        ids = block.labels["ids"]
+    def plan(self, drafts: Sequence[Draft]) -> tuple[Array, list[Array], list[Array]]:
+        """All samples in one call of each step, and then a slice for each block."""
+        boxes, size = self._boxes, self.block_size
+        ids = np.concatenate([draft.block.labels["ids"] for draft in drafts])
         spans = np.column_stack((boxes.offsets[ids], boxes.offsets[ids + 1]))
-        plans = self._augmenter.plan(draft.keys, block.labels["sizes"], boxes.corners, spans)
+        keys = np.concatenate([draft.keys for draft in drafts])
+        plans = self._augmenter.plan(keys, self._sizes[ids], boxes.corners, spans)
         corners, rows, owners = self._augmenter.boxes(plans, boxes.corners, spans)
-        out_sizes, block.labels["to_source"] = self._augmenter.locate(plans)
-        block.boxes = {
+        out_sizes, to_source = self._augmenter.locate(plans)
+        per_box = {
             "boxes": corners,
             "labels": boxes.labels[rows].astype(np.int64),
             "difficult": boxes.difficult[rows],
-            "box_image": owners,
+            "box_image": owners % size,
             "caffe.groups": boxes.groups[rows],
             "caffe.instances": boxes.instances[rows],
         }
-        block.plans = {f"plans.{name}": plans[name] for name in plans.dtype.names or ()}
-        lay_out(draft, self.layout, *out_sizes[0])
-        return plans, draft
+        fields = {f"plans.{name}": plans[name] for name in plans.dtype.names or ()}
+        box_starts = owners.searchsorted(range(0, len(ids) + 1, size)).tolist()
+        outputs: list[Array] = []
+        for number, draft in enumerate(drafts):
+            own, own_boxes = (
+                slice(number * size, (number + 1) * size),
+                slice(*box_starts[number : number + 2]),
+            )
+            draft.block.labels["to_source"] = to_source[own]
+            draft.block.boxes = {name: array[own_boxes] for name, array in per_box.items()}
+            draft.block.plans = {name: array[own] for name, array in fields.items()}
+            outputs.extend(lay_out(draft, self.layout, *out_sizes[own.start])[0])
+        return plans, [sample.images[0] for draft in drafts for sample in draft.samples], outputs
 
-    def render(self, planned: Sequence[tuple[Array, Draft]], gpu: Gpu | None) -> None:
-        plans = np.concatenate([plans for plans, _ in planned], dtype=planned[0][0].dtype)
-        images = [sample.images[0] for _, draft in planned for sample in draft.samples]
-        outputs = [out for _, draft in planned for out in draft.block.planes["images"]]
-        self._augmenter.render(plans, images, outputs, gpu)
+    def render(self, planned: tuple[Array, list[Array], list[Array]], gpu: Gpu | None) -> None:
+        self._augmenter.render(*planned, gpu)

@@ -1,19 +1,24 @@
 """Renders any block of a feed, from its key alone."""
 
 import functools
-from collections.abc import Sequence
+import traceback
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
 from augfeed_augment.draws import epoch_order, sample_keys
-from augfeed_augment.gpu import Gpu
+from augfeed_augment.gpu import GpuMemoryError
 from augfeed_protos.v1 import feeder_pb2 as pb
-from augfeed_server.datasets import Dataset
+from augfeed_server.datasets import Dataset, Sample
 from augfeed_server.feeds.blocks import Block, BlockKey, Draft, Task, block_bytes
-from augfeed_server.feeds.samples import SampleSource
+from augfeed_server.feeds.gpu_samples import GpuSamples
+from augfeed_server.feeds.samples import Gathered, SampleSource, UnavailableError
 from augfeed_server.metrics import Metrics
+
+# For each block, the `buffer` and `target` of its draft.
+Buffers = Mapping[BlockKey, tuple[NDArray[np.uint8], NDArray[np.uint8]]]
 
 # Enough for every job that a feeder admits to be in an epoch of its own.
 _order = functools.lru_cache(maxsize=96)(epoch_order)
@@ -37,34 +42,60 @@ class Feed:
     def block_bytes(self) -> int:
         return block_bytes(self.task.layout, self.task.block_size * self.task.most_pixels)
 
-    def load(self, key: BlockKey, buffer: NDArray[np.uint8]) -> Draft:
-        """Reads and decodes the block's samples."""
+    @functools.cached_property
+    def source_bytes(self) -> int:
+        """The most that the decoded samples of one block take."""
+        per_pixel = 3 if self.dataset.task == "detection" else 2 * 3 + 2 * 4
+        return self.task.block_size * per_pixel * int(self.dataset.sizes.prod(axis=1, dtype=np.int64).max())
+
+    def render(self, buffers: Buffers, device: GpuSamples | None) -> dict[BlockKey, Block | Exception]:
+        """Renders blocks; on a GPU, all in one launch. One whose samples cannot be had gets that error."""
+        while True:
+            try:
+                return self._render(buffers, device)
+            except GpuMemoryError as error:
+                traceback.clear_frames(error.__traceback__)  # they hold on to cached samples
+                if not (device and device.cache.shrink()):
+                    raise
+
+    def block(self, key: BlockKey, device: GpuSamples | None = None) -> Block:
+        """One block, in host memory of its own."""
+        buffer = np.empty(self.block_bytes, np.uint8)
+        if isinstance(result := self.render({key: (buffer, buffer)}, device)[key], Exception):
+            raise result
+        return result
+
+    def _render(self, buffers: Buffers, device: GpuSamples | None) -> dict[BlockKey, Block | Exception]:
+        places = {key: self._places(key) for key in buffers}
+        wanted = [index for indices, _ in places.values() for index in indices]
+        gathered = device.gather(self.source, wanted) if device else None
+        results: dict[BlockKey, Block | Exception] = {}
+        drafts = []
+        for key, (indices, draws) in places.items():
+            try:
+                samples, block = self._load(indices, gathered)
+                drafts.append(Draft(key.number, draws, samples, *buffers[key], block))
+                results[key] = block
+            except UnavailableError as error:
+                results[key] = error
+        if drafts:
+            with self.metrics.plan.time():
+                planned = self.task.plan(drafts)
+            with self.metrics.render.time():
+                self.task.render(planned, device.gpu if device else None)
+        return results
+
+    def _places(self, key: BlockKey) -> tuple[list[int], NDArray[np.uint64]]:
+        """The block's samples, and the keys of their draws."""
         count, size = len(self.dataset.sizes), self.task.block_size
-        epochs, positions = np.divmod(key.number * size + np.arange(size), count)
+        epochs, positions = np.divmod(np.arange(key.number * size, (key.number + 1) * size), count)
         places = zip(epochs.tolist(), positions.tolist(), strict=True)
-        indices = [int(_order(key.seed, epoch, count)[at]) if key.shuffle else at for epoch, at in places]
-        once = {index: self.source.load(index) for index in dict.fromkeys(indices)}
+        indices = [_order(key.seed, epoch, count).item(at) if key.shuffle else at for epoch, at in places]
+        return indices, sample_keys(key.seed, epochs, positions)
+
+    def _load(self, indices: list[int], gathered: Gathered | None) -> tuple[list[Sample], Block]:
+        once = {index: self.source.load(index, gathered) for index in dict.fromkeys(indices)}
         loaded = [once[index] for index in indices]
         ids = np.array([each.index for each in loaded], np.int64)
         labels = {"ids": ids, "sizes": self.dataset.sizes[ids], "replaced": ids != indices}
-        block = Block(labels, [each.passed_over for each in loaded])
-        return Draft(
-            key.number,
-            sample_keys(key.seed, epochs, positions),
-            [each.sample for each in loaded],
-            buffer,
-            block,
-        )
-
-    def render(self, drafts: Sequence[Draft], gpu: Gpu | None) -> None:
-        """Completes the drafts' blocks; on a GPU, all in one launch."""
-        with self.metrics.plan.time():
-            planned = [self.task.plan(draft) for draft in drafts]
-        with self.metrics.render.time():
-            self.task.render(planned, gpu)
-
-    def block(self, key: BlockKey, gpu: Gpu | None = None) -> Block:
-        """One block, in memory of its own."""
-        draft = self.load(key, np.empty(self.block_bytes, np.uint8))
-        self.render([draft], gpu)
-        return draft.block
+        return [each.sample for each in loaded], Block(labels, [each.passed_over for each in loaded])

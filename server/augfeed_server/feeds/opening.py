@@ -53,6 +53,7 @@ class FeedOpener:
     cache: DecodedCache
     metrics: Metrics = field(default_factory=Metrics)
     device: str = "cpu"
+    decoder: str = "cpu"
     _training_means: dict[str, Array] = field(default_factory=dict)
 
     def open(self, config: FeedConfig) -> Feed:
@@ -99,6 +100,7 @@ class FeedOpener:
             pixels=task.pixels,
             truth_scale=recipe.pair.truth_scale * recipe.pair.source_truth_scale,
             device=self.device,
+            decoder=self.decoder if dataset.task == "detection" else "cpu",
         )
         source = SampleSource(
             config.name, dataset, self.cache, self.metrics, right_truth=task.needs_right_truth

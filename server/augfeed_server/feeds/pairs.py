@@ -63,17 +63,20 @@ class PairTask:
             normalised=per_channel,
         )
 
-    def plan(self, draft: Draft) -> tuple[Run, Block]:
+    def plan(self, drafts: Sequence[Draft]) -> list[tuple[Run, Block]]:
+        return [self._plan_run(draft) for draft in drafts]
+
+    def _plan_run(self, draft: Draft) -> tuple[Run, Block]:
         block = draft.block
         coefficients = self._augmenter.plan(draft.keys, block.labels["sizes"], draft.number + 1)
         block.plans = {"coefficients": coefficients}
-        lay_out(draft, self.layout, *self._augmenter.output_sizes(block.labels["sizes"])[0])
+        outputs = lay_out(draft, self.layout, *self._augmenter.output_sizes(block.labels["sizes"])[0])
         keys = map(self._files_of, block.labels["ids"].tolist())
         pairs = [
             Pair(sample.images, sample.truth, sample.right_truth, self._measured.setdefault(files, {}))
             for files, sample in zip(keys, draft.samples, strict=True)
         ]
-        return Run(draft.keys, coefficients, pairs, *block.planes.values()), block
+        return Run(draft.keys, coefficients, pairs, *outputs), block
 
     def render(self, planned: Sequence[tuple[Run, Block]], gpu: Gpu | None) -> None:
         maps = self._augmenter.render([run for run, _ in planned], gpu)

@@ -3,7 +3,7 @@
 import logging
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 
 from augfeed_server.datasets import Dataset, Sample, SampleError
@@ -19,7 +19,10 @@ class UnavailableError(Exception):
     """A sample that can be neither read nor replaced."""
 
 
-@dataclass(frozen=True)
+Gathered = dict[int, Sample | UnavailableError]
+
+
+@dataclass(slots=True)
 class Loaded:
     index: int
     sample: Sample
@@ -31,24 +34,28 @@ class SampleSource:
     def __init__(
         self, feed: str, dataset: Dataset, cache: DecodedCache, metrics: Metrics, *, right_truth: bool
     ) -> None:
-        self._feed, self._dataset, self._cache, self._metrics = feed, dataset, cache, metrics
+        self._feed, self.dataset, self._cache, self.metrics = feed, dataset, cache, metrics
         self._right_truth = right_truth
         self._undecodable: dict[int, str] = {}
         self._lock = threading.Lock()
         self._decode_errors, self._io_errors = (
             metrics.errors.labels(feed, reason) for reason in ("decode", "io")
         )
-        self._hits, self._misses, self._overflows = (
+        self.hits, self.misses, self.overflows = (
             counter.labels(feed)
             for counter in (metrics.cache_hits, metrics.cache_misses, metrics.cache_overflows)
         )
 
-    def load(self, index: int) -> Loaded:
+    def load(self, index: int, gathered: Gathered | None = None) -> Loaded:
         """The sample or, if it does not decode, the next in dataset order that does."""
-        count, passed_over = len(self._dataset.sizes), dict[int, str]()
+        if gathered and (found := gathered.get(index)):
+            if isinstance(found, UnavailableError):
+                raise found
+            return Loaded(index, found, {})
+        count, passed_over = len(self.dataset.sizes), dict[int, str]()
         for candidate in range(index, index + count):
             candidate %= count
-            sample = None if candidate in self._undecodable else self._decoded(candidate)
+            sample = self._decoded(candidate) if self.may_decode(candidate) else None
             if sample is not None:
                 return Loaded(candidate, sample, passed_over)
             passed_over[candidate] = self._undecodable[candidate]
@@ -59,35 +66,41 @@ class SampleSource:
             f"{len(passed_over)} samples in a row do not decode; the first: {passed_over[index]}"
         )
 
+    def key(self, index: int) -> Hashable:
+        return self.dataset.cache_key(index), self._right_truth
+
+    def may_decode(self, index: int) -> bool:
+        return index not in self._undecodable
+
     def _decoded(self, index: int) -> Sample | None:
-        key = self._dataset.cache_key(index), self._right_truth
-        if (sample := self._cache.get(key)) is not None:
-            self._hits.inc()
+        if (sample := self._cache.get(key := self.key(index))) is not None:
+            self.hits.inc()
             return sample
-        self._misses.inc()
+        self.misses.inc()
+        if (sample := self.decode(index, self.read(index))) and not self._cache.offer(key, sample):
+            self.overflows.inc()
+        return sample
+
+    def decode(self, index: int, stored: Sequence[bytes]) -> Sample | None:
         try:
-            stored = self._read(index)
-            with self._metrics.decode.time():
-                sample = self._dataset.decode(index, stored)
+            with self.metrics.decode.time():
+                return self.dataset.decode(index, stored)
         except SampleError as error:
             self._note_undecodable(index, str(error))
             return None
-        if not self._cache.offer(key, sample):
-            self._overflows.inc()
-        return sample
 
-    def _read(self, index: int) -> Sequence[bytes]:
+    def read(self, index: int) -> Sequence[bytes]:
         # An I/O error says nothing about the sample, so another must never take its place.
         pauses = iter(_RETRY_SECONDS)
         while True:
             try:
-                with self._metrics.read.time():
-                    return self._dataset.read(index, right_truth=self._right_truth)
+                with self.metrics.read.time():
+                    return self.dataset.read(index, right_truth=self._right_truth)
             except OSError as error:
                 if (pause := next(pauses, None)) is None:
                     self._io_errors.inc()
                     raise UnavailableError(
-                        f"cannot read sample {self._dataset.names[index]!r}: {error}"
+                        f"cannot read sample {self.dataset.names[index]!r}: {error}"
                     ) from error
                 time.sleep(pause)
 

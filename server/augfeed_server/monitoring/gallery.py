@@ -6,9 +6,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import cv2
 
-from augfeed_augment.gpu import Gpu
 from augfeed_server.feeds.blocks import BlockKey
 from augfeed_server.feeds.feed import Feed
+from augfeed_server.feeds.gpu_samples import GpuSamples
 from augfeed_server.pictures import block_tiles
 from augfeed_server.sheet import Image, contact_sheet
 
@@ -21,12 +21,12 @@ class Gallery:
 
     def __init__(self) -> None:
         self._feeds: dict[str, Feed] = {}
-        self._gpu: Gpu | None = None
+        self._gpu: GpuSamples | None = None
         self._drawn: dict[str, tuple[float, bytes]] = {}
         # One thread, since a GPU keeps buffers for each that uses it.
         self._painter = ThreadPoolExecutor(1, thread_name_prefix="gallery")
 
-    def show(self, feeds: Sequence[Feed], gpu: Gpu | None) -> None:
+    def show(self, feeds: Sequence[Feed], gpu: GpuSamples | None) -> None:
         self._gpu, self._feeds = gpu, {feed.name: feed for feed in feeds}
 
     def jpeg(self, name: str) -> bytes | None:

@@ -64,11 +64,12 @@ def _shared(stack: contextlib.ExitStack, size: int, group: str | None) -> Arena:
     descriptor = os.open(path, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o600)
     stack.callback(os.close, descriptor)
     stack.callback(path.unlink, missing_ok=True)
-    fcntl.flock(descriptor, fcntl.LOCK_EX)  # held for as long as this process lives
+    fcntl.flock(descriptor, fcntl.LOCK_EX)  # tells clients and other feeders that this one lives
     if group is not None:
         _open_to_group(path, group)
     os.posix_fallocate(descriptor, 0, size)  # touching a page that tmpfs cannot give would be a bus error
     memory, signature = mmap.mmap(descriptor, size), secrets.token_bytes(16)
+    stack.callback(fcntl.flock, descriptor, fcntl.LOCK_UN)  # the mapping would keep it
     memory.write(signature)
     return Arena(np.frombuffer(memory, np.uint8), pb.SharedMemory(name=path.name, signature=signature))
 

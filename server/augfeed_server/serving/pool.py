@@ -1,12 +1,14 @@
 """One feed's fixed pool of block buffers. Not thread-safe: the prefetch queue holds its lock around it."""
 
+import threading
 from collections import Counter, OrderedDict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 from numpy.typing import NDArray
 
+from augfeed_augment.gpu import Gpu
 from augfeed_server.errors import SetupError
 from augfeed_server.feeds.blocks import Block, BlockKey
 from augfeed_server.feeds.feed import Feed
@@ -21,6 +23,9 @@ class Slot:
     generation: NDArray[np.uint64]  # one counter, which rises before the buffer is written again
     buffer: NDArray[np.uint8]
     result: Block | Exception | None = None  # None while a worker has it
+    # Where the block's pixels are: on which GPUs, or with None on the host.
+    places: list[Gpu | None] = field(default_factory=list)
+    copying: threading.Lock = field(default_factory=threading.Lock)
 
 
 class Pool:

@@ -106,7 +106,7 @@ class PrefetchQueue:
     # For workers.
 
     def take(self, most_bytes: int) -> Work | None:
-        """Waits for blocks of one feed to render: one, or a fair part of those missing up to `most_bytes`."""
+        """Waits for blocks of one feed to render: one, or a fair part with `most_bytes` of sources."""
         with self._lock:
             while not self._closed:
                 for job in sorted(self._jobs, key=lambda job: job.clock):
@@ -176,7 +176,7 @@ class PrefetchQueue:
     def _claim(self, job: Job, most_bytes: int) -> dict[BlockKey, Slot]:
         pool, claimed = job.pool, dict[BlockKey, Slot]()
         missing = ((distance, key) for distance, key in job.blocks() if key not in pool.slots)
-        most = most_bytes // pool.feed.block_bytes if most_bytes else 0
+        most = most_bytes // pool.feed.source_bytes
         wanted = list(itertools.islice(missing, max(1, most * self._workers)))
         for distance, key in wanted[: -(-len(wanted) // self._workers)]:
             if key not in claimed and (pool.has_spare() or self._evict_beyond(pool, distance)):

@@ -13,6 +13,7 @@ from augfeed_protos.v1 import feeder_pb2 as pb
 from augfeed_server.metrics import Metrics
 from augfeed_server.serving.arena import Arena
 from augfeed_server.serving.job import Job
+from augfeed_server.serving.mirrors import Mirrors
 from augfeed_server.serving.pool import Pool
 from augfeed_server.serving.prefetch import FullError, PrefetchQueue
 from augfeed_server.serving.requests import check_open
@@ -24,9 +25,11 @@ _MOST_REASON_LENGTH = 1000  # a status travels in a header, whose size is limite
 
 
 class FeederService:
-    def __init__(self, pools: Sequence[Pool], queue: PrefetchQueue, arena: Arena, metrics: Metrics) -> None:
+    def __init__(
+        self, pools: Sequence[Pool], queue: PrefetchQueue, arena: Arena, mirrors: Mirrors, metrics: Metrics
+    ) -> None:
         self._pools = {pool.feed.name: pool for pool in pools}
-        self._queue, self._arena, self._metrics = queue, arena, metrics
+        self._queue, self._arena, self._mirrors, self._metrics = queue, arena, mirrors, metrics
         self._instance = secrets.token_hex(8)
 
     def handler(self) -> grpc.GenericRpcHandler:
@@ -50,7 +53,10 @@ class FeederService:
     def _describe(self, _: pb.DescribeRequest, context: ServicerContext) -> pb.DescribeResponse:
         feeds = [pool.feed.description for pool in self._pools.values()]
         return pb.DescribeResponse(
-            feeds=feeds, shared_memory=self._arena.description, instance=self._instance
+            feeds=feeds,
+            shared_memory=self._arena.description,
+            instance=self._instance,
+            gpus=self._mirrors.offers,
         )
 
     def _list_samples(
@@ -63,7 +69,7 @@ class FeederService:
 
     def _stream(self, requests: Iterator[pb.StreamRequest], context: ServicerContext) -> Iterator[bytes]:
         job = self._admit(_read_open(requests, context), context)
-        stream = Stream(job, self._queue, self._arena, self._metrics)
+        stream = Stream(job, self._queue, self._arena, self._mirrors, self._metrics)
         try:
             with contextlib.closing(stream.messages(requests)) as messages:
                 yield from messages
@@ -76,6 +82,12 @@ class FeederService:
             _refuse(context, StatusCode.FAILED_PRECONDITION, f"the feed's fingerprint is now {fingerprint}")
         if request.shared_memory not in (b"", self._arena.description.signature):
             _refuse(context, StatusCode.UNAVAILABLE, "that shared memory is another feeder's")
+        if request.HasField("gpu") and not (request.shared_memory and request.gpu < len(self._mirrors.gpus)):
+            _refuse(
+                context,
+                StatusCode.INVALID_ARGUMENT,
+                "gpu needs shared_memory, and must be one of the feeder's",
+            )
         try:
             check_open(request, pool.feed)
             return self._queue.admit(request, pool, shared=bool(request.shared_memory))

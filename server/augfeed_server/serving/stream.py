@@ -16,6 +16,7 @@ from augfeed_server.feeds.feed import Feed
 from augfeed_server.metrics import Account, Metrics
 from augfeed_server.serving.arena import Arena
 from augfeed_server.serving.job import Job
+from augfeed_server.serving.mirrors import Mirrors
 from augfeed_server.serving.pieces import chunked_piece, shared_piece
 from augfeed_server.serving.prefetch import Loan, PrefetchQueue
 
@@ -31,8 +32,14 @@ class RefusalError(Exception):
 
 
 class Stream:
-    def __init__(self, job: Job, queue: PrefetchQueue, arena: Arena, metrics: Metrics) -> None:
+    def __init__(
+        self, job: Job, queue: PrefetchQueue, arena: Arena, mirrors: Mirrors, metrics: Metrics
+    ) -> None:
         self._job, self._queue, self._arena, self._metrics = job, queue, arena, metrics
+        self._mirrors, self._gpu = (
+            mirrors,
+            mirrors.gpus[job.request.gpu] if job.request.HasField("gpu") else None,
+        )
         self._passed_over: dict[int, str] = {}
         self._ending: RefusalError | None = RefusalError(
             StatusCode.UNAVAILABLE, "the feeder ended the stream"
@@ -68,8 +75,9 @@ class Stream:
 
     def _piece(self, loans: list[Loan], blocks: list[Block]) -> Iterator[bytes]:
         job = self._job
+        self._mirrors.fetch(loans, self._gpu)
         if job.shared:
-            self._count_sent("shm", loans, sum(map(_plane_bytes, loans, blocks)))
+            self._count_sent("cuda" if self._gpu else "shm", loans, sum(map(_plane_bytes, loans, blocks)))
             yield shared_piece(loans, blocks, job.request, self._arena)  # the client's Ack gives them back
             return
         size = 0

@@ -6,26 +6,34 @@ import threading
 import time
 from collections.abc import Iterator, Sequence
 
-from augfeed_augment.gpu import Gpu
-from augfeed_server.feeds.blocks import Block, BlockKey, Draft
+from augfeed_augment.gpu import DeviceError
+from augfeed_server.feeds.blocks import Block
+from augfeed_server.feeds.gpu_samples import GpuSamples
 from augfeed_server.feeds.samples import UnavailableError
 from augfeed_server.metrics import Metrics
-from augfeed_server.serving.prefetch import PrefetchQueue, Work
+from augfeed_server.serving.mirrors import Mirrors
+from augfeed_server.serving.prefetch import PrefetchQueue
 
 log = logging.getLogger(__name__)
 
-_LAUNCH_BYTES = 32 << 20  # of output that a GPU worker gathers for one launch
+# A GPU's worker is this many threads, so that one reads and plans while another decodes and a third renders.
+STREAMS = 3
 _STOP_SECONDS = 5
 
 
 @contextlib.contextmanager
-def run_workers(queue: PrefetchQueue, devices: Sequence[Gpu | None], metrics: Metrics) -> Iterator[None]:
-    """Runs one thread for each entry of `devices`."""
+def run_workers(
+    queue: PrefetchQueue, devices: Sequence[GpuSamples | None], mirrors: Mirrors, metrics: Metrics
+) -> Iterator[None]:
+    """Runs one worker for each entry of `devices`, where None is a CPU."""
     threads = [
-        threading.Thread(target=_work, args=(queue, gpu, metrics), name=f"worker-{number}", daemon=True)
-        for number, gpu in enumerate(devices)
+        threading.Thread(
+            target=_work, args=(queue, device, mirrors, metrics), name=f"worker-{number}", daemon=True
+        )
+        for number, device in enumerate(devices)
+        for _ in range(STREAMS if device else 1)
     ]
-    metrics.workers.set(len(threads))
+    metrics.workers.set(len(devices))
     for thread in threads:
         thread.start()
     try:
@@ -37,34 +45,24 @@ def run_workers(queue: PrefetchQueue, devices: Sequence[Gpu | None], metrics: Me
             thread.join(max(0, deadline - time.monotonic()))
 
 
-def _work(queue: PrefetchQueue, gpu: Gpu | None, metrics: Metrics) -> None:
-    while work := queue.take(_LAUNCH_BYTES if gpu else 0):
+def _work(queue: PrefetchQueue, device: GpuSamples | None, mirrors: Mirrors, metrics: Metrics) -> None:
+    place = device.gpu if device else None
+    while work := queue.take(device.launch_bytes if device else 0):
         started, feed = time.perf_counter(), work.pool.feed
-        results = _render(work, gpu)
+        buffers = {
+            key: (slot.buffer, mirrors.buffer_for_rendering(slot, place)) for key, slot in work.slots.items()
+        }
+        # A failure becomes its block's result, so that it ends the jobs which need that block and no others.
+        try:
+            results = feed.render(buffers, device)
+        except Exception as error:
+            results = dict.fromkeys(buffers, error)
+        for failure in {result for result in results.values() if isinstance(result, Exception)}:
+            expected = isinstance(failure, UnavailableError | DeviceError)
+            log.error("feed %s: %s", feed.name, failure, exc_info=None if expected else failure)
+            failure.with_traceback(None)  # the frames would keep decoded samples alive
         seconds = time.perf_counter() - started
-        metrics.busy.inc(seconds)
+        metrics.busy.inc(seconds / (STREAMS if device else 1))
         rendered = sum(isinstance(result, Block) for result in results.values())
         metrics.rendered.labels(feed.name).inc(rendered * feed.task.block_size)
         queue.finish(work.pool, results, seconds)
-
-
-def _render(work: Work, gpu: Gpu | None) -> dict[BlockKey, Block | Exception]:
-    """A failure becomes its block's result, so that it ends the jobs which need that block and no others."""
-    feed, drafts, results = work.pool.feed, dict[BlockKey, Draft](), dict[BlockKey, Block | Exception]()
-    for key, slot in work.slots.items():
-        try:
-            drafts[key] = feed.load(key, slot.buffer)
-            results[key] = drafts[key].block
-        except Exception as error:
-            results[key] = _reported(feed.name, error)
-    try:
-        if drafts:
-            feed.render(list(drafts.values()), gpu)
-    except Exception as error:
-        results.update(dict.fromkeys(drafts, _reported(feed.name, error)))
-    return results
-
-
-def _reported(feed: str, error: Exception) -> Exception:
-    log.error("feed %s: %s", feed, error, exc_info=None if isinstance(error, UnavailableError) else error)
-    return error.with_traceback(None)  # the frames would keep decoded samples alive

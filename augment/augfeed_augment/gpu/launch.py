@@ -1,0 +1,114 @@
+"""Copies and kernels, queued on one stream."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from augfeed_augment.gpu.arrays import DeviceArray
+from augfeed_augment.jit import Array
+
+if TYPE_CHECKING:
+    from augfeed_augment.gpu.device import Gpu
+
+ALIGNMENT = 256
+_THREADS = (32, 8, 1)
+_MOST_JOBS = 65535  # CUDA's limit on a grid's depth
+_CHUNK_BYTES = 8 << 20
+
+
+@dataclass
+class _Chunk:
+    """Pinned host memory and its twin on the GPU, so that many small arrays cross the bus in one copy."""
+
+    host: Array
+    device: DeviceArray
+    used: int = 0
+    sent: int = 0
+
+
+class Launch:
+    """Get one from `Gpu.launch`. Nothing is sure to have happened until that ends."""
+
+    def __init__(self, gpu: "Gpu") -> None:
+        self._gpu, self._cuda = gpu, gpu.cupy.cuda
+        self.stream = self._cuda.Stream(non_blocking=True)
+        self._done = self._cuda.Event(block=True, disable_timing=True)  # sleeps, where a stream would spin
+        self._chunks: list[_Chunk] = []
+        self._downloads: list[tuple[Array, DeviceArray]] = []
+        self._in_use: list[object] = []
+
+    def source(self, array: Array | DeviceArray) -> int:
+        """The address at which kernels can read this contiguous array."""
+        if isinstance(array, DeviceArray):
+            self._in_use.append(array)
+            return array.address
+        chunk, start = self._room(array.nbytes)
+        chunk.host[start : start + array.nbytes] = array.reshape(-1).view(np.uint8)
+        return chunk.device.address + start
+
+    def output(self, array: Array | DeviceArray) -> int:
+        """The address that kernels write to, to fill this contiguous array."""
+        if isinstance(array, DeviceArray):
+            return self.source(array)
+        chunk, start = self._room(array.nbytes)
+        self._downloads.append((array, chunk.device[start : start + array.nbytes]))
+        return chunk.device.address + start
+
+    def run(self, kernel: str, jobs: Array, *arrays: Array) -> None:
+        """One thread for each pixel of each job's `out_width` x `out_height`."""
+        if not len(jobs):
+            return
+        first_job, *others = map(self.source, (jobs, *arrays))
+        for device, host in self._unsent():
+            self.copy(device, host)
+        columns = -(-int(jobs["out_width"].max()) // _THREADS[0])
+        rows = -(-int(jobs["out_height"].max()) // _THREADS[1])
+        for first in range(0, len(jobs), _MOST_JOBS):
+            grid = (columns, rows, min(_MOST_JOBS, len(jobs) - first))
+            addresses = tuple(map(np.uint64, (first_job + first * jobs.itemsize, *others)))
+            self._gpu.kernels[kernel](grid, _THREADS, addresses, stream=self.stream)
+
+    def copy(self, target: Array | DeviceArray, source: Array | DeviceArray) -> None:
+        """Between contiguous arrays of one size, on the host or on any GPU."""
+        if target.nbytes != source.nbytes:
+            raise ValueError(f"cannot copy {source.nbytes} bytes into {target.nbytes}")
+        self._in_use += target, source
+        runtime = self._cuda.runtime
+        runtime.memcpyAsync(
+            _address(target), _address(source), source.nbytes, runtime.memcpyDefault, self.stream.ptr
+        )
+
+    def download(self) -> None:
+        for array, rendered in self._downloads:
+            self.copy(array, rendered)
+
+    def wait(self) -> None:
+        """Also after a failure, as the caller will reuse the memory."""
+        self._done.record(self.stream)
+        self._done.synchronize()
+        self._downloads.clear()
+        self._in_use.clear()
+        # Larger chunks are for one array each, and would pile up.
+        kept = (chunk for chunk in self._chunks if chunk.used or len(chunk.host) == _CHUNK_BYTES)
+        self._chunks = [_Chunk(chunk.host, chunk.device) for chunk in kept]
+
+    def _room(self, size: int) -> tuple[_Chunk, int]:
+        size = -(-size // ALIGNMENT) * ALIGNMENT
+        chunk = next((chunk for chunk in self._chunks if chunk.used + size <= len(chunk.host)), None)
+        if chunk is None:
+            device = self._gpu.allocate(max(size, _CHUNK_BYTES), "work")
+            self._chunks.append(chunk := _Chunk(self._gpu.allocate_pinned(len(device)), device))
+        chunk.used += size
+        return chunk, chunk.used - size
+
+    def _unsent(self) -> Iterator[tuple[DeviceArray, Array]]:
+        for chunk in self._chunks:
+            if chunk.sent < chunk.used:
+                yield chunk.device[chunk.sent : chunk.used], chunk.host[chunk.sent : chunk.used]
+                chunk.sent = chunk.used
+
+
+def _address(array: Any) -> int:
+    return int(array.address if isinstance(array, DeviceArray) else array.ctypes.data)

@@ -1,0 +1,183 @@
+"""A feeder on a GPU: its decoder, its memory, and batches that stay there."""
+
+import gc
+import io
+import re
+import shutil
+import sys
+
+import cv2
+import numpy as np
+import pytest
+from PIL import Image
+
+from augfeed import Loader, OptionError
+from augfeed_server.errors import SetupError
+from augfeed_server.feeds.gpu_jpeg import suits_gpu
+from augfeed_server.hardware import GpuBudget
+from benchmarks.harness import endless, eventually
+from tests.feeders import SAMPLES, digests, epochs, take
+
+MEMORY, SENT = "augfeed_gpu_memory_bytes", "augfeed_sent_bytes_total"
+MISSES, RENDERED = "augfeed_cache_misses_total", "augfeed_samples_rendered_total"
+
+
+@pytest.fixture
+def stand_in(request, cuda):
+    if request.config.getoption("--gpu"):
+        pytest.skip("steers the stand-in for a GPU")
+
+
+def on_host(batches):
+    return [{name: array.get() for name, array in batch.items()} for batch in batches]
+
+
+def jpeg(mode="RGB", size=(120, 80), **options):
+    Image.new(mode, size).save(file := io.BytesIO(), "JPEG", **options)
+    return file.getvalue()
+
+
+def test_the_file_picks_the_decoder():
+    assert all(suits_gpu(jpeg(subsampling=kind), (80, 120)) for kind in ("4:4:4", "4:2:2", "4:2:0"))
+    others = [
+        jpeg(progressive=True),
+        jpeg("L"),
+        jpeg("CMYK"),
+        jpeg(keep_rgb=True),
+        jpeg(size=(80, 120)),
+        b"\x89PNG",
+    ]
+    cut = [jpeg()[:length] + end for length in range(0, 600, 7) for end in (b"", b"\xff\xd9")]
+    assert not any(suits_gpu(file, (80, 120)) for file in [*others, *cut, jpeg()[:-2]])
+    assert not suits_gpu(jpeg(size=(120, 20)), (20, 120))
+
+
+def test_the_budget_is_shared_out_whole():
+    assert GpuBudget.split(2 << 30, None, caching=True) == GpuBudget(
+        queue=512 << 20, work=512 << 20, cache=1 << 30
+    )
+    assert GpuBudget.split(40 << 30, 2 << 30, caching=True).cache == 37 << 30
+    assert GpuBudget.split(2 << 30, None, caching=False).cache == 0
+    with pytest.raises(SetupError, match=r"leaves 1\.5 GiB"):
+        GpuBudget.split(2 << 30, 2 << 30, caching=True)
+
+
+def test_labels_equal_the_cpus_and_pixels_nearly(serve, connect, data, cuda):
+    own = serve("--config", data / "feeds.yaml", "--device", cuda, "--cpu-decoding")
+    for name, levels in (("ssd", 1), ("stereo", 1e-3), ("flow", 1e-3), ("stereo-test", 1e-6)):
+        for ours, cpus in zip(take(connect(name, own.address), 3), take(connect(name), 3), strict=True):
+            for key, array in ours.items():
+                is_image = key in ("images", "left", "right", "first", "second")
+                np.testing.assert_allclose(array.astype(float), cpus[key], atol=levels * is_image, rtol=0)
+
+
+def test_gpu_decoding_gives_the_same_bytes_from_every_cache(serve, connect, data, tmp_path, cuda):
+    shutil.copytree(data / "voc", tmp_path / "voc")
+    files = sorted((tmp_path / "voc/JPEGImages").iterdir())
+    for file in files[::3]:
+        cv2.imwrite(str(file), cv2.imread(str(file)), [cv2.IMWRITE_JPEG_PROGRESSIVE, 1])
+    files[4].write_bytes(files[4].read_bytes()[:3000])
+    common = (tmp_path / "voc", "--recipe", data / "ssd.yaml", "--queue-memory", "4M")
+    cpu = serve(*common)
+    uncached, partly, whole = (
+        serve(*common, "--device", cuda, *more) for more in (("--cache", 0), ("--gpu-memory", "16M"), ())
+    )
+    assert "JPEG decoder nvjpeg" in whole.log
+    assert epochs(uncached.address, 4) == epochs(partly.address, 4, batch_size=3) == epochs(whole.address, 4)
+    assert [uncached.metric(MEMORY, use="cache"), whole.metric("augfeed_cache_overflows_total")] == [0, 0]
+    assert 0 < partly.metric(MEMORY, use="cache") <= 8 << 20
+    misses = whole.metric("augfeed_stage_seconds_count", stage="read")
+    epochs(whole.address, seed=1)
+    assert whole.metric("augfeed_stage_seconds_count", stage="read") == misses
+    (ours,), (cpus,) = (connect(address=own.address, batch_size=SAMPLES) for own in (whole, cpu))
+    assert ours["replaced"].sum() == 1
+    assert all((ours[key] == cpus[key]).all() for key in ours.keys() - {"images"})
+    assert np.abs(ours["images"] - cpus["images"]).mean() < 1.5
+
+
+@pytest.mark.parametrize(
+    ("backends", "said"), [("hybrid", "JPEG decoder nvjpeg;"), ("", "decoded on the CPU")]
+)
+def test_without_a_hardware_engine_the_next_decoder_serves(serve_ssd, stand_in, backends, said):
+    own = serve_ssd("--device", "cuda", env={"HOST_CUDA_BACKENDS": backends})
+    assert said in own.log
+    assert len(set(epochs(own.address))) == 2 * SAMPLES
+
+
+def test_running_out_of_memory_shrinks_the_cache_or_is_a_clear_error(serve_ssd, stand_in, tmp_path):
+    (limit := tmp_path / "limit").write_text(str(1 << 30))
+    options = ("--device", "cuda", "--gpu-memory", "20M", "--queue-memory", "1M", "--prefetch", 1)
+    own = serve_ssd(*options, env={"HOST_CUDA_LIMIT": str(limit)})
+    expected = epochs(own.address, 8, batch_size=8)
+    eventually(lambda: own.metric("augfeed_queue_capacity_batches") == 0)
+    cached = own.metric(MEMORY, use="cache")
+    limit.write_text(str(int(own.metric(MEMORY))))  # none left for the files that are not cached
+    assert epochs(own.address, 8, batch_size=5) == expected
+    assert own.metric(MEMORY, use="cache") <= cached / 2 + (2 << 20)
+    assert "is out of memory, so its cache stays at" in own.log
+    limit.write_text("1000")
+    with pytest.raises(RuntimeError, match=r"error: cuda:0 has no memory left .* lower --gpu-memory"):
+        serve_ssd(*options, env={"HOST_CUDA_LIMIT": str(limit)})
+
+
+def test_batches_reach_a_trainer_on_the_gpu_and_share_the_work(serve, connect, data, cuda):
+    own = serve("--config", data / "feeds.yaml", "--device", cuda)
+    forms = [{}, {"channels": "rgb", "mean": 0.4, "std": 0.3}, {"dtype": "float16"}]
+    for name in ("ssd", "stereo", "stereo-test"):
+        for options in forms:
+            loader = connect(name, own.address, transport="cuda", batch_size=5, **options)
+            batches = take(loader, 3)
+            assert loader.transport == "cuda"
+            assert all(
+                hasattr(array, "__dlpack__") and not isinstance(array, np.ndarray)
+                for array in batches[0].values()
+            )
+            assert digests(on_host(batches)) == digests(
+                take(connect(name, own.address, batch_size=5, **options), 3)
+            )
+    assert own.metric(SENT, transport="cuda") > 0
+    assert own.metric(RENDERED, feed="ssd") <= 8 * -(-(3 + 6) * 5 // 8)
+    assert connect(address=own.address).transport == "shm"
+
+    loader = connect(address=own.address, transport="cuda", batch_size=4)
+    kept = take(loader, 3)
+    before = digests(on_host(kept))
+    assert sum(1 for _ in range(100) for _ in loader) == 1000
+    assert digests(on_host(kept)) == before
+    assert kept[0].caffe_label().shape[2] == kept[0]["boxes"].shape[0]
+
+
+def test_a_killed_feeder_changes_no_batch_in_hand_or_to_come(serve_ssd, connect, cuda):
+    own = serve_ssd("--device", cuda)
+    stream = endless(connect(address=own.address, transport="cuda", batch_size=5))
+    batches = [next(stream) for _ in range(3)]
+    own.kill()
+    own.start()
+    batches += [next(stream) for _ in range(13)]
+    assert digests(on_host(batches)) == epochs(own.address)
+
+
+def test_each_gpu_has_a_worker_and_serves_any_block(serve_ssd, connect, stand_in):
+    own = serve_ssd("--device", "cuda:0,cuda:1")
+    assert own.metric("augfeed_workers") == 2
+    loaders = [connect(address=own.address, transport="cuda", gpu=gpu) for gpu in (0, 1)]
+    assert [digests(on_host(take(loader, 12))) for loader in loaders] == [epochs(own.address, 6)] * 2
+    assert all(own.metric(MEMORY, device=f"cuda:{gpu}", use="cache") for gpu in (0, 1))
+
+
+def test_a_departed_trainer_leaves_no_mapping_and_no_memory(serve_ssd, stand_in):
+    own, opened = serve_ssd("--device", "cuda"), sys.modules["cupy"]._opened
+    gc.collect()
+    before = len(opened)
+    with Loader(own.address, transport="cuda") as one, Loader(own.address, transport="cuda") as two:
+        take(one, 2), take(two, 2)
+        assert len(opened) == before + 1
+    eventually(lambda: gc.collect() >= 0 and len(opened) == before)
+    eventually(lambda: own.metric("augfeed_queue_capacity_batches") == 0)
+
+
+def test_cuda_transport_from_a_cpu_feeder_is_a_clear_error(connect, cuda):
+    with pytest.raises(
+        OptionError, match=re.escape("transport='cuda' cannot work: the feeder renders on the CPU")
+    ):
+        connect(transport="cuda")
