@@ -12,9 +12,11 @@ from numba import types
 from numba.core import cgutils
 
 from augfeed_augment.jit import Array, exact
-from augfeed_augment.simd import FLOATS, LANES, WORDS, VectorType, floats, primitive, shuffle, truths, words
+from augfeed_augment.simd import FLOATS, LANES, WORDS, VectorType, floats, primitive, shuffle, truths
 
+PIXELS = LANES // 4
 _CACHE_LINE = 64
+_QUARTER = ir.VectorType(ir.FloatType(), PIXELS)
 _BYTES = ir.VectorType(ir.IntType(8), LANES)
 _PIXEL = ir.VectorType(ir.FloatType(), 4)
 _pixel = VectorType(types.float32, 4)  # B, G, R and a spare lane
@@ -61,7 +63,7 @@ def load(_: Any, array: Any, index: Any) -> Any:
 
 @primitive
 def store(_: Any, array: Any, index: Any, vector: Any) -> Any:
-    """Also takes a pixel."""
+    """Also takes a pixel, or words as their bits."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
         builder.store(args[2], _place(context, builder, signature, args, args[2].type), align=4)
@@ -148,21 +150,6 @@ def copy_bytes(_: Any, source: Any, target: Any) -> Any:
 
 
 @primitive
-def gather(_: Any, array: Any, indices: Any) -> Any:
-    """array[indices], of float32."""
-
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        result = FLOATS(ir.Undefined)
-        for lane in map(ir.IntType(32), range(LANES)):
-            index = builder.zext(builder.extract_element(args[1], lane), cgutils.intp_t)
-            value = builder.load(_place(context, builder, signature, (args[0], index), FLOATS.element))
-            result = builder.insert_element(result, value, lane)
-        return result
-
-    return floats(array, words), generate
-
-
-@primitive
 def load_pixel(_: Any, array: Any, index: Any) -> Any:
     """A vector of four: three bytes of a uint8 array, or four values of a float32 one."""
 
@@ -185,24 +172,60 @@ def _joined(builder: Any, parts: Sequence[Any]) -> Any:
     return shuffle(builder, low, high, range(2 * low.type.count))
 
 
+# A vector can also hold PIXELS whole pixels, in the order that lets `store_channels` transpose groups of four
+# lanes side by side, with no shuffle from one group to another.
+_PIXEL_ORDER = [pixel for quarter in range(4) for pixel in range(quarter, PIXELS, 4)]
+
+
 @primitive
-def load_channels(_: Any, pixels: Any, index: Any) -> Any:
-    """Blue, green and red of LANES stored pixels."""
+def gather_pixels(_: Any, line: Any, offset: Any, starts: Any, index: Any) -> Any:
+    """The pixels at line[offset + start], for PIXELS of the uint32 `starts` from `index` on."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        first = _place(context, builder, signature, args, FLOATS.element)
+        table = builder.gep(context.make_array(starts)(context, builder, args[2]).data, [args[3]])
+        pixels = []
+        for pixel in _PIXEL_ORDER:
+            start = builder.zext(builder.load(builder.gep(table, [cgutils.intp_t(pixel)])), cgutils.intp_t)
+            pixels.append(
+                builder.load(builder.bitcast(builder.gep(first, [start]), _PIXEL.as_pointer()), align=4)
+            )
+        return _joined(builder, pixels)
+
+    return floats(line, types.intp, starts, types.intp), generate
+
+
+@primitive
+def load_weights(_: Any, array: Any, index: Any) -> Any:
+    """PIXELS floats, each in the four lanes of its pixel."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        weights = builder.load(_place(context, builder, signature, args, _QUARTER), align=4)
+        quarters = [_PIXEL_ORDER[n : n + PIXELS // 4] for n in range(0, PIXELS, PIXELS // 4)]
+        return _joined(
+            builder, [shuffle(builder, weights, weights, np.repeat(each, 4).tolist()) for each in quarters]
+        )
+
+    return floats(array, types.intp), generate
+
+
+@primitive
+def store_channels(_: Any, planes: Any, index: Any, pixels: Any) -> Any:
+    """Splits a vector of pixels into the first three rows of `planes`."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
         def mix(a: Any, b: Any, picks: Sequence[int]) -> Any:
-            return shuffle(builder, a, b, [four + pick for four in range(0, LANES, 4) for pick in picks])
+            return shuffle(builder, a, b, [four + pick for four in range(0, PIXELS, 4) for pick in picks])
 
-        start = _place(context, builder, signature, args, _PIXEL)
-        loaded = [builder.load(builder.gep(start, [cgutils.intp_t(n)]), align=4) for n in range(LANES)]
-        # 4 x 4 transposes side by side, with no shuffle from one group of four lanes to another.
-        a, b, c, d = (_joined(builder, loaded[n::4]) for n in range(4))
-        low, high = (0, LANES, 1, LANES + 1), (2, LANES + 2, 3, LANES + 3)
-        even, odd = (0, 1, LANES, LANES + 1), (2, 3, LANES + 2, LANES + 3)
-        channels = [
-            mix(mix(a, b, half), mix(c, d, half), pair)
-            for half, pair in ((low, even), (low, odd), (high, even))
-        ]
-        return context.make_tuple(builder, signature.return_type, channels)
+        a, b, c, d = (
+            shuffle(builder, args[2], args[2], range(n, n + PIXELS)) for n in range(0, LANES, PIXELS)
+        )
+        low, high = (0, PIXELS, 1, PIXELS + 1), (2, PIXELS + 2, 3, PIXELS + 3)
+        even, odd = (0, 1, PIXELS, PIXELS + 1), (2, 3, PIXELS + 2, PIXELS + 3)
+        length = builder.extract_value(context.make_array(planes)(context, builder, args[0]).shape, 1)
+        for channel, (half, pair) in enumerate(((low, even), (low, odd), (high, even))):
+            at = builder.add(args[1], builder.mul(length, length.type(channel)))
+            place = _place(context, builder, signature, (args[0], at), _QUARTER)
+            builder.store(mix(mix(a, b, half), mix(c, d, half), pair), place, align=4)
 
-    return types.UniTuple(floats, 3)(pixels, types.intp), generate
+    return types.void(planes, types.intp, floats), generate

@@ -16,12 +16,14 @@ def clamp(value: Lanes, low: float, high: float) -> Lanes:
 
 
 @inlined
-def log2(value: Lanes) -> Lanes:
+def log2(value: Lanes, factor: float) -> Lanes:
+    """factor * log2(value). The factor goes into the coefficients, which a loop works out only once."""
     bits = to_bits(value) - _HALF_ROOT_BITS
     t = from_bits((bits & _MANTISSA) + _HALF_ROOT_BITS) - 1
-    series = 0.296119557 + t * (-0.267963871 + t * 0.168186591)
-    series = 0.480613125 + t * (-0.359524455 + t * series)
-    return to_floats(bits & ~_MANTISSA) * 2.0**-23 + t * (1.44269652 + t * (-0.721360179 + t * series))
+    series = 0.296119557 * factor + t * (-0.267963871 * factor + t * (0.168186591 * factor))
+    series = 0.480613125 * factor + t * (-0.359524455 * factor + t * series)
+    series = 1.44269652 * factor + t * (-0.721360179 * factor + t * series)
+    return to_floats(bits & ~_MANTISSA) * (2.0**-23 * factor) + t * series
 
 
 @inlined

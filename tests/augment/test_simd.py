@@ -3,7 +3,16 @@ import pytest
 from numba import njit
 
 from augfeed_augment.simd import LANES, counting, to_floats
-from augfeed_augment.simd_memory import load, load_bytes, load_channels, store, store_output
+from augfeed_augment.simd_memory import (
+    PIXELS,
+    gather_pixels,
+    load,
+    load_bytes,
+    load_weights,
+    store,
+    store_channels,
+    store_output,
+)
 from augfeed_augment.vector_math import exp2, hash32, log2, sin_cos_pi
 
 
@@ -18,9 +27,8 @@ def _narrow(source, target):
 
 
 @njit
-def _split(pixels, planes):
-    for channel, values in enumerate(load_channels(pixels, 0)):
-        store(planes[channel], 0, values)
+def _weigh(line, starts, weights, planes):
+    store_channels(planes, 0, gather_pixels(line, 3, starts, 0) * load_weights(weights, 0))
 
 
 @njit
@@ -28,7 +36,7 @@ def _maths(values, results):
     for x in range(0, len(values), LANES):
         t = load(values, x)
         sine, cosine = sin_cos_pi(t - 1)
-        for row, result in enumerate((log2(t), exp2(t - 1), sine, cosine)):
+        for row, result in enumerate((log2(t, 1.0), exp2(t - 1), sine, cosine)):
             store(results[row], x, result)
 
 
@@ -55,10 +63,11 @@ def test_bytes_saturate():
     assert target.tolist() == [0, 0, 7, 255, 255]
 
 
-def test_pixels_split_into_channels():
-    pixels, planes = np.arange(4 * LANES, dtype=np.float32), np.empty((3, LANES), np.float32)
-    _split(pixels, planes)
-    assert (planes == pixels.reshape(LANES, 4).T[:3]).all()
+def test_pixels_keep_their_weights_and_places():
+    line, planes = np.arange(99, dtype=np.float32), np.empty((3, PIXELS), np.float32)
+    starts, weights = np.arange(PIXELS, dtype=np.uint32)[::-1] * 6, np.arange(1, PIXELS + 1, dtype=np.float32)
+    _weigh(line, starts, weights, planes)
+    assert (planes == [line[starts + 3 + channel] * weights for channel in range(3)]).all()
 
 
 def test_the_polynomials_keep_their_accuracy():

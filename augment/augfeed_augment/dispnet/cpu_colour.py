@@ -23,7 +23,7 @@ from augfeed_augment.dispnet.coefficients import (
 from augfeed_augment.dispnet.jobs import EPSILON
 from augfeed_augment.jit import Array, Record, f32, inlined, kernel
 from augfeed_augment.simd import LANES, Lanes, absolute, from_bits, larger, smaller, sqrt, to_bits, where
-from augfeed_augment.simd_memory import load, load_channels, store
+from augfeed_augment.simd_memory import load, store
 from augfeed_augment.vector_math import SIGN, clamp, exp2, log2
 
 # The three channels, then the saturation, the length and the logarithms of a power.
@@ -56,11 +56,12 @@ def _bend(
 ) -> None:
     """(sign(value) * |value| ** exponent + shift) * gain + offset"""
     if exponent == 1:
-        for x in range(0, count, LANES):
-            store(values, x, (load(values, x) + shift) * gain + offset)
+        if shift != 0 or gain != 1 or offset != 0:
+            for x in range(0, count, LANES):
+                store(values, x, load(values, x) * gain + (shift * gain + offset))
         return
     for x in range(0, count, LANES):
-        store(logs, x, exponent * log2(absolute(load(values, x))))
+        store(logs, x, log2(absolute(load(values, x)), exponent))
     for x in range(0, count, LANES):
         base = load(values, x)
         power = from_bits(to_bits(exp2(load(logs, x))) ^ (to_bits(base) & SIGN))
@@ -77,17 +78,17 @@ def _eigen_row(view: Record, component: int) -> tuple[float, float, float, float
 
 
 @kernel
-def _to_eigen(view: Record, pixels: Array, planes: Array, count: int) -> None:
+def _to_eigen(view: Record, planes: Array, count: int) -> None:
     rows = _eigen_row(view, 0), _eigen_row(view, 1), _eigen_row(view, 2)
     for x in range(0, count, LANES):
-        b, g, r = load_channels(pixels, 4 * x)
+        b, g, r = _load_pixels(planes, x)
         for n in range(3):
             store(planes[n], x, rows[n][3] + rows[n][0] * b + rows[n][1] * g + rows[n][2] * r)
 
 
 @kernel
 def _turn_hue(view: Record, planes: Array, count: int) -> None:
-    """Rotates the two colour components, restores all units, and notes both lengths that later steps bend."""
+    """Rotates the two colour components, restores all units, and notes the saturation and the squared length."""
     cos, sin = view["hue_turn"][0], view["hue_turn"][1]
     units, gain = (_unit(view, 0), _unit(view, 1), _unit(view, 2)), _ONE / max(view["eigen_length"], _EPSILON)
     for x in range(0, count, LANES):
@@ -101,14 +102,14 @@ def _turn_hue(view: Record, planes: Array, count: int) -> None:
         store(planes[0], x, a)
         store(planes[1], x, b)
         store(planes[2], x, c)
-        store(planes[4], x, sqrt(a * a + b * b + c * c) * gain)
+        store(planes[4], x, (a * a + b * b + c * c) * (gain * gain))
 
 
 @kernel
 def _saturate(planes: Array, count: int, exponent: float, shift: float, gain: float) -> None:
     b, c, saturations, logs = planes[1], planes[2], planes[3], planes[5]
     for x in range(0, count, LANES):
-        store(logs, x, exponent * log2(load(saturations, x)))
+        store(logs, x, log2(load(saturations, x), exponent))
     for x in range(0, count, LANES):
         old = load(saturations, x)
         ratio = where(old > _EPSILON, larger(exp2(load(logs, x)) + shift, 0) * (gain / old), 1)
@@ -121,12 +122,19 @@ def _from_eigen(view: Record, planes: Array, count: int) -> None:
     """Gives each pixel its new length, then goes back to B, G, R by the transpose."""
     rows, maxima, ceiling = view["eigvec"], view["eigen_max"], view["ceiling"]
     shortest = _EPSILON if view["eigen_length"] > _EPSILON else f32(math.inf)
+    plain = view["plain"]
+    exponent, shift, gain = (
+        plain[LMULT_POW] / f32(2),
+        plain[LMULT_ADD],
+        plain[LMULT_MULT] * view["eigen_length"],
+    )
     for x in range(0, count, LANES):
         a, b, c = _load_pixels(planes, x)
         store(planes[5], x, sqrt(a * a + b * b + c * c))
+        store(planes[3], x, log2(load(planes[4], x), exponent))
     for x in range(0, count, LANES):
-        length = load(planes[5], x)
-        store(planes[4], x, where(length > shortest, larger(load(planes[4], x), 0) / length, 1))
+        length, power = load(planes[5], x), where(load(planes[4], x) > 0, exp2(load(planes[3], x)), 0)
+        store(planes[4], x, where(length > shortest, larger(power * gain + shift * gain, 0) / length, 1))
         store(planes[5], x, where(length > shortest, 0, math.inf))  # a pixel that stays is not capped
     for x in range(0, count, LANES):
         (a, b, c), ratio, slack = _load_pixels(planes, x), load(planes[4], x), load(planes[5], x)
@@ -141,10 +149,10 @@ def _from_eigen(view: Record, planes: Array, count: int) -> None:
 
 
 @kernel
-def eigen_step(view: Record, pixels: Array, planes: Array, count: int) -> None:
-    """Starts from the sampled pixels, as scaling them is part of its first matrix."""
-    plain, lengths, logs = view["plain"], planes[4], planes[5]
-    _to_eigen(view, pixels, planes, count)
+def eigen_step(view: Record, planes: Array, count: int) -> None:
+    """Takes the sampled bytes, as scaling them is part of its first matrix."""
+    plain, logs = view["plain"], planes[5]
+    _to_eigen(view, planes, count)
     for n in range(3):
         bend = plain[POW_NOMEAN + n], plain[ADD_NOMEAN + n], plain[MULT_NOMEAN + n]
         exponent, shift, gain = bend if view["eigen_max"][n] > _EPSILON else (_ONE, _ZERO, _ONE)
@@ -153,8 +161,6 @@ def eigen_step(view: Record, pixels: Array, planes: Array, count: int) -> None:
         _bend(planes[0], logs, count, plain[POW_WITHMEAN], plain[ADD_WITHMEAN], plain[MULT_WITHMEAN], _ZERO)
     _turn_hue(view, planes, count)
     _saturate(planes, count, plain[POW_WITHMEAN + 1], plain[ADD_WITHMEAN + 1], plain[MULT_WITHMEAN + 1])
-    gain = plain[LMULT_MULT] * view["eigen_length"]
-    _bend(lengths, logs, count, plain[LMULT_POW], plain[LMULT_ADD], gain, _ZERO)
     _from_eigen(view, planes, count)
 
 
@@ -171,7 +177,7 @@ def chromatic_step(view: Record, planes: Array, count: int) -> None:
         for x in range(0, count, LANES):
             tinted = smaller(load(values, x) * tint[channel] * load(gains, x), 1)
             store(values, x, tinted)
-            store(logs, x, gamma * log2(tinted))
+            store(logs, x, log2(tinted, gamma))
         for x in range(0, count, LANES):
             power = where(load(values, x) > 0, exp2(load(logs, x)), 0)
             store(values, x, clamp(power * contrast + (0.5 + shift * contrast), _ZERO, ceiling))

@@ -86,11 +86,12 @@ def store_with_noise(view: Record, planes: Array, channel: int, y: int, out: Arr
         prefetch(out, len(out) + x)
         counter = hash32(counting(start + x))
         radius_word = hash32(counter ^ second_key)
-        store(radii, x, (to_floats(radius_word >> 1) + 1) * 2.0**-31)
+        store(radii, x, to_floats(radius_word >> 1) * 2.0**-31 + 2.0**-31)
         store(angles, x, from_bits(hash32(counter + radius_word)))
+    spread = f32(-2 * math.log(2) * noise * noise)
     for x in range(0, pairs, LANES):
         prefetch(out, len(out) + pairs + x)
-        store(radii, x, noise * sqrt(larger(-2 * math.log(2) * log2(load(radii, x)), 0)))
+        store(radii, x, sqrt(larger(log2(load(radii, x), spread), 0)))
     left, right = out[:pairs], out[pairs:]
     for x in range(0, pairs, LANES):
         angle_word = to_bits(load(angles, x))

@@ -143,7 +143,7 @@ static __device__ float fog_field(const View& view, int x, int y) {
   return lines[0] + v * v * (3.f - 2.f * v) * (lines[1] - lines[0]);
 }
 
-// The value that `gaussians` in cpu_effects.py gives this place.
+// The value that `store_with_noise` in cpu_effects.py gives this place.
 static __device__ float gaussian(const View& view, int line, int x) {
   const int pairs = (view.out_width + 1) / 2;
   const unsigned counter = hash32(view.noise_key[0] + (unsigned)line * pairs + (x < pairs ? x : x - pairs));
@@ -179,7 +179,7 @@ extern "C" __global__ void render_view(const View* __restrict__ jobs) {
   }
 }
 
-// The arithmetic is that of render_truth in cpu.py, in its order, so the results are equal.
+// The arithmetic is that of cpu_truth.py, in its order, so the results are equal.
 extern "C" __global__ void render_truth(const Truth* __restrict__ jobs) {
   const Truth& truth = jobs[blockIdx.z];
   const int x = blockIdx.x * blockDim.x + threadIdx.x, y = blockIdx.y * blockDim.y + threadIdx.y;

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from augfeed_augment.dispnet import cpu, statistics
+from augfeed_augment.dispnet import cpu, cpu_truth, statistics
 from augfeed_augment.dispnet.jobs import TRUTH, VIEW, describe_views
 from augfeed_augment.gpu import Gpu
 from augfeed_augment.jit import Array, require_array
@@ -78,7 +78,7 @@ class Rendering:
         for view, image, out in self._views:
             cpu.render_view(image, view, out)
         for truth, source, out, valid in self._truths:
-            cpu.render_truth(source, truth, out, valid)
+            cpu_truth.render_truth(source, truth, out, valid)
 
     def _launch(self, gpu: Gpu) -> None:
         with gpu.launch() as launch:

@@ -8,16 +8,18 @@ from numba import carray
 from augfeed_augment.jit import Array, Record, exact, i32, inlined, kernel, u32, u64
 from augfeed_augment.simd import LANES, absolute, floor, larger, smaller, where
 from augfeed_augment.simd_memory import (
+    PIXELS,
     address_of,
     copy_bytes,
+    gather_pixels,
     load,
     load_bytes,
-    load_channels,
-    load_pixel,
+    load_weights,
     pointer,
     prefetch,
     scratch_rows,
     store,
+    store_channels,
     store_output,
 )
 from augfeed_augment.ssd.jobs import table_of
@@ -43,18 +45,27 @@ def _blend_rows(
 
 
 @inlined
-def _blend_columns(line: Array, starts: Array, table: Array, taps: int, pixels: Array) -> None:
-    for x in range(len(starts)):
-        start = starts[x]
-        total = load_pixel(line, start) * table[x, WEIGHTS]
+def _level_range(brightness: float, contrast: float) -> tuple[float, float]:
+    """Where black and white end up. Clamping to these is clamping before, between and after the two steps."""
+    black, white = min(max(brightness, 0.0), _WHITE), min(max(_WHITE + brightness, 0.0), _WHITE)
+    return min(black * contrast, _WHITE), min(white * contrast, _WHITE)
+
+
+@inlined
+def _blend_columns(job: Record, line: Array, starts: Array, weights: Array, taps: int, planes: Array) -> None:
+    """The horizontal pass, then brightness and contrast."""
+    brightness, contrast = job["brightness"], job["contrast_before"]
+    low, high = _level_range(brightness, contrast) if job["adjusts_levels"] else (-np.inf, np.inf)
+    for x in range(0, len(starts), PIXELS):
+        total = gather_pixels(line, 0, starts, x) * load_weights(weights[0], x)
         for tap in range(1, taps):
-            total = total + load_pixel(line, start + 3 * tap) * table[x, u64(WEIGHTS + tap)]
-        store(pixels, 4 * x, total)
+            total = total + gather_pixels(line, 3 * tap, starts, x) * load_weights(weights[tap], x)
+        store_channels(planes, x, clamp(total * contrast + brightness * contrast, low, high))
 
 
 @kernel
 def _resample_row(
-    job: Record, image: Array, entry: Array, columns: Array, starts: Array, line: Array, pixels: Array
+    job: Record, image: Array, entry: Array, starts: Array, weights: Array, line: Array, planes: Array
 ) -> None:
     """Each common number of taps gets its own unrolled loop."""
     stride, first, end = 3 * job["source_width"], 3 * job["first"][0], 3 * job["end"][0]
@@ -70,36 +81,17 @@ def _resample_row(
     else:
         _blend_rows(image, stride, entry, down, first, end, line)
     if across == 1:
-        _blend_columns(line, starts, columns, i32(1), pixels)
+        _blend_columns(job, line, starts, weights, i32(1), planes)
     elif across == 2:
-        _blend_columns(line, starts, columns, i32(2), pixels)
+        _blend_columns(job, line, starts, weights, i32(2), planes)
     elif across == 3:
-        _blend_columns(line, starts, columns, i32(3), pixels)
+        _blend_columns(job, line, starts, weights, i32(3), planes)
     elif across == 4:
-        _blend_columns(line, starts, columns, i32(4), pixels)
+        _blend_columns(job, line, starts, weights, i32(4), planes)
     elif across == 8:
-        _blend_columns(line, starts, columns, i32(8), pixels)
+        _blend_columns(job, line, starts, weights, i32(8), planes)
     else:
-        _blend_columns(line, starts, columns, across, pixels)
-
-
-@inlined
-def _level_range(brightness: float, contrast: float) -> tuple[float, float]:
-    """Where black and white end up. Clamping to these is clamping before, between and after the two steps."""
-    black, white = min(max(brightness, 0.0), _WHITE), min(max(_WHITE + brightness, 0.0), _WHITE)
-    return min(black * contrast, _WHITE), min(white * contrast, _WHITE)
-
-
-@kernel
-def _split_and_level(job: Record, pixels: Array, count: int, planes: Array) -> None:
-    brightness, contrast = job["brightness"], job["contrast_before"]
-    shift = brightness * contrast
-    low, high = _level_range(brightness, contrast) if job["adjusts_levels"] else (-np.inf, np.inf)
-    for x in range(0, count, LANES):
-        b, g, r = load_channels(pixels, 4 * x)
-        store(planes[0], x, clamp(b * contrast + shift, low, high))
-        store(planes[1], x, clamp(g * contrast + shift, low, high))
-        store(planes[2], x, clamp(r * contrast + shift, low, high))
+        _blend_columns(job, line, starts, weights, across, planes)
 
 
 @kernel
@@ -151,7 +143,7 @@ def _paint_background(
 def _render_image(
     job: Record, image: Array, columns: Array, rows: Array, scratch: tuple[Array, ...], out: Array
 ) -> None:
-    starts, lines, line, pixels, planes = scratch
+    starts, lines, line, weights, planes = scratch
     left, right = 0, len(columns)
     while left < right and columns[left, COVER] == 0:
         left += 1
@@ -161,12 +153,13 @@ def _render_image(
     count, columns, covers = right - left, columns[left:right], planes[3]
     for x in range(count):
         starts[x], covers[x] = 3 * max(i32(columns[x, FIRST]) - job["first"][0], 0), columns[x, COVER]
+        for tap in range(len(weights)):
+            weights[tap, x] = columns[x, u64(WEIGHTS + tap)]
 
     for y in range(len(rows)):
         if count == 0 or rows[y, COVER] == 0:
             continue
-        _resample_row(job, image, rows[y], columns, starts[:count], line[0], pixels[0])
-        _split_and_level(job, pixels[0], count, planes)
+        _resample_row(job, image, rows[y], starts[:count], weights, line[0], planes)
         if job["adjusts_hsv"]:
             _adjust_hsv(job, planes, count)
         for channel in range(len(out)):
@@ -180,10 +173,10 @@ def _render_jobs(jobs: Array, tables: Array) -> None:
         job = jobs[n]
         width = job["out_width"] + 0
         scratch = (
-            np.empty(width, np.uint32),
+            np.zeros(width + PIXELS, np.uint32),
             np.empty((2, width), np.uint8),
             scratch_rows(u32(1), 3 * (job["end"][0] - job["first"][0])),
-            scratch_rows(u32(1), 4 * (width + LANES)),
+            scratch_rows(u32(job["taps"][0]), width),
             scratch_rows(u32(4), width),
         )
         columns, rows = table_of(job, tables, u64(0)), table_of(job, tables, u64(1))
