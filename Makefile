@@ -3,13 +3,21 @@ CUDA ?= cuda12
 BIN := .venv/bin
 FLOOR := .venv-floor/bin
 
-.PHONY: demo test test-gpu lint bench protos test-ops test-image
+.PHONY: demo test test-torch soak test-gpu lint bench protos test-ops test-image
 
 demo: .venv/.base
 	$(BIN)/augfeed demo
 
 test: .venv/.test
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses=2
+
+# The PyTorch adapter and the examples, in an environment of their own: torch is large.
+test-torch: .venv-torch/.ready
+	.venv-torch/bin/pytest tests/torch_adapter tests/examples
+
+# 32 clients and 100 kills. SOAK="--clients 6 --kills 14" is a short form.
+soak: .venv/.base
+	$(BIN)/python -m benchmarks.soak $(SOAK)
 
 # The same tests, with a real GPU among the devices. CUDA=cuda13 for that toolkit.
 test-gpu: .venv/.test .venv/.$(CUDA)
@@ -47,6 +55,11 @@ protos: .venv-floor/.ready
 # One stamp for each extra of pyproject.toml.
 .venv/.%: .venv/.base
 	$(BIN)/pip install --quiet --editable ".[$*]"
+	touch $@
+
+.venv-torch/.ready: pyproject.toml
+	$(PYTHON) -m venv .venv-torch
+	.venv-torch/bin/pip install --quiet --editable ".[test,examples]"
 	touch $@
 
 .venv-floor/.ready: protos/requirements.txt

@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any, Self, TypeVar
 
 from prometheus_client.parser import text_string_to_metric_families
+from prometheus_client.samples import Sample
 
 from augfeed import Batch, Loader
 
@@ -61,12 +62,15 @@ class FeederProcess:
     def log(self) -> str:
         return self._log.read_text()
 
-    def metric(self, name: str, **labels: str) -> float:
-        """The sum of the series that have these labels."""
+    def samples(self) -> list[Sample]:
         with _HTTP.open(self.metrics_url, timeout=30) as response:
             families = text_string_to_metric_families(response.read().decode())
-        samples = (sample for family in families for sample in family.samples if sample.name == name)
-        return sum(sample.value for sample in samples if labels.items() <= sample.labels.items())
+        return [sample for family in families for sample in family.samples]
+
+    def metric(self, name: str, **labels: str) -> float:
+        """The sum of the series that have these labels."""
+        named = (sample for sample in self.samples() if sample.name == name)
+        return sum(sample.value for sample in named if labels.items() <= sample.labels.items())
 
     def cpu_seconds(self) -> float:
         return cpu_seconds(self.process.pid)

@@ -11,6 +11,7 @@ from torch.utils.data import DataLoader
 
 from augfeed import FeedError, OptionError
 from augfeed.torch import FeedDataset
+from tests.docs import snippets
 from tests.feeders import SAMPLES
 
 
@@ -104,3 +105,18 @@ def test_two_ranks_count_each_sample_once(feeder, stack, tmp_path, monkeypatch):
     one, other = (json.loads(rank.communicate(timeout=120)[0]) for rank in ranks)
     assert one == other
     assert one[0] == [1] * SAMPLES
+
+
+def test_the_manuals_torch_snippets_run(serve_ssd):
+    address, pages = serve_ssd().address, snippets.python_pages(torch=True)
+    assert "docs/client.md" in pages
+    for codes in pages.values():
+        snippets.run(codes, address)
+
+
+def test_arrays_on_a_gpu_become_tensors_by_dlpack(serve_ssd, cuda, stack):
+    address = serve_ssd("--device", cuda).address
+    on_gpu, on_host = (
+        stack.enter_context(FeedDataset(address, transport=name, targets=True)) for name in ("cuda", "shm")
+    )
+    torch.testing.assert_close(list(on_gpu), list(on_host), atol=0, rtol=0)

@@ -1,0 +1,30 @@
+"""The code blocks of the manual."""
+
+import re
+from pathlib import Path
+
+ROOT = Path(__file__).parents[2]
+PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), *ROOT.glob("[ce]*/README.md")])
+
+
+def blocks(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL)
+
+
+def python_pages(*, torch):
+    """Pages by name, each with its Python blocks that do, or do not, need torch."""
+    found = {
+        str(page.relative_to(ROOT)): [code for code in blocks(page, "python") if ("torch" in code) == torch]
+        for page in PAGES
+    }
+    return {name: codes for name, codes in found.items() if codes}
+
+
+def run(codes, address):
+    """Runs a page's blocks in order. A block that calls `step` must get to do so."""
+    steps = []
+    names = {"__name__": "snippet", "step": lambda *_: steps.append(1)}
+    for code in codes:
+        steps.clear()
+        exec(code.replace("localhost:50051", address), names)
+        assert bool(steps) == bool(re.search(r"\bstep\(", code))
