@@ -2,14 +2,16 @@
 
 import contextlib
 import itertools
+import math
 import secrets
 from collections.abc import Iterator
 from dataclasses import dataclass
+from pathlib import Path
 
 import cv2
 import numpy as np
 
-from augfeed import Loader
+from augfeed import Batch, Loader
 from benchmarks.harness import FeederProcess, endless
 from benchmarks.peers import AlbumentationsSsd, Array, numpy_dispnet
 from benchmarks.timing import Stream
@@ -17,6 +19,7 @@ from benchmarks.workload import ENTRIES, Workload
 
 BATCH_SIZES = {"detection": 32, "stereo": 4}
 GPU_BATCH_SIZES = {"detection": 256, "stereo": 32}
+QUEUE_BYTES, GPU_QUEUE_BYTES = 256 << 20, 2 << 30  # room for six batches
 _PREFETCHED = 10  # the feeder's six batches, which include the Loader's, and some to spare
 
 
@@ -33,7 +36,8 @@ class Augfeed:
     def __call__(self) -> Iterator[Stream]:
         work, on_cpu = self.workload, self.device == "cpu"
         batch_size = (BATCH_SIZES if on_cpu else GPU_BATCH_SIZES)[work.task]
-        cache, queue = self._decoded_bytes() if self.cached else 0, 256 << 20 if on_cpu else 2 << 30
+        cache = self._decoded_bytes() if self.cached else 0
+        queue = QUEUE_BYTES if on_cpu else GPU_QUEUE_BYTES
         options = ["--device", self.device, "--cache", cache, "--queue-memory", queue]
         options += ["--state-dir", work.state_dir]
         options += ["--workers", self.workers] if self.workers else []
@@ -64,13 +68,16 @@ class Augfeed:
         return int(pixels) * (3 if self.workload.task == "detection" else 10) + (4 << 20)
 
 
-def _warm_up(batches: Iterator[Array], work: Workload, cached: bool, queue: int) -> None:
+def _warm_up(batches: Iterator[Batch], work: Workload, cached: bool, queue: int) -> None:
     """Goes on until every file is in the cache, and every page of the queue has been touched."""
     unseen, untouched = set(range(work.distinct if cached else 0)), 1.2 * queue
     while unseen or untouched > 0:
         batch = next(batches)
-        unseen -= {index % work.distinct for index in batch["ids"].tolist()}
-        untouched -= batch["images"].size if "images" in batch else 2 * batch["left"].nbytes
+        ids = batch["ids"] if isinstance(batch["ids"], np.ndarray) else batch["ids"].get()
+        unseen -= set((ids % work.distinct).tolist())
+        # In the queue, SSD's pixels are bytes, and a pair is two views of floats.
+        image, size = ("images", 1) if "images" in batch else ("left", 8)
+        untouched -= size * math.prod(batch[image].shape)
 
 
 def _synchronise() -> None:
@@ -98,7 +105,7 @@ def annotations(work: Workload) -> list[tuple[Array, Array]]:
     return [(boxes.corners[a:b], boxes.labels[a:b]) for a, b in itertools.pairwise(boxes.offsets)]
 
 
-def _decode(path: object) -> Array:
+def _decode(path: Path) -> Array:
     return cv2.imdecode(np.fromfile(path, np.uint8), cv2.IMREAD_COLOR | cv2.IMREAD_IGNORE_ORIENTATION)
 
 

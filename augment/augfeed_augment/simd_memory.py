@@ -63,7 +63,7 @@ def load(_: Any, array: Any, index: Any) -> Any:
 
 @primitive
 def store(_: Any, array: Any, index: Any, vector: Any) -> Any:
-    """Also takes a pixel, or words as their bits."""
+    """Also takes a pixel, or words."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
         builder.store(args[2], _place(context, builder, signature, args, args[2].type), align=4)

@@ -88,7 +88,7 @@ def _to_eigen(view: Record, planes: Array, count: int) -> None:
 
 @kernel
 def _turn_hue(view: Record, planes: Array, count: int) -> None:
-    """Rotates the two colour components, restores all units, and notes the saturation and the squared length."""
+    """Rotates the colour components, restores all units, and notes the saturation and squared length."""
     cos, sin = view["hue_turn"][0], view["hue_turn"][1]
     units, gain = (_unit(view, 0), _unit(view, 1), _unit(view, 2)), _ONE / max(view["eigen_length"], _EPSILON)
     for x in range(0, count, LANES):
