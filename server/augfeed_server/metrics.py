@@ -111,7 +111,7 @@ class Metrics:
         self.rendered = counter("samples_rendered", "Samples rendered", "feed")
         self.errors = counter("sample_errors", "Undecodable samples, and failed reads", "feed", "reason")
         self.busy = counter("worker_busy_seconds", "Time that workers worked")
-        self.workers = gauge("workers", "Worker threads")
+        self.workers = gauge("workers", "Workers: CPU threads, or GPUs")
         gauge("cpus", "CPUs that the feeder may use").set(usable_cpus())
         self.ready = gauge("ready", "1 while the feeds can serve")
         self.cache_hits = counter("cache_hits", "Samples found in the decoded cache", "feed")

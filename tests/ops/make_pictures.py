@@ -20,8 +20,8 @@ from tests.server.monitoring.helpers import training
 
 PICTURES = DOCKER.parent / "docs/pictures"
 COLUMNS = 96
-TERMINAL = """<meta charset="utf-8"><pre style="display: inline-block; padding: 12px; background: #1a1c20;
-color: {foreground}; font: 15px 'DejaVu Sans Mono', monospace">{code}</pre>"""
+TERMINAL = """<meta charset="utf-8"><pre style="display: inline-block; padding: 12px;
+background: {background}; color: {foreground}; font: 15px 'DejaVu Sans Mono', monospace">{code}</pre>"""
 
 
 def as_html(screen):

@@ -38,7 +38,16 @@ def autoscaler_query():
     return re.sub(r"<<\.(\w+)>>", lambda field: fields[field[1]], rule["metricsQuery"])
 
 
-def test_a_live_feeder_fills_the_dashboard_and_raises_alerts(serve, data, daemon, stack, tmp_path):
+def test_a_live_feeder_fills_the_dashboard_and_raises_alerts(
+    serve,
+    serve_ssd,
+    cuda,
+    data,
+    daemon,
+    stack,
+    tmp_path,
+):
+    on_gpu = serve_ssd("--device", cuda)
     dataset = shutil.copytree(data / "voc", tmp_path / "voc")
     feeder = serve(dataset, "--recipe", "ssd300", "--workers", 1, "--cache", 0)
     (dataset / "JPEGImages/000020.jpg").write_bytes(b"no longer a picture")
@@ -49,7 +58,10 @@ def test_a_live_feeder_fills_the_dashboard_and_raises_alerts(serve, data, daemon
     config["rule_files"] = [str(FILES / name) for name in config["rule_files"]]
     (job,) = config["scrape_configs"]
     del job["dns_sd_configs"]
-    job["static_configs"] = [{"targets": [feeder.metrics_url.split("/")[2]], "labels": {"pod": "a"}}]
+    job["static_configs"] = [
+        {"targets": [each.metrics_url.split("/")[2]], "labels": {"pod": pod}}
+        for pod, each in (("a", feeder), ("b", on_gpu))
+    ]
     address, path = free_address(), write_yaml(tmp_path / "prometheus.yml", config)
     daemon(
         "prometheus",
@@ -69,8 +81,7 @@ def test_a_live_feeder_fills_the_dashboard_and_raises_alerts(serve, data, daemon
     assert not values('ALERTS{alertname=~"AugfeedFeedStuck|AugfeedDown"}')
     assert 0 < values(autoscaler_query())[0] < 1.1
     for query in dashboard_queries():
-        # A fallback to 0 must not hide a wrong name. Only GPU memory has no series on a CPU.
-        found = values(query if "gpu_memory" in query else query.removesuffix(" or vector(0)"))
+        found = values(re.sub(r" or (on \(\) )?vector\(0\)$", "", query))  # which would hide a wrong name
         assert found, query
         assert all(map(math.isfinite, found)), query
     exposed = get(feeder.metrics_url, "/metrics")[1].decode()

@@ -110,3 +110,12 @@ def test_a_group_that_cannot_start_says_why_and_leaves_nothing(cluster):
         assert result.returncode == 1
         assert words in result.stderr.splitlines()[-1], result.stderr
     assert "no group 'augfeed' is up" in cluster("down").stderr
+
+
+@pytest.mark.parametrize(
+    ("address", "words"),
+    [("127.0.0.2:1", "no Ray cluster answers"), ("ray://127.0.0.2:1", "not the HOST:PORT")],
+)
+def test_a_wrong_cluster_is_one_line(address, words):
+    (line,) = augfeed("ray", "down", "--cluster", address).stderr.splitlines()
+    assert words in line

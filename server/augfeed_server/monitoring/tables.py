@@ -21,9 +21,10 @@ class Tables:
 
 
 def tabulate(activity: Activity) -> Tables:
+    cache = "cache" if activity.device == "cpu" else "host cache"
     summary = (
         f"device {activity.device}; workers {activity.workers}, {activity.busy:.0%} busy; "
-        f"cache {format_size(activity.cache_bytes)} of {format_size(activity.cache_capacity)}"
+        f"{cache} {format_size(activity.cache_bytes)} of {format_size(activity.cache_capacity)}"
     )
     return Tables(
         printable(summary),

@@ -4,6 +4,7 @@ from augfeed_server.monitoring.activity import Activity, FeedActivity, JobActivi
 
 NOTABLE_WAIT = 0.05
 _SATURATED = 0.8  # of the workers' time
+_STAGE_NAMES = {"read": "reading", "decode": "decoding", "plan": "planning", "render": "rendering"}
 _TRANSPORT_LIMITS = {
     "grpc": "sending over gRPC is the limit: use shared memory, a smaller dtype or more connections",
     "shm": "the trainer's copy out of shared memory is the limit: ask for a smaller dtype",
@@ -47,14 +48,18 @@ def limit(activity: Activity, job: JobActivity) -> str:
 
 def _stage_limit(activity: Activity, feed: FeedActivity) -> str:
     stage = max(activity.stages, key=activity.stages.__getitem__)
-    more = "add workers" if activity.workers < activity.cpus else "add CPUs or a replica"
-    if stage == "render":
-        on_cpu = activity.device == "cpu"
-        return f"rendering is the limit: {f'use a GPU, or {more}' if on_cpu else 'add a GPU or a replica'}"
-    if stage == "plan":
-        return f"planning is the limit: {more}"
-    # Reads mostly wait, so that more workers than CPUs do help.
-    name, more = ("reading", "add workers") if stage == "read" else ("decoding", more)
+    cache, more = "--cache" if activity.device == "cpu" else "--gpu-memory", _more_power(activity, stage)
+    if stage in ("plan", "render"):
+        return f"{_STAGE_NAMES[stage]} is the limit: {more}"
     if feed.overflows:
-        return f"{name} is the limit: raise --cache or {more}"
-    return f"{name} is the limit while the cache fills: wait an epoch, or {more}"
+        return f"{_STAGE_NAMES[stage]} is the limit: raise {cache} or {more}"
+    return f"{_STAGE_NAMES[stage]} is the limit while the cache fills: wait an epoch, or {more}"
+
+
+def _more_power(activity: Activity, stage: str) -> str:
+    if stage == "read":  # reads mostly wait, so that more workers than CPUs do help
+        return "add workers"
+    if activity.device != "cpu":
+        return "add a replica" if stage == "plan" else "add a GPU or a replica"
+    more = "add workers" if activity.workers < activity.cpus else "add CPUs or a replica"
+    return f"use a GPU, or {more}" if stage == "render" else more

@@ -3,6 +3,9 @@
 import contextlib
 import logging
 import math
+import os
+import re
+import socket
 import time
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
@@ -32,6 +35,10 @@ class Group:
 
 @contextlib.contextmanager
 def connected(cluster: str) -> Iterator[None]:
+    if cluster == "auto":
+        cluster = os.environ.get("RAY_ADDRESS") or cluster
+    if cluster != "auto":
+        _require_listening(cluster)
     try:
         ray.init(address=cluster, namespace=_NAMESPACE, logging_level=logging.ERROR, log_to_driver=False)
     except (ConnectionError, RuntimeError, ValueError) as error:
@@ -40,6 +47,17 @@ def connected(cluster: str) -> Iterator[None]:
         yield
     finally:
         ray.shutdown()
+
+
+def _require_listening(cluster: str) -> None:
+    """Ray itself would keep trying for minutes."""
+    named = re.fullmatch(r"([^/]+):([0-9]{1,5})", cluster)
+    if named is None or int(named[2]) > 65535:
+        raise SetupError(f"--cluster {cluster!r} is not the HOST:PORT of Ray's head, such as 10.0.0.1:6379")
+    try:
+        socket.create_connection((named[1].strip("[]"), int(named[2])), timeout=10).close()
+    except (OSError, UnicodeError) as error:
+        raise SetupError(f"no Ray cluster answers at {cluster} ({error})") from None
 
 
 def start(group: Group) -> list[str]:

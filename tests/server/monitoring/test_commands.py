@@ -1,0 +1,127 @@
+import os
+import pty
+import re
+import signal
+import subprocess
+
+import pytest
+import typer
+from typer.testing import CliRunner
+
+from augfeed import FeedError
+from augfeed_server.cli import app
+from augfeed_server.errors import SetupError
+from augfeed_server.ray.placing import Place, spread
+from benchmarks.harness import AUGFEED, free_address
+from tests.server.monitoring.helpers import HOSTILE, TOKEN, get, training
+from tests.server.test_access import certificate
+
+
+def run(*arguments):
+    result = CliRunner().invoke(
+        app, list(map(str, arguments)), env={"COLUMNS": "200"}, catch_exceptions=False
+    )
+    assert result.exit_code == 0, result.output
+    return result.stdout
+
+
+def test_top_reads_either_port_and_keeps_names_as_text(guarded, token_file):
+    url = guarded.metrics_url
+    addresses = [guarded.address, url, url.removesuffix("metrics"), url.split("/")[2]]
+    with training(guarded.address, 0, token=TOKEN, trainer=HOSTILE, batch_size=8):
+        output = run("top", *addresses, "--once", "--interval", 0.2, "--token-file", token_file)
+    assert all(f"{address}  device cpu; workers 1" in output for address in addresses)
+    name = re.escape(HOSTILE.replace("\x1b", r"\x1b"))
+    assert len(re.findall(rf"{name} +ssd +0 +[\d,]+ +\d+% +[█·]{{6}} \d of 6", output)) == len(addresses)
+    assert len(re.findall(rf"{name} waits \d+% of the time", output)) == len(addresses)
+    assert "\x1b" not in output
+
+
+def test_top_in_a_terminal_outlives_its_feeder(serve_ssd, stack):
+    feeder, (screen, terminal) = serve_ssd(), pty.openpty()
+    stack.callback(os.close, screen)
+    command, env = [*AUGFEED, "top", feeder.address, "--interval", "0.1"], {**os.environ, "TERM": "xterm"}
+    top = stack.enter_context(subprocess.Popen(command, stdout=terminal, env=env))
+    stack.callback(top.kill)
+    os.close(terminal)
+
+    def await_words(words):
+        shown = b""
+        while words not in shown:
+            shown += os.read(screen, 4096)
+            assert len(shown) < 1 << 19
+
+    await_words(b"No trainer is connected.")
+    feeder.stop()
+    await_words(b"no answer from")
+    top.send_signal(signal.SIGINT)
+    assert top.wait(60) == 0
+
+
+def test_bench_times_only_samples_that_were_rendered_for_it(guarded, token_file):
+    for _ in range(2):  # under one seed, the second run would find the first one's blocks
+        before = guarded.metric("augfeed_samples_rendered_total")
+        arguments = ("--seconds", 0.5, "--batch-size", 8, "--dtype", "uint8", "--transport", "grpc")
+        output = run("bench", guarded.address, "--token-file", token_file, *arguments)
+        rendered = guarded.metric("augfeed_samples_rendered_total") - before
+        counts = re.search(r"([\d,]+) samples in .* after ([\d,]+) batches", output).groups()
+        timed, skipped = (int(count.replace(",", "")) for count in counts)
+        assert skipped > 6
+        assert 0 < timed < rendered
+    assert "samples/s in batches of 8, as uint8 over grpc" in output
+    assert "0% from the cache" in output
+    assert "is the limit" in output
+
+
+def test_mutual_tls_serves_top_and_bench_but_no_pictures(serve_ssd, tmp_path):
+    (cert, key), (own_cert, own_key) = certificate(tmp_path, "feeder"), certificate(tmp_path, "client")
+    feeder = serve_ssd("--tls-cert", cert, "--tls-key", key, "--tls-ca", own_cert)
+    address = feeder.address.replace("127.0.0.1", "localhost")
+    tls = ("--tls-ca", cert, "--tls-cert", own_cert, "--tls-key", own_key)
+    assert "No trainer is connected." in run("top", address, "--once", "--interval", 0.1, *tls)
+    assert "samples/s" in run("bench", address, "--seconds", 0.5, *tls)
+    with pytest.raises(FeedError, match="no answer"):
+        run("top", address, "--once", "--tls-ca", cert)
+    assert get(feeder.metrics_url, "/samples.jpg?feed=ssd")[0] == 403
+
+
+@pytest.mark.parametrize("command", ["top", "bench"])
+def test_bad_addresses_and_tokens_are_errors_that_the_command_prints(guarded, command, tmp_path):
+    for arguments, words in (
+        ([guarded.address], "token is missing or wrong"),
+        ([guarded.address, "--token-file", tmp_path / "absent"], "No such file"),
+        ([free_address()], "no answer from"),
+        (["no-port"], "neither HOST:PORT"),
+        ([f"http://{guarded.address}"], "no answer from|neither HOST:PORT"),
+        (["http://["], "no answer from|neither HOST:PORT"),
+    ):
+        with pytest.raises((FeedError, SetupError), match=words):
+            run(command, *arguments)
+
+
+def test_replicas_go_on_every_node_before_two_share_one():
+    free = {"b": {"CPU": 8, "GPU": 1}, "a": {"CPU": 16, "GPU": 1}, "head": {}}
+    assert spread(3, {"CPU": 4, "GPU": 0}, free) == [Place("a", 0), Place("b", 0), Place("a", 1)]
+    assert len(spread(18, {"CPU": 1, "GPU": 0.1}, free)) == 18
+    with pytest.raises(SetupError, match="room for 2 replicas of 4 CPU and 1 GPU, not 3"):
+        spread(3, {"CPU": 4, "GPU": 1}, free)
+    assert Place("::1", 2).address(50051) == "[::1]:50053"
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        (["--gpus", "1.5", "--", "/data"], "whole number"),
+        (["--gpus", "nan", "--", "/data"], "whole number"),
+        (["--", "/data", "--listen=127.0.0.1:1"], "use --port"),
+    ],
+)
+def test_ray_refuses_bad_options_before_it_joins_a_cluster(arguments, words):
+    with pytest.raises(SetupError, match=words):
+        run("ray", "up", *arguments)
+
+
+def test_the_manual_names_every_option_of_serve(pytestconfig):
+    manual = (pytestconfig.rootpath / "docs/operating.md").read_text()
+    flags = [flag for each in typer.main.get_command(app).commands["serve"].params for flag in each.opts]
+    assert [flag for flag in flags if flag.startswith("--") and f"`{flag}" not in manual] == []

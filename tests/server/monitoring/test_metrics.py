@@ -1,0 +1,64 @@
+import importlib.metadata
+
+import pytest
+
+from augfeed_server import metrics as metrics_module
+from augfeed_server.metrics import Metrics
+from augfeed_server.monitoring.activity import Reading
+from benchmarks.harness import eventually
+from tests.feeders import SAMPLES, take
+from tests.server.monitoring.helpers import TOKEN
+
+
+@pytest.mark.parametrize("transport", ["grpc", "shm"])
+def test_bytes_are_counted_under_their_transport(guarded, connect, transport):
+    def sent():
+        return {way: guarded.metric("augfeed_sent_bytes_total", transport=way) for way in ("grpc", "shm")}
+
+    eventually(lambda: not guarded.metric("augfeed_queue_capacity_batches"))
+    expected, batch_bytes = sent(), 8 * 3 * 48 * 64
+    take(connect(address=guarded.address, token=TOKEN, transport=transport, batch_size=8), 2)
+    # Two batches were taken, and two more wait in the client. gRPC's figure includes the labels.
+    expected[transport] += 4 * batch_bytes
+    eventually(lambda: sent()[transport] >= expected[transport])
+    assert sent() == pytest.approx(expected, abs=batch_bytes / 4)
+
+
+def test_a_cache_that_holds_the_dataset_misses_each_sample_once(serve_ssd, connect):
+    feeder = serve_ssd("--cache", "64M", "--workers", 1)
+    take(connect(address=feeder.address, batch_size=SAMPLES, shuffle=False), 3)
+    assert feeder.metric("augfeed_cache_misses_total", feed="ssd") == SAMPLES
+    assert feeder.metric("augfeed_cache_hits_total", feed="ssd") >= 2 * SAMPLES
+    assert feeder.metric("augfeed_cache_overflows_total") == 0
+    assert (
+        0 < feeder.metric("augfeed_cache_bytes") < feeder.metric("augfeed_cache_capacity_bytes") == 64 << 20
+    )
+
+
+def test_no_cache_never_hits(guarded):
+    assert guarded.metric("augfeed_cache_overflows_total") > 0
+    assert guarded.metric("augfeed_cache_hits_total") == guarded.metric("augfeed_cache_bytes") == 0
+
+
+def test_build_information(guarded):
+    assert (
+        guarded.metric("augfeed_build_info", version=importlib.metadata.version("augfeed"), device="cpu") == 1
+    )
+
+
+def test_series_of_departed_jobs_are_bounded_and_go_away(monkeypatch):
+    metrics = Metrics()
+
+    def trainers(name):
+        return Reading(metrics.registry.collect()).label_values(name, "trainer")
+
+    def depth():
+        return 1, 6
+
+    metrics.trainers.join("voc", "stays", 0, "job", depth)
+    for number in range(400):
+        metrics.trainers.leave(metrics.trainers.join("voc", f"left-{number}", 0, "job", depth), depth)
+    assert trainers("queue_depth_batches") == ["stays"]
+    assert len(trainers("samples_served_total")) == 1 + 256
+    monkeypatch.setattr(metrics_module, "_LINGER_SECONDS", -1)
+    assert trainers("samples_served_total") == trainers("trainer_wait_seconds_total") == ["stays"]
