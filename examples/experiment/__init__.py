@@ -1,0 +1,1 @@
+"""Does augmentation help? Small networks on few generated scenes, with and without it."""
