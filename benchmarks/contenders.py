@@ -54,7 +54,7 @@ class Augfeed:
         ):
             _warm_up(batches := endless(loader), work, self.cached, queue)
             yield Stream(
-                (len(batch["ids"]) for batch in batches),
+                (batch["ids"].shape[0] for batch in batches),
                 _PREFETCHED,
                 [feeder.process.pid],
                 settle=_synchronise if self.transport == "cuda" else lambda: None,
