@@ -1,4 +1,4 @@
-"""Checks that each given venv holds only the thin client at its floors, and gets the full client's batches."""
+"""Checks that each venv holds only the thin client at its floors, and gets the full client's batches."""
 
 import json
 import subprocess
