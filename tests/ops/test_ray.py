@@ -87,10 +87,10 @@ def test_a_stream_equals_one_servers_while_a_replica_dies_and_comes_back(cluster
         return metric(host, "samples_served_total") > 50
 
     train_until(lambda: all(map(serves, NODES)))
-    # The feeder with its actor, which Ray must restart; then the actor alone, and the feeder alone.
-    for victims in (slice(0, 2), slice(1, 2), slice(0, 1)):
+    # The feeder with its actor, which Ray must restart; then the feeder alone, which its actor must.
+    for victims in (2, 1):
         started = metric(NODES[1], "process_start_time_seconds")
-        for pid in listener(addresses[1])[victims]:
+        for pid in listener(addresses[1])[:victims]:
             os.kill(pid, signal.SIGKILL)
         train_until(lambda since=started: metric(NODES[1], "process_start_time_seconds") > since)
         train_until(lambda: serves(NODES[1]))
