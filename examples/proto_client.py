@@ -21,7 +21,7 @@ import numpy as np
 
 Batch = dict[str, np.ndarray]
 
-PROTO = Path(__file__).parents[1] / "protos/augfeed_protos/v1/feeder.proto"
+PROTO = Path(__file__).parent.parent / "protos/augfeed_protos/v1/feeder.proto"
 DTYPES = {1: "?", 2: "u1", 3: "<i4", 4: "<i8", 5: "<f2", 6: "<f4"}  # by DataType
 
 

@@ -20,8 +20,8 @@ def main() -> None:
     parser.add_argument("--images", type=int, default=64, help="detection scenes to train on")
     parser.add_argument("--pairs", type=int, default=4, help="stereo scenes to train on")
     parser.add_argument("--held-out", type=int, default=200, help="scenes of each task to score on")
-    parser.add_argument("--detector-steps", type=int, default=900)
-    parser.add_argument("--stereo-steps", type=int, default=800)
+    parser.add_argument("--detector-steps", type=int, default=500)
+    parser.add_argument("--stereo-steps", type=int, default=400)
     options = parser.parse_args()
     steps = {"detector": options.detector_steps, "stereo": options.stereo_steps}
     options.output.mkdir(parents=True, exist_ok=True)
