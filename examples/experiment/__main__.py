@@ -16,6 +16,7 @@ from examples.experiment.runs import RUNS
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--output", type=Path, default=Path("dist/experiment"), help="a folder")
+    parser.add_argument("--tasks", nargs="+", choices=VARIANTS, default=list(VARIANTS))
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--images", type=int, default=64, help="detection scenes to train on")
     parser.add_argument("--pairs", type=int, default=4, help="stereo scenes to train on")
@@ -35,8 +36,8 @@ def main() -> None:
         )
         with FeederProcess("--config", feeds, "--workers", 1) as feeder:
             for seed in range(options.seeds):
-                for task, variants in VARIANTS.items():
-                    for variant in variants:
+                for task in options.tasks:
+                    for variant in VARIANTS[task]:
                         scores = RUNS[task](feeder.address, variant, seed, steps[task])
                         runs.append({"task": task, "variant": variant, "seed": seed, **scores})
                         print(json.dumps(runs[-1]), flush=True)

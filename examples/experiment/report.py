@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 Run = dict[str, Any]
@@ -30,7 +31,8 @@ _PANELS = (
 def tables(runs: list[Run]) -> str:
     """Markdown, with the mean and the standard deviation over seeds."""
     lines = []
-    for task, columns in _COLUMNS.items():
+    for task in dict.fromkeys(run["task"] for run in runs):
+        columns = _COLUMNS[task]
         lines += [
             f"| {task.capitalize()} | {' | '.join(columns.values())} |",
             "|---" * (len(columns) + 1) + "|",
@@ -43,14 +45,18 @@ def tables(runs: list[Run]) -> str:
 
 
 def draw(runs: list[Run], path: Path) -> None:
+    panels = [panel for panel in _PANELS if _by_variant(runs, panel[0])]
     figure = Figure(figsize=(11, 3.3), layout="constrained")
     figure.suptitle("Held-out generated scenes. A dot is one seed; a bar is their mean.", fontsize=10)
-    for axes, (task, key, title, label) in zip(figure.subplots(1, len(_PANELS)), _PANELS, strict=True):
+    scales: dict[str, Axes] = {}  # a task's panels share one
+    for number, (task, key, title, label) in enumerate(panels, 1):
+        axes = figure.add_subplot(1, len(panels), number, sharey=scales.get(task))
+        scales[task] = axes
         for variant, own in _by_variant(runs, task).items():
             values = [run[key] for run in own]
             axes.bar(variant, np.mean(values), 0.6, color="#a9c7e8")
             axes.plot([variant] * len(values), values, "o", color="#1b4f8a", markersize=4)
-        axes.set(title=title, ylabel=label, ylim=(0, 1 if task == "detector" else None))
+        axes.set(title=title, ylabel=label)
         axes.spines[["top", "right"]].set_visible(False)
     figure.savefig(path, dpi=100)
 

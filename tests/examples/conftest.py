@@ -7,14 +7,13 @@ import pytest
 import torch
 
 from benchmarks.harness import FeederProcess
-from examples import make_scenes
-from tests.examples.helpers import TRAINING, VALIDATION
+from tests.examples.helpers import TRAINING, VALIDATION, python
 
 
 @pytest.fixture(scope="session")
 def scenes(tmp_path_factory):
     folder = tmp_path_factory.mktemp("scenes")
-    make_scenes.write_scenes(folder, TRAINING, VALIDATION)
+    python("-m", "examples.make_scenes", folder, "--training", TRAINING, "--validation", VALIDATION)
     return folder
 
 
