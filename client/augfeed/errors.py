@@ -1,5 +1,7 @@
 """What a Loader raises. Every message is one line."""
 
+import re
+
 import grpc
 from grpc import StatusCode
 
@@ -54,5 +56,5 @@ def from_status(address: str, error: grpc.RpcError) -> FeedError:
     """An UnreachableError if trying again may help."""
     if kind := _BY_STATUS.get(error.code()):
         return kind(f"{address}: {error.details()}")
-    cause = (error.details() or error.code().name).rpartition("last error: ")[2]
+    cause = re.sub(r".*last error: \w+: \S+: ", "", error.details() or error.code().name)
     return UnreachableError(f"no answer from {address} ({cause})")

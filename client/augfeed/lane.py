@@ -20,6 +20,7 @@ class Lane:
         self, endpoint: Endpoint, job: pb.Open, memory: SharedMemory | None, assembly: Assembly
     ) -> None:
         self._address, self._memory, self._assembly = endpoint.address, memory, assembly
+        self._window = job.window
         self._reports_waits = job.lane == 0  # once for each feeder
         self._totals, self._totals_lock = pb.Ack(), threading.Lock()
         self._requests: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
@@ -40,12 +41,11 @@ class Lane:
         if refusal:
             raise refusal
 
-    def acknowledge(self, *, batches: int = 0, wait_seconds: float = 0, pieces: int = 0) -> None:
+    def acknowledge(self, batches: int, wait_seconds: float) -> None:
         """Adds to the totals, and sends them."""
         with self._totals_lock:
             self._totals.batches += batches
             self._totals.wait_seconds += wait_seconds * self._reports_waits
-            self._totals.pieces += pieces
             self._requests.put(pb.StreamRequest(ack=self._totals).SerializeToString())
 
     def hang_up(self) -> None:
@@ -82,11 +82,18 @@ class Lane:
             for plane, target in zip(piece.planes, targets, strict=True):
                 _receive_chunks(plane, target, responses)
         elif self._memory.copy(piece, targets):
-            self.acknowledge(pieces=1)
+            self._release(piece)
         else:
             return False
         self._assembly.filled(piece)
         return True
+
+    def _release(self, piece: pb.Piece) -> None:
+        with self._totals_lock:
+            self._totals.pieces += 1
+            # With the window full, nothing can come before the next batch is taken, and that Ack will tell.
+            if piece.rows < piece.batch_rows or piece.batch + 1 < self._totals.batches + self._window:
+                self._requests.put(pb.StreamRequest(ack=self._totals).SerializeToString())
 
 
 def _receive_chunks(plane: pb.Tensor, target: Target, responses: Iterator[bytes]) -> None:

@@ -37,6 +37,7 @@ class Block:
     boxes: dict[str, Array] = field(default_factory=dict)
     plans: dict[str, Array] = field(default_factory=dict)
     nbytes: int = 0  # of its buffer that the planes take
+    last_piece: tuple[object, bytes] = (None, b"")  # the rows last sent from here on, and their message
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 import contextlib
 import fcntl
+import functools
 import logging
 import mmap
 import os
@@ -35,7 +36,11 @@ class Arena:
         return self.memory[self._used - size : self._used]
 
     def offset_of(self, part: NDArray[np.generic]) -> int:
-        return int(part.__array_interface__["data"][0] - self.memory.__array_interface__["data"][0])
+        return int(part.ctypes.data - self._address)
+
+    @functools.cached_property
+    def _address(self) -> int:
+        return int(self.memory.ctypes.data)
 
 
 @contextlib.contextmanager

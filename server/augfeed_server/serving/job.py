@@ -22,7 +22,8 @@ class Job:
         self.name = request.job or f"unnamed {id(self)}"  # the same for all lanes of a trainer
         self.window = min(max(request.window, 1), feed.prefetch)
         in_pool = pool.size * feed.task.block_size // request.batch_size
-        self.capacity = min(feed.prefetch, self.window + in_pool)
+        # A client in shared memory may keep the last batch that it copied until it takes the next.
+        self.capacity = min(feed.prefetch, self.window + max(in_pool - shared, 0))
         self.wanted: deque[Span] = deque()
         self.lent = 0  # spans at the head of `wanted` that are being sent or copied
         self.consumed = 0  # batches

@@ -60,5 +60,7 @@ class Mirrors:
                     slot.places.append(place)
 
     def _twin(self, part: Array, place: Gpu | None) -> Any:
+        if place is None:
+            return part
         start = self._arena.offset_of(part)
-        return part if place is None else self._memories[place][start : start + part.nbytes]
+        return self._memories[place][start : start + part.nbytes]

@@ -11,20 +11,26 @@ from augfeed_protos.v1 import feeder_pb2 as pb
 from augfeed_server.feeds.blocks import Block
 from augfeed_server.serving.arena import Arena
 from augfeed_server.serving.prefetch import Loan
-from augfeed_server.serving.schedule import Span
+from augfeed_server.serving.schedule import Span, Step
 
 
 def shared_piece(loans: Sequence[Loan], blocks: Sequence[Block], job: pb.Open, arena: Arena) -> bytes:
-    """One message that says where the rows lie."""
-    response = _response([loan.span for loan in loans], blocks, blocks[0].planes, job)
-    for (span, slot, generation, _), block in zip(loans, blocks, strict=True):
-        response.piece.places.add(
-            rows=span.rows,
-            offsets=[arena.offset_of(planes[span.start :]) for planes in block.planes.values()],
-            generation_offset=arena.offset_of(slot.generation),
-            generation=generation,
-        )
-    return response.SerializeToString()
+    """One message that says where the rows lie. Jobs that take the same rows share most of it."""
+    spans = [loan.span for loan in loans]
+    rows = job.with_plans, *((loan.generation, id(loan.slot), *loan.span.part) for loan in loans)
+    described, message = blocks[0].last_piece
+    if described != rows:
+        response = _response(spans, blocks, blocks[0].planes, job)
+        for (span, slot, generation, _), block in zip(loans, blocks, strict=True):
+            response.piece.places.add(
+                rows=span.rows,
+                offsets=[arena.offset_of(planes[span.start :]) for planes in block.planes.values()],
+                generation_offset=arena.offset_of(slot.generation),
+                generation=generation,
+            )
+        message = response.SerializeToString()
+        blocks[0].last_piece = rows, message
+    return message + _step(spans[0].step)
 
 
 def chunked_piece(span: Span, block: Block, job: pb.Open) -> Iterator[bytes]:
@@ -32,7 +38,7 @@ def chunked_piece(span: Span, block: Block, job: pb.Open) -> Iterator[bytes]:
     tensors = {name: planes[span.start : span.stop] for name, planes in block.planes.items()}
     if job.half_precision:
         tensors |= {name: tensors[name].astype(np.float16) for name in wire.IMAGES if name in tensors}
-    yield _response([span], [block], tensors, job).SerializeToString()
+    yield _response([span], [block], tensors, job).SerializeToString() + _step(span.step)
     for tensor in tensors.values():
         data = tensor.reshape(-1).view(np.uint8).data
         # A client can finish whole rows straight from the message.
@@ -41,14 +47,19 @@ def chunked_piece(span: Span, block: Block, job: pb.Open) -> Iterator[bytes]:
             yield wire.frame_chunk(data[start : start + size])
 
 
+def _step(step: Step) -> bytes:
+    """The part of a piece that is the job's own. Protobuf merges messages that are joined."""
+    epoch, position = step.next
+    piece = pb.Piece(batch=step.number, batch_rows=step.rows, next=pb.Cursor(epoch=epoch, position=position))
+    return pb.StreamResponse(piece=piece).SerializeToString()
+
+
 def _response(
     spans: Sequence[Span], blocks: Sequence[Block], planes: dict[str, Array], job: pb.Open
 ) -> pb.StreamResponse:
-    step, response = spans[0].step, pb.StreamResponse()
+    response = pb.StreamResponse()
     piece = response.piece
-    piece.batch, piece.batch_rows, piece.first_row = step.number, step.rows, spans[0].first_row
-    piece.rows = sum(span.rows for span in spans)
-    piece.next.epoch, piece.next.position = step.next
+    piece.first_row, piece.rows = spans[0].first_row, sum(span.rows for span in spans)
     for name, tensor in planes.items():
         piece.planes.add(name=name, type=wire.DATA_TYPES[tensor.dtype], shape=(piece.rows, *tensor.shape[1:]))
     parts = defaultdict(list)

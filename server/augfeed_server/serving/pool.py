@@ -35,6 +35,7 @@ class Pool:
         self.feed = feed
         self.size = len(memories)
         self.slots: dict[BlockKey, Slot] = {}
+        self.missing: set[BlockKey] = set()  # wanted, and in no slot
         self.block_seconds = 0.01  # what rendering a block has cost of late
         self._free = [Slot(memory[:8].view(np.uint64), memory[GENERATION_BYTES:]) for memory in memories]
         self._kept: OrderedDict[BlockKey, None] = OrderedDict()  # least recently used first
@@ -45,12 +46,15 @@ class Pool:
 
     def want(self, key: BlockKey) -> None:
         self._wanted[key] += 1
+        if key not in self.slots:
+            self.missing.add(key)
         self._kept.pop(key, None)
 
     def unwant(self, key: BlockKey) -> None:
         self._wanted[key] -= 1
         if not self._wanted[key]:
             del self._wanted[key]
+            self.missing.discard(key)
             if self.is_ready(key):
                 self._retire(key)
 
@@ -60,12 +64,15 @@ class Pool:
     def evict(self, key: BlockKey) -> None:
         self._kept.pop(key, None)
         self._free.append(self.slots.pop(key))
+        if key in self._wanted:
+            self.missing.add(key)
 
     def claim(self, key: BlockKey) -> Slot:
         """A spare slot, for a worker to render this block into."""
         if not self._free:
             self.evict(next(iter(self._kept)))
         slot = self.slots[key] = self._free.pop()
+        self.missing.discard(key)
         slot.generation += np.uint64(1)
         slot.result = None
         return slot

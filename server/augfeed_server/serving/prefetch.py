@@ -110,7 +110,7 @@ class PrefetchQueue:
         with self._lock:
             while not self._closed:
                 for job in sorted(self._jobs, key=lambda job: job.clock):
-                    if slots := self._claim(job, most_bytes):
+                    if job.pool.missing and (slots := self._claim(job, most_bytes)):
                         self._charge(job, len(slots))
                         self._work.notify()  # there may be more
                         return Work(job.pool, slots)
@@ -125,6 +125,8 @@ class PrefetchQueue:
             for job in self._jobs_of(pool):
                 if self._next_spans(job):
                     job.changed.notify()
+            if pool.missing:  # a block that nobody wants any more has made room
+                self._work.notify()
 
     # For shutting down.
 
@@ -161,7 +163,8 @@ class PrefetchQueue:
         if job.ended:
             return
         job.look_ahead()
-        self._work.notify()
+        if job.pool.missing:
+            self._work.notify()
         if self._draining or job.consumed >= job.awaited or self._next_spans(job):
             job.changed.notify()
 
@@ -175,7 +178,7 @@ class PrefetchQueue:
 
     def _claim(self, job: Job, most_bytes: int) -> dict[BlockKey, Slot]:
         pool, claimed = job.pool, dict[BlockKey, Slot]()
-        missing = ((distance, key) for distance, key in job.blocks() if key not in pool.slots)
+        missing = ((distance, key) for distance, key in job.blocks() if key in pool.missing)
         most = most_bytes // pool.feed.source_bytes
         wanted = list(itertools.islice(missing, max(1, most * self._workers)))
         for distance, key in wanted[: -(-len(wanted) // self._workers)]:

@@ -30,6 +30,11 @@ class Span(NamedTuple):
     def rows(self) -> int:
         return self.stop - self.start
 
+    @property
+    def part(self) -> tuple[int, int, int, bool]:
+        """With its block, all that its labels depend on."""
+        return self.start, self.stop, self.first_row, self.filler
+
     def follows(self, other: "Span") -> bool:
         return self.step == other.step and self.first_row == other.first_row + other.rows
 
