@@ -94,10 +94,10 @@ def main() -> None:
                         f"{source}, {name}: {ratio:.2f} times the CPU of one; {renders:.2f} renders a sample",
                         flush=True,
                     )
-                print(
-                    f"{source}, beside a frozen job: {rate_beside_a_frozen_job(feeder):.0%} of the rate",
-                    flush=True,
-                )
+                if source == "cached":
+                    print(
+                        f"beside a frozen job: {rate_beside_a_frozen_job(feeder):.0%} of the rate", flush=True
+                    )
 
 
 if __name__ == "__main__":

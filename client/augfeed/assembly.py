@@ -39,14 +39,16 @@ class _Draft:
 class Assembly:
     """The batches of one opening of a job's streams."""
 
-    def __init__(self, finish: Finish, buffers: Buffers, settle: Callable[[Batch], None]) -> None:
-        """`settle` is the last step for each batch."""
+    def __init__(
+        self, finish: Finish, buffers: Buffers, settle: Callable[[Callable[[], Batch]], Batch]
+    ) -> None:
+        """`settle` runs the joining of each batch, on the device of the buffers."""
         self.taken = 0
         self._finish, self._buffers, self._settle = finish, buffers, settle
         self._changed = threading.Condition()
         self._drafts: dict[int, _Draft] = {}
         self._complete: dict[int, tuple[Batch, Cursor]] = {}
-        self._failure: FeedError | None = None
+        self.failure: FeedError | None = None
 
     def targets(self, piece: pb.Piece) -> list[Target]:
         """Where each of the piece's planes goes."""
@@ -72,25 +74,25 @@ class Assembly:
             if draft.rows < piece.batch_rows:
                 return
             del self._drafts[piece.batch]
-        self._settle(batch := _join(draft))
+        batch = self._settle(lambda: _join(draft))
         with self._changed:
             self._complete[piece.batch] = batch, Cursor(piece.next.epoch, piece.next.position)
             self._changed.notify()
 
     def fail(self, error: FeedError) -> None:
         with self._changed:
-            self._failure = self._failure or error
+            self.failure = self.failure or error
             self._changed.notify()
 
     def take(self, seconds: float) -> tuple[Batch, Cursor] | None:
         """The next batch and the place after it, if it comes in time. Raises a failure once none is left."""
         with self._changed:
-            self._changed.wait_for(lambda: self.taken in self._complete or self._failure, seconds)
+            self._changed.wait_for(lambda: self.taken in self._complete or self.failure, seconds)
             if self.taken in self._complete:
                 self.taken += 1
                 return self._complete.pop(self.taken - 1)
-            if self._failure:
-                raise self._failure
+            if self.failure:
+                raise self.failure
             return None
 
 

@@ -31,7 +31,7 @@ class Cluster:
         self.feed = replicas[0].feed(feed)
         for replica in replicas:
             replica.require_like(self.feed)
-        self._warn(errors)
+        self.warn(errors)
         self.replicas = replicas
         self.grown = threading.Event()  # a usable feeder is not among `replicas`
         self._closed = threading.Event()
@@ -39,12 +39,7 @@ class Cluster:
         self._watcher.start()
 
     def refresh(self, seconds: float) -> None:
-        """Asks again who is there. Raises if nobody is."""
-        replicas, errors = self._directory.find(seconds)
-        if not (usable := self._alike(replicas, errors)):
-            raise _passing(errors)
-        self._warn(errors)
-        self.replicas = usable
+        self.replicas = self._find_usable(seconds)
         self.grown.clear()
 
     def list_samples(self) -> tuple[list[str], list[str]]:
@@ -52,8 +47,7 @@ class Cluster:
         patience, request = Patience(self._timeout), pb.ListSamplesRequest(feed=self.feed.name)
         while True:
             try:
-                self.refresh(patience.for_one_try())
-                endpoint = self.replicas[0].endpoint
+                endpoint = self._find_usable(patience.for_one_try())[0].endpoint
                 with endpoint.channel() as channel:
                     pages = list(FeederStub(channel).ListSamples(request, metadata=endpoint.metadata))
                 return [name for page in pages for name in page.names], [
@@ -66,6 +60,14 @@ class Cluster:
 
     def close(self) -> None:
         self._closed.set()
+
+    def _find_usable(self, seconds: float) -> list[Replica]:
+        """Asks again who is there. Raises if nobody is."""
+        replicas, errors = self._directory.find(seconds)
+        if not (usable := self._alike(replicas, errors)):
+            raise _passing(errors)
+        self.warn(errors)
+        return usable
 
     def _alike(self, replicas: Sequence[Replica], errors: list[FeedError]) -> list[Replica]:
         usable = []
@@ -86,11 +88,11 @@ class Cluster:
                 )
                 refusals: list[FeedError] = []
                 instances = {replica.description.instance for replica in self._alike(found, refusals)}
-                self._warn(refusals)
+                self.warn(refusals)
                 if instances - {replica.description.instance for replica in self.replicas}:
                     self.grown.set()
 
-    def _warn(self, errors: Sequence[FeedError]) -> None:
+    def warn(self, errors: Sequence[FeedError]) -> None:
         for message in set(map(str, errors)) - self._said:
             self._said.add(message)
             log.warning("%s; going on without that feeder", message)

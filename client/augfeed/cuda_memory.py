@@ -3,7 +3,7 @@
 import dataclasses
 import importlib
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -34,12 +34,14 @@ class CudaBuffers:
         with self.cupy.cuda.Device(self.index):
             return self.cupy.empty(shape, dtype)
 
-    def settle(self, batch: Batch) -> None:
+    def settle(self, join: Callable[[], Batch]) -> Batch:
         """Puts the labels on the GPU too, and completes all arrays, so that any stream may read them."""
         with self.cupy.cuda.Device(self.index):
             self.await_trainer()
+            batch = join()
             batch.update({name: self.cupy.asarray(array) for name, array in batch.items() if name != "plans"})
             self.cupy.cuda.get_current_stream().synchronize()
+        return batch
 
     def await_trainer(self) -> None:
         """CuPy hands out a dropped batch's memory at once, while the trainer's kernels may yet read it."""
@@ -59,6 +61,8 @@ class CudaMemory(SharedMemory):
             )
         self.gpu = ids.index(buffers.pci_bus_id.lower())
         offer = feeder.gpus[self.gpu]
+        if not offer.ipc_handle:
+            raise OSError("the feeder's driver has no CUDA IPC")
         with cuda.Device(buffers.index):
             self._device_memory = _mapped(cuda, offer, buffers.index)
             self._stream = cuda.Stream(non_blocking=True)

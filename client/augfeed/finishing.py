@@ -60,6 +60,9 @@ def choose_finish(
     centre = wire.from_tensor(pixels.mean)[:: -1 if reverse else 1]
     subtracted = centre if pixels.normalised else np.zeros_like(centre)
     offset = centre - subtracted
+    if pixels.subtracted_first:
+        first = np.array(pixels.subtracted_first, np.float32)[:: -1 if reverse else 1, None, None]
+        centre, subtracted = centre + first, subtracted + first
     factor: Array = np.full(1, pixels.scale, np.float32)
     if mean is not None or std is not None:
         if wanted == np.uint8:

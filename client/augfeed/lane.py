@@ -20,6 +20,10 @@ class Lane:
         self, endpoint: Endpoint, job: pb.Open, memory: SharedMemory | None, assembly: Assembly
     ) -> None:
         self._address, self._memory, self._assembly = endpoint.address, memory, assembly
+        if memory:
+            job.shared_memory = memory.signature
+            if memory.gpu is not None:
+                job.gpu = memory.gpu
         self._window = job.window
         self._reports_waits = job.lane == 0  # once for each feeder
         self._totals, self._totals_lock = pb.Ack(), threading.Lock()

@@ -106,7 +106,9 @@ class Loader:
         job = pb.Open(
             feed=described.name,
             fingerprint=described.fingerprint,
-            trainer=f"{socket.gethostname()}-{os.getpid()}" if trainer is None else str(trainer),
+            trainer=f"{socket.gethostname()}-{os.getpid()}"
+            if trainer is None
+            else str(trainer).encode(errors="backslashreplace").decode(),
             seed=self.seed,
             shuffle=self.shuffle,
             batch_size=self.batch_size,

@@ -9,7 +9,7 @@ from augfeed.batch import Batch
 from augfeed.buffers import Buffers
 from augfeed.cluster import Cluster
 from augfeed.cuda_memory import CudaBuffers, CudaMemory
-from augfeed.errors import FullError, OptionError, UnreachableError
+from augfeed.errors import FeedError, FullError, OptionError, UnreachableError
 from augfeed.finishing import Finish
 from augfeed.lane import Lane
 from augfeed.patience import Patience
@@ -46,6 +46,7 @@ class Receiver:
         self._lanes: list[Lane] = []
         self._cursor: Cursor | None = None  # of the batch that the lanes bring next
         self._memories: dict[str, SharedMemory | None] = {}  # by instance
+        self._in_doubt = False  # the last opening failed, so the feeders that we know of may be gone
         self._pid, self._closed = os.getpid(), False
 
     def start(self, cursor: Cursor) -> None:
@@ -89,40 +90,47 @@ class Receiver:
 
     def _open(self, cursor: Cursor, patience: Patience) -> None:
         self._close_lanes()
-        self._cluster.refresh(patience.for_one_try())
-        replicas = self._cluster.replicas
-        self._memories = {replica.description.instance: self._attach(replica) for replica in replicas}
+        if self._in_doubt or self._assembly.failure or self._cluster.grown.is_set():
+            self._cluster.refresh(patience.for_one_try())
+        self._in_doubt = True
         self._job.start.epoch, self._job.start.position = cursor
-        try:
-            self._open_lanes(replicas, self._connections, patience)
-        except FullError:
-            if len(self._lanes) == len(replicas):
-                raise
+        replicas = {replica.description.instance: replica for replica in self._cluster.replicas}
+        self._memories = {name: memory for name, memory in self._memories.items() if name in replicas}
+        connections = dict.fromkeys(replicas, max(1, self._connections // len(replicas)))
+        while refusal := self._open_lanes(replicas, connections, patience):
             self._close_lanes()
-            self._open_lanes(replicas, 1, patience)
-        self.transport = "cuda" if self._cuda else "shm" if all(self._memories.values()) else "grpc"
-        self._cursor = cursor
+            name, error = refusal
+            if isinstance(error, FullError) and connections[name] > 1:
+                connections[name] = 1
+            elif len(replicas) > 1:
+                self._cluster.warn([error])
+                del replicas[name]
+            else:
+                raise error
+        shared = all(self._memories[name] for name in replicas)
+        self.transport = "cuda" if self._cuda else "shm" if shared else "grpc"
+        self._cursor, self._in_doubt = cursor, False
 
-    def _open_lanes(self, replicas: list[Replica], connections: int, patience: Patience) -> None:
+    def _open_lanes(
+        self, replicas: dict[str, Replica], connections: dict[str, int], patience: Patience
+    ) -> tuple[str, FeedError] | None:
+        """Returns a replica that cannot serve this job, and why."""
         self._assembly = self._new_assembly()
-        shares = share_buckets(list(self._memories))
-        for replica, memory, buckets in zip(replicas, self._memories.values(), shares, strict=True):
-            count = min(len(buckets), 1 if memory else max(1, connections // len(replicas)))
-            for number in range(count):
-                job = pb.Open(
-                    lane=number,
-                    buckets=buckets[number::count],
-                    shared_memory=memory.signature if memory else b"",
-                )
-                if memory and memory.gpu is not None:
-                    job.gpu = memory.gpu
-                job.MergeFrom(self._job)
-                self._lanes.append(Lane(replica.endpoint, job, memory, self._assembly))
-        for lane in self._lanes:
-            lane.await_admission(patience.for_one_try())
+        for (name, replica), buckets in zip(replicas.items(), share_buckets(list(replicas)), strict=True):
+            try:
+                memory = self._memories[name] = self._attach(replica)
+                count = min(len(buckets), 1 if memory else connections[name])
+                for number in range(count):
+                    job = pb.Open(lane=number, buckets=buckets[number::count])
+                    job.MergeFrom(self._job)
+                    self._lanes.append(Lane(replica.endpoint, job, memory, self._assembly))
+                    self._lanes[-1].await_admission(patience.for_one_try())
+            except (FullError, OptionError) as error:
+                return name, error
+        return None
 
     def _new_assembly(self) -> Assembly:
-        return Assembly(self._finish, self._buffers, self._cuda.settle if self._cuda else lambda _: None)
+        return Assembly(self._finish, self._buffers, self._cuda.settle if self._cuda else lambda join: join())
 
     def _attach(self, replica: Replica) -> SharedMemory | None:
         if self._wanted_transport == "grpc" or replica.description.instance in self._memories:

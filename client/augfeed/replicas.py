@@ -2,10 +2,12 @@
 
 import contextlib
 import hashlib
+import queue
 import re
 import socket
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import grpc
 
@@ -15,6 +17,7 @@ from augfeed_protos import wire
 from augfeed_protos.v1 import feeder_pb2 as pb
 from augfeed_protos.v1.feeder_pb2_grpc import FeederStub
 
+_GRACE_SECONDS = 1
 _OPTIONS = (
     ("grpc.enable_http_proxy", 0),  # a proxy meant for downloads must not get in between
     ("grpc.use_local_subchannel_pool", 1),  # each channel is a connection of its own
@@ -53,7 +56,7 @@ class Replica:
         feeds = {feed.name: feed for feed in self.description.feeds}
         if name is None and len(feeds) == 1:
             return self.description.feeds[0]
-        if name not in feeds:
+        if not isinstance(name, str) or name not in feeds:
             problem = "has several feeds, so name one with feed=" if name is None else f"has no feed {name!r}"
             raise OptionError(f"{self.endpoint.address} {problem}; its feeds are {', '.join(feeds)}")
         return feeds[name]
@@ -110,7 +113,13 @@ class Directory:
         with contextlib.ExitStack() as channels:
             stubs = [FeederStub(channels.enter_context(endpoint.channel())) for endpoint in endpoints]
             calls = [stub.Describe.future(pb.DescribeRequest(), seconds, self._metadata) for stub in stubs]
+            _await_answers(calls)
             for endpoint, call in zip(endpoints, calls, strict=True):
+                if call.cancel():
+                    errors.setdefault(
+                        endpoint.address, UnreachableError(f"no answer from {endpoint.address}")
+                    )
+                    continue
                 try:
                     replicas.setdefault(call.result().instance, Replica(endpoint, call.result()))
                     answered.add(endpoint.address)
@@ -121,6 +130,18 @@ class Directory:
         return list(replicas.values()), [
             error for address, error in errors.items() if address not in answered
         ]
+
+
+def _await_answers(calls: Sequence[Any]) -> None:
+    """Once one feeder has answered, silent ones get only a moment more."""
+    finished: queue.SimpleQueue[Any] = queue.SimpleQueue()
+    for call in calls:
+        call.add_done_callback(finished.put)
+    grace = None
+    with contextlib.suppress(queue.Empty):
+        for _ in calls:
+            if finished.get(timeout=grace).code() == grpc.StatusCode.OK:
+                grace = _GRACE_SECONDS
 
 
 def _resolve(address: str) -> list[str]:

@@ -72,6 +72,16 @@ def test_replicas_split_the_work_and_stand_in_for_each_other(serve_ssd, connect,
     eventually(lambda: next(stream) and two.metric(SERVED))
 
 
+def test_a_full_or_silent_replica_is_done_without(serve_ssd, connect, feeder, caplog):
+    own, expected = serve_ssd("--queue-memory", "80K"), epochs(feeder.address, feed="ssd")
+    connect(address=own.address)
+    assert epochs([own.address, feeder.address], feed="ssd") == expected
+    assert "raise --queue-memory; going on without that feeder" in caplog.text
+    own.process.send_signal(signal.SIGSTOP)
+    assert epochs([own.address, feeder.address], feed="ssd") == expected
+    own.process.send_signal(signal.SIGCONT)
+
+
 def test_few_buckets_move_when_a_replica_appears():
     before, after = share_buckets(["a", "b", "c"]), share_buckets(["d", "c", "b", "a"])
     assert sorted(bucket for share in after for bucket in share) == list(range(251))

@@ -76,7 +76,9 @@ def test_the_flags_and_their_variables(command):
     assert {flag for each in parameters for flag in each.opts} >= set(FLAGS[command].split())
     for each in parameters:
         if each.opts[0].startswith("--"):
-            assert each.envvar == "AUGFEED_" + each.opts[0][2:].upper().replace("-", "_")
+            assert each.envvar.replace("CLIENT_", "") == "AUGFEED_" + each.opts[0][2:].upper().replace(
+                "-", "_"
+            )
 
 
 def test_the_metrics(feeder, connect):

@@ -57,6 +57,12 @@ def test_past_the_budget_the_stream_ends(damaged, connect):
     assert len(ids(batches)) == 28
 
 
+def test_the_budget_is_a_jobs_over_all_its_streams(damaged, connect):
+    loader = connect("two", damaged.address, batch_size=4, transport="grpc", connections=4)
+    for _ in range(3):
+        until_error(loader, "may be replaced")
+
+
 @pytest.mark.parametrize("name", ["strict", "test"])
 @pytest.mark.parametrize("options", [{}, {"transport": "grpc", "connections": 4}], ids=str)
 def test_on_error_fail_ends_it_at_that_batch(damaged, connect, name, options):
@@ -69,6 +75,7 @@ def test_an_unreadable_file_is_never_replaced(damaged, connect):
     aside = file.rename(damaged.root / "aside")
     loader = connect("gone", damaged.address, batch_size=8, shuffle=False)
     other = connect("one", damaged.address)
+    connect("gone", damaged.address, batch_size=8, shuffle=False)  # idle, with the failure in its look-ahead
     batches = until_error(loader, r"cannot read sample.*000021")
     assert len(ids(other)) == SAMPLES
     assert damaged.metric(ERRORS, feed="gone", reason="io") >= 1

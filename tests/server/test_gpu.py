@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from augfeed import Loader, OptionError
+from augfeed import Loader, OptionError, SampleError
 from augfeed_server.errors import SetupError
 from augfeed_server.feeds.gpu_jpeg import suits_gpu
 from augfeed_server.hardware import GpuBudget
@@ -98,10 +98,25 @@ def test_gpu_decoding_gives_the_same_bytes_from_every_cache(serve, connect, data
 @pytest.mark.parametrize(
     ("backends", "said"), [("hybrid", "JPEG decoder nvjpeg;"), ("", "decoded on the CPU")]
 )
-def test_without_a_hardware_engine_the_next_decoder_serves(serve_ssd, stand_in, backends, said):
-    own = serve_ssd("--device", "cuda", env={"HOST_CUDA_BACKENDS": backends})
+def test_without_a_hardware_engine_the_next_decoder_serves(serve_ssd, stand_in, tmp_path, backends, said):
+    (working := tmp_path / "backends").write_text(backends)
+    own = serve_ssd("--device", "cuda", env={"HOST_CUDA_BACKENDS": str(working)})
     assert said in own.log
     assert len(set(epochs(own.address))) == 2 * SAMPLES
+
+
+def test_a_failing_decoder_is_an_error_and_never_other_pixels(serve_ssd, connect, stand_in, tmp_path):
+    (working := tmp_path / "backends").write_text("hardware")
+    own = serve_ssd(
+        "--device", "cuda", "--cache", 0, "--queue-memory", "80K", env={"HOST_CUDA_BACKENDS": str(working)}
+    )
+    expected = epochs(own.address, 1)
+    working.write_text("")
+    loader = connect(address=own.address)
+    with pytest.raises(SampleError, match="JPEG decoder has failed"):
+        list(loader)
+    working.write_text("hardware")
+    assert digests(loader) == expected
 
 
 def test_running_out_of_memory_shrinks_the_cache_or_is_a_clear_error(serve_ssd, stand_in, tmp_path):

@@ -83,6 +83,12 @@ def test_a_small_pool_serves_large_batches_beside_paused_jobs(serve_ssd, connect
         assert digests(take(loader, 4)) == epochs(feeder.address, feed="ssd", seed=loader.seed)
 
 
+def test_further_connections_give_way_to_further_jobs(serve_ssd, connect, feeder):
+    own = serve_ssd("--queue-memory", 8 * BLOCK)
+    loaders = [connect(address=own.address, transport="grpc", connections=4) for _ in range(8)]
+    assert [digests(take(loader, 4)) for loader in loaders] == [epochs(feeder.address, feed="ssd")] * 8
+
+
 def test_the_number_of_jobs_is_limited(feeder, connect):
     eventually(lambda: feeder.metric(CAPACITY) == 0)
     loaders = [connect(batch_size=1) for _ in range(64)]
@@ -109,7 +115,7 @@ def test_a_frozen_job_stalls_nobody_and_carries_on(serve_ssd, connect, stack, tm
 
 
 FREEZES_WHILE_COPYING = """
-import logging, os, signal, sys
+import logging, signal, sys
 from augfeed import Loader
 from augfeed.finishing import Finish
 from benchmarks.jobs import batch_digest
@@ -117,7 +123,7 @@ from benchmarks.jobs import batch_digest
 def freeze_once(*arguments):
     Finish.apply = apply
     apply(*arguments)
-    os.kill(os.getpid(), signal.SIGSTOP)
+    signal.raise_signal(signal.SIGSTOP)  # at this thread, or it might finish its copy first
 
 apply, Finish.apply = Finish.apply, freeze_once
 logging.basicConfig(level=logging.INFO)

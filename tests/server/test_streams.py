@@ -119,6 +119,14 @@ def test_real_pairs_match_under_their_served_truth(serve, connect, real_samples,
         assert_views_match(take(connect(name, own.address), 12))
 
 
+def test_the_mean_includes_what_a_recipe_subtracts_first(serve, connect, data, tmp_path):
+    recipe = {"preset": "dispnet", "test": {"pair": {"subtract": [100, 50, 20] * 2}}}
+    own = serve(data / "stereo", "--recipe", write_yaml(tmp_path / "pairs.yaml", recipe), "--phase", "test")
+    loader, plain = connect("pairs", own.address), next(iter(connect("stereo-test", mean=0)))["left"]
+    np.testing.assert_allclose(next(iter(loader))["left"] + loader.mean[:, None, None], plain, atol=1e-6)
+    np.testing.assert_allclose(next(iter(connect("pairs", own.address, mean=0)))["left"], plain, atol=1e-6)
+
+
 def test_emitted_coefficients_reproduce_the_batch(serve, connect, data, tmp_path):
     quiet = {"batch_size": 4, "pair": {"first": SMALL_CROP["pair"]["first"] | {"noise": None}}}
     own = serve(

@@ -264,6 +264,7 @@ class Pixels(google.protobuf.message.Message):
     MEAN_FIELD_NUMBER: builtins.int
     SCALE_FIELD_NUMBER: builtins.int
     NORMALISED_FIELD_NUMBER: builtins.int
+    SUBTRACTED_FIRST_FIELD_NUMBER: builtins.int
     type: global___DataType.ValueType
     """UINT8 or FLOAT32."""
     white: builtins.float
@@ -275,6 +276,10 @@ class Pixels(google.protobuf.message.Message):
     def mean(self) -> global___Tensor:
         """FLOAT32, of shape (C, 1, 1) or (C, H, W)."""
 
+    @property
+    def subtracted_first(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.float]:
+        """B, G, R: what the recipe also took off, before augmenting. Empty if nothing."""
+
     def __init__(
         self,
         *,
@@ -283,9 +288,10 @@ class Pixels(google.protobuf.message.Message):
         mean: global___Tensor | None = ...,
         scale: builtins.float = ...,
         normalised: builtins.bool = ...,
+        subtracted_first: collections.abc.Iterable[builtins.float] | None = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["mean", b"mean"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["mean", b"mean", "normalised", b"normalised", "scale", b"scale", "type", b"type", "white", b"white"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["mean", b"mean", "normalised", b"normalised", "scale", b"scale", "subtracted_first", b"subtracted_first", "type", b"type", "white", b"white"]) -> None: ...
 
 global___Pixels = Pixels
 

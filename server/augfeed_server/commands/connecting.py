@@ -11,10 +11,18 @@ from augfeed_server.serving.listening import Access
 
 TokenFile = Annotated[Path | None, option("--token-file", "Holds the feeder's token.")]
 # Not from AUGFEED_TLS_*: beside a feeder, those name its side of the connection.
-UseTls = Annotated[bool, typer.Option("--tls", help="Use TLS, trusting the public authorities.")]
-TlsCa = Annotated[Path | None, typer.Option("--tls-ca", help="Use TLS, trusting this certificate.")]
-TlsCert = Annotated[Path | None, typer.Option("--tls-cert", help="Our certificate, for mutual TLS.")]
-TlsKey = Annotated[Path | None, typer.Option("--tls-key", help="Its key.")]
+UseTls = Annotated[
+    bool, typer.Option("--tls", envvar="AUGFEED_CLIENT_TLS", help="Use TLS, trusting the public authorities.")
+]
+TlsCa = Annotated[
+    Path | None,
+    typer.Option("--tls-ca", envvar="AUGFEED_CLIENT_TLS_CA", help="Use TLS, trusting this certificate."),
+]
+TlsCert = Annotated[
+    Path | None,
+    typer.Option("--tls-cert", envvar="AUGFEED_CLIENT_TLS_CERT", help="Our certificate, for mutual TLS."),
+]
+TlsKey = Annotated[Path | None, typer.Option("--tls-key", envvar="AUGFEED_CLIENT_TLS_KEY", help="Its key.")]
 
 
 def credentials(

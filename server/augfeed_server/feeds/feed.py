@@ -2,7 +2,7 @@
 
 import functools
 import traceback
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -20,8 +20,8 @@ from augfeed_server.metrics import Metrics
 # For each block, the `buffer` and `target` of its draft.
 Buffers = Mapping[BlockKey, tuple[NDArray[np.uint8], NDArray[np.uint8]]]
 
-# Enough for every job that a feeder admits to be in an epoch of its own.
-_order = functools.lru_cache(maxsize=96)(epoch_order)
+_ORDER_BYTES = 128 << 20
+_JOBS_REMEMBERED = 1024
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,7 +32,7 @@ class Feed:
     source: SampleSource
     metrics: Metrics
     prefetch: int = 1  # batches to keep ready for each job
-    error_budget: int = 0  # distinct samples that one stream may have replaced
+    error_budget: int = 0  # distinct samples that one job may have replaced
 
     @property
     def name(self) -> str:
@@ -41,6 +41,18 @@ class Feed:
     @property
     def block_bytes(self) -> int:
         return block_bytes(self.task.layout, self.task.block_size * self.task.most_pixels)
+
+    @functools.cached_property
+    def replaced_for(self) -> Callable[[str], set[int]]:
+        """A job's bad samples so far. Each has its own, so that where it ends depends on no other."""
+        return functools.lru_cache(_JOBS_REMEMBERED)(lambda _: set())
+
+    @functools.cached_property
+    def _order(self) -> Callable[[int, int, int], NDArray[np.int32]]:
+        """Enough for each job to be in an epoch of its own, unless the dataset is huge."""
+        return functools.lru_cache(min(max(_ORDER_BYTES // (4 * len(self.dataset.sizes)), 16), 96))(
+            epoch_order
+        )
 
     @functools.cached_property
     def source_bytes(self) -> int:
@@ -90,7 +102,9 @@ class Feed:
         count, size = len(self.dataset.sizes), self.task.block_size
         epochs, positions = np.divmod(np.arange(key.number * size, (key.number + 1) * size), count)
         places = zip(epochs.tolist(), positions.tolist(), strict=True)
-        indices = [_order(key.seed, epoch, count).item(at) if key.shuffle else at for epoch, at in places]
+        indices = [
+            self._order(key.seed, epoch, count).item(at) if key.shuffle else at for epoch, at in places
+        ]
         return indices, sample_keys(key.seed, epochs, positions)
 
     def _load(self, indices: list[int], gathered: Gathered | None) -> tuple[list[Sample], Block]:

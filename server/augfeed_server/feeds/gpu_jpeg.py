@@ -3,10 +3,11 @@
 Decoders differ in their last bits, so which one a file gets must depend on the file alone.
 """
 
+import contextlib
 import importlib
 import queue
 import struct
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import cv2
@@ -63,31 +64,49 @@ class GpuJpegs:
 
     def decode(self, files: Sequence[bytes]) -> list[DeviceArray | None]:
         """(H, W, 3) BGR, or None for a file that it refuses. Any thread may call this."""
+        images = self._decode(files)
+        for at in [at for at, image in enumerate(images) if image is None]:
+            # The library gives no reason. Only the file's own fault may send it to another decoder,
+            # so it is tried alone, between two proofs that the decoder works.
+            works = self._works()
+            (images[at],) = self._decode([files[at]])
+            if images[at] is None and not (works and self._works()):
+                raise GpuMemoryError(self._gpu, "decoding, or its JPEG decoder has failed")
+        return images
+
+    def _decode(self, files: Sequence[bytes]) -> list[DeviceArray | None]:
+        streams = {at: stream for at, file in enumerate(files) if (stream := self._parse(file)) is not None}
+        if not streams:
+            return [None] * len(files)
+        try:
+            with self._gpu.launch() as launch, self._decoder() as decoder:
+                images = decoder.decode(
+                    [*streams.values()], params=self._settings, cuda_stream=launch.stream.ptr
+                )
+        except RuntimeError as error:
+            if "memory" in str(error).lower():
+                raise GpuMemoryError(self._gpu, "decoding") from error
+            raise
+        decoded = {
+            at: self._wrap(image) for at, image in zip(streams, images, strict=True) if image is not None
+        }
+        return [decoded.get(at) for at in range(len(files))]
+
+    def _parse(self, file: bytes) -> Any:
+        try:
+            return self._library.CodeStream(file)
+        except RuntimeError:
+            return None
+
+    @contextlib.contextmanager
+    def _decoder(self) -> Iterator[Any]:
         try:
             decoder = self._idle.get_nowait()
         except queue.Empty:
             backends = [self._library.Backend(self._backend)]
             decoder = self._library.Decoder(self._gpu.index, _THREADS, backends, ":fancy_upsampling=1")
-        try:
-            images = self._decode(decoder, files)
-            # Alone, so that a bad neighbour cannot send a good file to another decoder.
-            return [
-                self._decode(decoder, [file])[0] if image is None else image
-                for image, file in zip(images, files, strict=True)
-            ]
-        finally:
-            self._idle.put(decoder)
-
-    def _decode(self, decoder: Any, files: Sequence[bytes]) -> list[DeviceArray | None]:
-        with self._gpu.launch() as launch:
-            try:
-                streams = [self._library.CodeStream(file) for file in files]
-                images = decoder.decode(streams, params=self._settings, cuda_stream=launch.stream.ptr)
-            except RuntimeError as error:
-                if "memory" in str(error).lower():
-                    raise GpuMemoryError(self._gpu, "decoding") from error
-                raise
-        return [None if image is None else self._wrap(image) for image in images]
+        yield decoder
+        self._idle.put(decoder)
 
     def _wrap(self, image: Any) -> DeviceArray:
         layout = image.__cuda_array_interface__
@@ -100,7 +119,7 @@ class GpuJpegs:
         y, x = np.indices((150, 203), np.uint8)
         file = cv2.imencode(".jpg", np.dstack([x, y, 255 - x]))[1]
         try:
-            (image,) = self.decode([file.tobytes()])
+            (image,) = self._decode([file.tobytes()])
         except (RuntimeError, ValueError):
             return False
         expected = np.asarray(cv2.imdecode(file, cv2.IMREAD_COLOR), float)

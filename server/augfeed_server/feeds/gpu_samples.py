@@ -1,5 +1,6 @@
 """Gets the samples of a launch, all at once: from the GPU's cache, from its decoder, or from CPU threads."""
 
+import logging
 import time
 from collections.abc import Hashable, Sequence
 from concurrent.futures import Executor
@@ -12,6 +13,8 @@ from augfeed_server.feeds.cache import DecodedCache
 from augfeed_server.feeds.gpu_cache import GpuCache
 from augfeed_server.feeds.gpu_jpeg import GpuJpegs, suits_gpu
 from augfeed_server.feeds.samples import Gathered, SampleSource, UnavailableError
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(eq=False)
@@ -59,6 +62,7 @@ class GpuSamples:
         on_gpu = self._decode_jpegs(source, files)
         for index in files.keys() - on_gpu.keys():
             if sample := source.decode(index, [files[index]]):
+                log.debug("the GPU refuses sample %r, so the CPU decodes it", source.dataset.names[index])
                 loaded[index] = sample
         loaded |= on_gpu
         samples = {index: sample for index, sample in loaded.items() if isinstance(sample, Sample)}

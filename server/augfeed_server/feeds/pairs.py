@@ -61,6 +61,9 @@ class PairTask:
             mean=wire.to_tensor("mean", mean),
             scale=1,
             normalised=per_channel,
+            subtracted_first=np.array([*recipe.pair.subtract, 0, 0, 0][:3]) * recipe.pair.image_scale
+            if any(recipe.pair.subtract[:3])
+            else (),
         )
 
     def plan(self, drafts: Sequence[Draft]) -> list[tuple[Run, Block]]:

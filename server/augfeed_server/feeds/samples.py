@@ -2,7 +2,6 @@
 
 import logging
 import threading
-import time
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 
@@ -11,8 +10,6 @@ from augfeed_server.feeds.cache import DecodedCache
 from augfeed_server.metrics import Metrics
 
 log = logging.getLogger(__name__)
-
-_RETRY_SECONDS = (0.1, 0.4, 1.0)
 
 
 class UnavailableError(Exception):
@@ -91,18 +88,12 @@ class SampleSource:
 
     def read(self, index: int) -> Sequence[bytes]:
         # An I/O error says nothing about the sample, so another must never take its place.
-        pauses = iter(_RETRY_SECONDS)
-        while True:
-            try:
-                with self.metrics.read.time():
-                    return self.dataset.read(index, right_truth=self._right_truth)
-            except OSError as error:
-                if (pause := next(pauses, None)) is None:
-                    self._io_errors.inc()
-                    raise UnavailableError(
-                        f"cannot read sample {self.dataset.names[index]!r}: {error}"
-                    ) from error
-                time.sleep(pause)
+        try:
+            with self.metrics.read.time():
+                return self.dataset.read(index, right_truth=self._right_truth)
+        except OSError as error:
+            self._io_errors.inc()
+            raise UnavailableError(f"cannot read sample {self.dataset.names[index]!r}: {error}") from error
 
     def _note_undecodable(self, index: int, cause: str) -> None:
         with self._lock:

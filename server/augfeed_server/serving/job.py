@@ -69,6 +69,11 @@ class Job:
         self.lent = len(spans)
         self._sent += spans
 
+    def unlend(self) -> list[Span]:
+        spans = [self._sent.pop() for _ in range(self.lent)]
+        self.lent = 0
+        return spans
+
     def take_back(self) -> None:
         for _ in range(self.lent):
             self.pool.unwant(self.wanted.popleft().key)

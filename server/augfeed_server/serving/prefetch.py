@@ -5,6 +5,7 @@ No job can starve another. Each is admitted only if its feed's pool has a slot f
 """
 
 import itertools
+import math
 import threading
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -54,13 +55,7 @@ class PrefetchQueue:
             job = Job(request, pool, threading.Condition(self._lock), shared=shared)
             for stale in [lane for lane in self._lanes_of(job) if lane.request.lane == request.lane]:
                 self._remove(stale)
-            if len({other.name for other in [*self._jobs, job]}) > MOST_JOBS:
-                raise FullError(f"the feeder has {MOST_JOBS} jobs, the most that it takes")
-            if len(self._jobs_of(pool)) >= pool.size:
-                raise FullError(
-                    f"feed {pool.feed.name} has a job for each of its {pool.size} buffers: "
-                    "raise --queue-memory"
-                )
+            self._make_room(job)
             self._jobs.append(job)
             self._advance(job)
             return job
@@ -83,6 +78,14 @@ class PrefetchQueue:
             job.take_back()
             self._advance(job)
 
+    def render_again(self, job: Job) -> None:
+        """Undoes `borrow`, and forgets the failures among its blocks."""
+        with self._lock:
+            for span in job.unlend():
+                if (slot := job.pool.slots.get(span.key)) and isinstance(slot.result, Exception):
+                    job.pool.evict(span.key)
+            self._advance(job)
+
     def acknowledge(self, job: Job, ack: pb.Ack) -> int:
         """Returns the samples that the trainer has consumed since the last acknowledgement."""
         with self._lock:
@@ -94,6 +97,7 @@ class PrefetchQueue:
         with self._lock:
             job.awaited = batches
             job.changed.wait_for(lambda: job.consumed >= batches or job.ended or self._draining)
+            job.awaited = math.inf
 
     def depth(self, job: Job) -> tuple[int, int]:
         with self._lock:
@@ -149,6 +153,21 @@ class PrefetchQueue:
 
     def _lanes_of(self, job: Job) -> list[Job]:
         return [lane for lane in self._jobs if lane.name == job.name]
+
+    def _make_room(self, job: Job) -> None:
+        """A job's first lane has a right to a slot. Further lanes are a luxury, and give way to it."""
+        pool, others = job.pool, self._jobs_of(job.pool)
+        if len({other.name for other in [*self._jobs, job]}) > MOST_JOBS:
+            raise FullError(f"the feeder has {MOST_JOBS} jobs, the most that it takes")
+        if job.request.lane and len(others) >= pool.size // 2:
+            raise FullError(f"feed {pool.feed.name} has no room for a further connection")
+        if len(others) >= pool.size:
+            if not (further := [other for other in others if other.request.lane]):
+                raise FullError(
+                    f"feed {pool.feed.name} has a job for each of its {pool.size} buffers: "
+                    "raise --queue-memory"
+                )
+            self._remove(further[-1])
 
     def _share(self, pool: Pool) -> int:
         return pool.size // max(len(self._jobs_of(pool)), 1)

@@ -4,15 +4,16 @@ import functools
 import logging
 import math
 import threading
+import time
 from collections.abc import Generator, Iterator
 from dataclasses import dataclass
+from typing import cast
 
 import grpc
 from grpc import StatusCode
 
 from augfeed_protos.v1 import feeder_pb2 as pb
 from augfeed_server.feeds.blocks import Block
-from augfeed_server.feeds.feed import Feed
 from augfeed_server.metrics import Account, Metrics
 from augfeed_server.serving.arena import Arena
 from augfeed_server.serving.job import Job
@@ -21,6 +22,8 @@ from augfeed_server.serving.pieces import chunked_piece, shared_piece
 from augfeed_server.serving.prefetch import Loan, PrefetchQueue
 
 log = logging.getLogger(__name__)
+
+_RETRY_SECONDS = (0.1, 0.4, 1.0)
 
 
 @dataclass
@@ -40,7 +43,7 @@ class Stream:
             mirrors,
             mirrors.gpus[job.request.gpu] if job.request.HasField("gpu") else None,
         )
-        self._passed_over: dict[int, str] = {}
+        self._replaced = job.pool.feed.replaced_for(job.name)
         self._ending: RefusalError | None = RefusalError(
             StatusCode.UNAVAILABLE, "the feeder ended the stream"
         )
@@ -57,13 +60,8 @@ class Stream:
                 target=self._read_acks, args=(requests, account), name="acks", daemon=True
             ).start()
             yield pb.StreamResponse(opened=pb.Opened(capacity=job.capacity)).SerializeToString()
-            while loans := self._queue.borrow(job):
-                try:
-                    blocks = [self._usable(loan, feed) for loan in loans]
-                except RefusalError:
-                    # The batches before this one are good, and other lanes may still be sending them.
-                    self._queue.await_consumed(job, loans[0].span.step.number)
-                    raise
+            while loans := self._borrow():
+                blocks = cast(list[Block], [loan.result for loan in loans])
                 with self._metrics.send.time():
                     yield from self._piece(loans, blocks)
             if self._ending:
@@ -93,19 +91,38 @@ class Stream:
     def _count_sent(self, transport: str, loans: list[Loan], size: int) -> None:
         self._metrics.count_sent(self._job.pool.feed.name, transport, size, loans[-1].span.key)
 
-    def _usable(self, loan: Loan, feed: Feed) -> Block:
-        """Counts bad samples for each stream, so that where one ends depends on no other job."""
-        if not isinstance(loan.result, Block):
-            raise RefusalError(StatusCode.DATA_LOSS, f"feed {feed.name}: {loan.result}")
-        for passed_over in loan.result.passed_over[loan.span.start : loan.span.stop]:
-            self._passed_over |= passed_over
-            if len(self._passed_over) > feed.error_budget:
-                cause = list(self._passed_over.values())[feed.error_budget]
-                limit = f"more samples do not decode than may be replaced ({feed.error_budget}); the last: "
-                raise RefusalError(
-                    StatusCode.DATA_LOSS, f"feed {feed.name}: {limit * (feed.error_budget > 0)}{cause}"
-                )
-        return loan.result
+    def _borrow(self) -> list[Loan]:
+        """The next spans. A failure may be old, or may pass, so its block is tried again from here.
+
+        Workers never pause for that, as other jobs need them.
+        """
+        job, pauses = self._job, iter(_RETRY_SECONDS)
+        while loans := self._queue.borrow(job):
+            failure = next((loan.result for loan in loans if not isinstance(loan.result, Block)), None)
+            if not (problem := failure or self._spend_budget(loans)):
+                break
+            # The batches before this one are good, and other lanes may still be sending them.
+            self._queue.await_consumed(job, loans[0].span.step.number)
+            if job.ended or job.consumed < loans[0].span.step.number:
+                return []
+            if not failure or (pause := next(pauses, None)) is None:
+                log.error("feed %s: %r cannot go on: %s", job.pool.feed.name, job.request.trainer, problem)
+                raise RefusalError(StatusCode.DATA_LOSS, f"feed {job.pool.feed.name}: {problem}")
+            time.sleep(pause)
+            self._queue.render_again(job)
+        return loans
+
+    def _spend_budget(self, loans: list[Loan]) -> str | None:
+        """Notes the samples that were replaced. Says why not, if that would be too many."""
+        budget = self._job.pool.feed.error_budget
+        for span, _, _, block in loans:
+            for passed_over in cast(Block, block).passed_over[span.start : span.stop]:
+                for index, cause in passed_over.items():
+                    if index not in self._replaced and len(self._replaced) >= budget:
+                        limit = f"more samples do not decode than may be replaced ({budget}); the last: "
+                        return limit + cause if budget else cause
+                    self._replaced.add(index)
+        return None
 
     def _read_acks(self, requests: Iterator[pb.StreamRequest], account: Account) -> None:
         waited = 0.0

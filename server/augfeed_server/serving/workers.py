@@ -58,8 +58,8 @@ def _work(queue: PrefetchQueue, device: GpuSamples | None, mirrors: Mirrors, met
         except Exception as error:
             results = dict.fromkeys(buffers, error)
         for failure in {result for result in results.values() if isinstance(result, Exception)}:
-            expected = isinstance(failure, UnavailableError | DeviceError)
-            log.error("feed %s: %s", feed.name, failure, exc_info=None if expected else failure)
+            if not isinstance(failure, UnavailableError | DeviceError):  # streams report those
+                log.error("feed %s: %s", feed.name, failure, exc_info=failure)
             failure.with_traceback(None)  # the frames would keep decoded samples alive
         seconds = time.perf_counter() - started
         metrics.busy.inc(seconds / (STREAMS if device else 1))

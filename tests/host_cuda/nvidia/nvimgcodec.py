@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+from pathlib import Path
 from types import SimpleNamespace
 
 import cupy
@@ -20,7 +21,13 @@ def DecodeParams(*, apply_exif_orientation, sample_format):
 class Decoder:
     def __init__(self, device_id, max_num_cpu_threads, backends, options):
         (backend,) = backends
-        self._works = backend in os.environ.get("HOST_CUDA_BACKENDS", "hardware hybrid")
+        self._backend = backend
+
+    @property
+    def _works(self):
+        """A test lists the backends that work in this file."""
+        file = os.environ.get("HOST_CUDA_BACKENDS")
+        return not file or self._backend in Path(file).read_text()
 
     def decode(self, srcs, *, params, cuda_stream):
         images = [
