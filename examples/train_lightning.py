@@ -17,11 +17,6 @@ class Stereo(lightning.LightningModule):
         super().__init__()
         self.network = SmallDispNet()
 
-    def on_train_epoch_start(self) -> None:
-        # Lightning restores the feed's state only inside an epoch. From a checkpoint of an epoch's end,
-        # the feed would begin at epoch 0 again.
-        self.trainer.train_dataloader.set_epoch(self.current_epoch)
-
     def training_step(self, batch: dict[str, Tensor]) -> Tensor:
         loss = disparity_loss(self.network, batch)
         self.log("loss", loss, prog_bar=True)

@@ -60,6 +60,11 @@ class FeedDataset(torch.utils.data.IterableDataset[Any]):
     def __len__(self) -> int:
         return len(self.loader)
 
+    @property
+    def sampler(self) -> Self:
+        """Lightning tells the epoch to a loader's sampler, also when it resumes at an epoch's end."""
+        return self
+
     def set_epoch(self, epoch: int) -> None:
         self.loader.set_epoch(epoch)
 

@@ -29,8 +29,8 @@ EPSILON = 0.01
 _MOST_BLUR_STEPS = 256
 
 _FRAME = [
-    ("source_offset", "i8"),  # bytes, CUDA only
-    ("output_offset", "i8"),  # bytes, CUDA only
+    ("source_address", "i8"),  # CUDA only
+    ("output_address", "i8"),  # CUDA only
     ("width", "i4"),
     ("height", "i4"),
     ("out_width", "i4"),
@@ -74,7 +74,7 @@ VIEW = np.dtype(
 TRUTH = np.dtype(
     [
         *_FRAME,
-        ("valid_offset", "i8"),  # bytes, CUDA only
+        ("valid_address", "i8"),  # CUDA only
         ("channels", "i4"),
         # Output channel c is its row's dot product with (x, y, 1, stored channel 0, stored channel 1).
         ("mixing", "f4", (2, 5)),

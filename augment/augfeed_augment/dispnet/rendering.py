@@ -83,10 +83,10 @@ class Rendering:
     def _launch(self, gpu: Gpu) -> None:
         with gpu.launch() as launch:
             for view, image, out in self._views:
-                view["source_offset"], view["output_offset"] = launch.source(image), launch.output(out)
+                view["source_address"], view["output_address"] = launch.source(image), launch.output(out)
             for truth, source, out, valid in self._truths:
-                truth["source_offset"], truth["output_offset"] = launch.source(source), launch.output(out)
-                truth["valid_offset"] = launch.output(valid)
+                truth["source_address"], truth["output_address"] = launch.source(source), launch.output(out)
+                truth["valid_address"] = launch.output(valid)
             launch.run(
                 "render_view", np.frombuffer(b"".join(view.tobytes() for view, *_ in self._views), VIEW)
             )

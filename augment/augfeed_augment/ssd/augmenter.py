@@ -98,11 +98,11 @@ def _resample(
     with gpu.launch() as launch:
         shown = zip(images, jobs["first"][:, 1].tolist(), jobs["end"][:, 1].tolist(), strict=True)
         # Of a host image, only the rows that the output shows cross the bus. The address is that of row 0.
-        jobs["image_offset"] = [
+        jobs["image_address"] = [
             launch.source(image)
             if isinstance(image, DeviceArray)
             else launch.source(image[top:end]) - top * image[0].nbytes
             for image, top, end in shown
         ]
-        jobs["output_offset"] = [launch.output(out) for out in outputs]
+        jobs["output_address"] = [launch.output(out) for out in outputs]
         launch.run("render_image", jobs, tables)

@@ -180,13 +180,13 @@ def _render_jobs(jobs: Array, tables: Array) -> None:
             scratch_rows(u32(4), width),
         )
         columns, rows = table_of(job, tables, u64(0)), table_of(job, tables, u64(1))
-        image = carray(pointer(job["image_offset"]), 3 * job["source_width"] * job["end"][1], np.uint8)
-        out = carray(pointer(job["output_offset"]), (job["channels"] + 0, len(rows), width), np.uint8)
+        image = carray(pointer(job["image_address"]), 3 * job["source_width"] * job["end"][1], np.uint8)
+        out = carray(pointer(job["output_address"]), (job["channels"] + 0, len(rows), width), np.uint8)
         _render_image(job, image, columns, rows, scratch, out)
 
 
 def render_images(jobs: Array, tables: Array, images: Sequence[Array], outputs: Sequence[Array]) -> None:
     """Renders contiguous uint8 (H, W, 3) images into uint8 (C, h, w) outputs, in one call without the GIL."""
-    jobs["image_offset"] = [address_of(image) for image in images]
-    jobs["output_offset"] = [address_of(out) for out in outputs]
+    jobs["image_address"] = [address_of(image) for image in images]
+    jobs["output_address"] = [address_of(out) for out in outputs]
     _render_jobs(jobs, tables)

@@ -9,8 +9,8 @@ from augfeed_augment.ssd.taps import WEIGHTS, fill_table, filter_of, filter_taps
 # `struct Job` in render.cu has the same layout. Pairs are in (x, y) order.
 JOB = np.dtype(
     [
-        ("image_offset", "i8"),  # in bytes; on the CPU these two are addresses
-        ("output_offset", "i8"),
+        ("image_address", "i8"),
+        ("output_address", "i8"),
         ("table", "i8", 2),  # where each table starts, in floats
         ("taps", "i4", 2),
         ("first", "i4", 2),  # the source pixels that the output shows
