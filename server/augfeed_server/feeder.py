@@ -5,6 +5,7 @@ import functools
 import itertools
 import logging
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -90,7 +91,14 @@ def run_feeder(configs: Sequence[FeedConfig], settings: Settings) -> Iterator[Ru
         stack.callback(server.stop, None)
         opener = FeedOpener(settings.state_dir or default_state_dir(), cache, metrics, device_type, decoder)
         feeds = [opener.open(config) for config in sorted(configs, key=lambda config: config.phase == "test")]
-        arena, pools = _make_pools(stack, feeds, queue_bytes, settings.shm_group, gpus)
+        slots = _slot_sizes(feeds, queue_bytes)
+        log.info("loading the kernels; the very first start compiles them, in about half a minute")
+        with ThreadPoolExecutor(1) as beside:  # reserving a gigabyte takes as long as loading the kernels
+            reserved = beside.submit(_reserve, stack, sum(map(sum, slots)), settings.shm_group, gpus)
+            for feed in feeds:
+                _warm_up(feed, first)
+        arena = reserved.result()
+        pools = [Pool(feed, [*map(arena.take, sizes)]) for feed, sizes in zip(feeds, slots, strict=True)]
         mirrors = Mirrors(arena, gpus)
         log.info(
             "device %s; workers %d; cache %s; queue %s",
@@ -100,7 +108,8 @@ def run_feeder(configs: Sequence[FeedConfig], settings: Settings) -> Iterator[Ru
             format_size(arena.memory.nbytes),
         )
         for feed in feeds:
-            _warm_up(feed, first)
+            phase = "train" if feed.description.training else "test"
+            log.info("feed %s: %s, %s phase", feed.name, feed.dataset.summary, phase)
 
         queue = PrefetchQueue(len(devices))
         stack.enter_context(run_workers(queue, devices, mirrors, metrics))
@@ -128,34 +137,27 @@ def _devices(
     return devices, min(budget.queue, default) if settings.queue_memory is None else budget.queue
 
 
-def _make_pools(
-    stack: contextlib.ExitStack, feeds: Sequence[Feed], budget: int, group: str | None, gpus: list[Gpu]
-) -> tuple[Arena, list[Pool]]:
+def _slot_sizes(feeds: Sequence[Feed], budget: int) -> list[list[int]]:
     if budget > usable_memory():
         raise SetupError(
             f"--queue-memory {format_size(budget)} is more than all {format_size(usable_memory())}"
         )
     counts = share_memory(feeds, budget)
-    slots = [[GENERATION_BYTES + feed.block_bytes] * count for feed, count in zip(feeds, counts, strict=True)]
-    arena = stack.enter_context(open_arena(sum(map(sum, slots)), group))
+    return [[GENERATION_BYTES + feed.block_bytes] * count for feed, count in zip(feeds, counts, strict=True)]
+
+
+def _reserve(stack: contextlib.ExitStack, size: int, group: str | None, gpus: list[Gpu]) -> Arena:
+    arena = stack.enter_context(open_arena(size, group))
     if gpus:
         try:
             stack.enter_context(gpus[0].pinning(arena.memory))
         except DeviceError as error:
             log.warning("%s, so copies from the GPU are slower", error)
-    return arena, [
-        Pool(feed, [arena.take(size) for size in sizes]) for feed, sizes in zip(feeds, slots, strict=True)
-    ]
+    return arena
 
 
 def _warm_up(feed: Feed, device: GpuSamples | None) -> None:
     """Compiles the feed's kernels, so that no trainer waits for that."""
-    log.info(
-        "feed %s: %s, %s phase",
-        feed.name,
-        feed.dataset.summary,
-        "train" if feed.description.training else "test",
-    )
     feed.metrics.rendered.labels(feed.name)
     with contextlib.suppress(UnavailableError):  # for the jobs that need those samples to hear of
         feed.block(BlockKey(0, False, 0), device)
