@@ -77,6 +77,8 @@ class Lane:
             failure = from_status(self._address, error)
         except Exception as error:  # such as MemoryError: the trainer must hear of it, not wait
             failure = FeedError(f"cannot receive a batch from {self._address}: {error!r}")
+        # The failure's traceback may outlive us, and must not keep a dead feeder's memory mapped.
+        self._memory = None
         self._answer.put(failure)
         self._assembly.fail(failure)
 

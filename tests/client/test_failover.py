@@ -1,9 +1,12 @@
 """Feeders that are absent, die, come back, or are several."""
 
+import gc
 import logging
+import re
 import signal
 import socket
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 
@@ -32,6 +35,21 @@ def test_a_job_goes_on_at_the_exact_sample_after_a_restart(serve_ssd, connect, f
         rest = threads.submit(lambda: [next(stream) for _ in range(13)])
         own.start()
     assert digests(batches + rest.result()) == epochs(feeder.address, feed="ssd")
+
+
+def test_a_dead_feeders_memory_is_let_go_without_the_collector(serve_ssd, connect, stack):
+    def mapped():
+        return set(re.findall(r"/dev/shm/augfeed-\w+", Path("/proc/self/maps").read_text()))
+
+    own, others = serve_ssd(), mapped()
+    gc.disable()
+    stack.callback(gc.enable)
+    loader = connect(address=own.address, batch_size=5)
+    (first,) = mapped() - others
+    own.kill()
+    own.start()
+    take(loader, 8)
+    assert first not in mapped()
 
 
 def test_a_loop_that_timed_out_is_taken_up_where_it_was(serve_ssd, connect, feeder):
