@@ -1,6 +1,8 @@
+import contextlib
 import os
 import pty
 import re
+import select
 import signal
 import subprocess
 
@@ -41,6 +43,8 @@ def test_top_in_a_terminal_outlives_its_feeder(serve_ssd, stack):
     feeder, (screen, terminal) = serve_ssd(), pty.openpty()
     stack.callback(os.close, screen)
     command, env = [*AUGFEED, "top", feeder.address, "--interval", "0.1"], {**os.environ, "TERM": "xterm"}
+    # A run in the background ignores Ctrl-C, and its children would inherit that.
+    stack.callback(signal.signal, signal.SIGINT, signal.signal(signal.SIGINT, signal.default_int_handler))
     top = stack.enter_context(subprocess.Popen(command, stdout=terminal, env=env))
     stack.callback(top.kill)
     os.close(terminal)
@@ -55,6 +59,9 @@ def test_top_in_a_terminal_outlives_its_feeder(serve_ssd, stack):
     feeder.stop()
     await_words(b"no answer from")
     top.send_signal(signal.SIGINT)
+    with contextlib.suppress(OSError):  # a terminal that nobody reads would block its last words
+        while select.select([screen], [], [], 60)[0] and top.poll() is None:
+            os.read(screen, 4096)
     assert top.wait(60) == 0
 
 
