@@ -13,9 +13,9 @@ import time
 from pathlib import Path
 
 from augfeed import Loader
-from augfeed_server.demo import scenes
 from benchmarks.harness import FeederProcess
 from benchmarks.jobs import JobProcess
+from benchmarks.workload import detection_workload
 
 _BATCH_SIZE, _BATCHES, _ROUNDS = 32, 100, 3
 _STEP = 0.08  # seconds of make-believe training, which eight jobs on two cores can keep up with
@@ -74,17 +74,19 @@ def rate_beside_a_frozen_job(feeder: FeederProcess) -> float:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--voc", nargs=2, metavar=("IMAGES", "LABELS"), help="by default, generated scenes")
+    parser.add_argument(
+        "--voc", nargs=2, type=Path, metavar=("IMAGES", "LABELS"), help="by default, generated scenes"
+    )
     voc = parser.parse_args().voc
     with tempfile.TemporaryDirectory() as folder:
-        if not voc:
-            scenes.write_detection(Path(folder), 100)
-        dataset = (voc[0], "--labels", voc[1]) if voc else (folder,)
+        dataset = [detection_workload(Path(folder, "photos"), voc).listing]
         for source, (cache, queue) in _FEEDERS.items():
             with FeederProcess(
                 *dataset, "--recipe", "ssd300", "--cache", cache, "--queue-memory", queue
             ) as feeder:
-                cost(feeder, 1, 0)  # touches the queue's pages, and fills the cache
+                with Loader(feeder.address) as loader:  # touches the queue's pages, and fills the cache
+                    for _ in loader:
+                        pass
                 cases = {"1 job": (1, 0.0), "8 jobs": (8, 0.0), "8 jobs, 1 s apart": (8, 1.0)}
                 rounds = [[cost(feeder, *case) for case in cases.values()] for _ in range(_ROUNDS)]
                 for at, name in enumerate(cases):
