@@ -5,15 +5,14 @@ import re
 import grpc
 from grpc import StatusCode
 
+from augfeed_protos.text import escaped
+
 
 class FeedError(Exception):
     """The base of all errors of this package."""
 
     def __str__(self) -> str:
-        # Messages quote names from datasets and feeders, which must not drive a terminal.
-        return "".join(
-            letter if letter.isprintable() else ascii(letter)[1:-1] for letter in super().__str__()
-        )
+        return escaped(super().__str__())
 
 
 class OptionError(FeedError, ValueError):

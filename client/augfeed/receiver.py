@@ -16,6 +16,7 @@ from augfeed.patience import Patience
 from augfeed.replicas import Replica, share_buckets
 from augfeed.shared_memory import SharedMemory
 from augfeed.state import Cursor
+from augfeed_protos.text import escaped
 from augfeed_protos.v1 import feeder_pb2 as pb
 
 log = logging.getLogger("augfeed")
@@ -147,7 +148,7 @@ class Receiver:
             log.warning(
                 "%s: batches come through gRPC, not shared memory: %s",
                 replica.endpoint.address,
-                OptionError(reason),
+                escaped(reason),
             )
             return None
 

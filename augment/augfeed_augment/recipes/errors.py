@@ -4,13 +4,14 @@ import difflib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
+from augfeed_protos.text import escaped
+
 
 class RecipeError(ValueError):
     """A recipe that cannot be used. The message is one line: the file, the field, the value and the fix."""
 
     def __init__(self, message: str) -> None:
-        # Messages quote the user's text, which must neither break the line nor drive the terminal.
-        super().__init__("".join(char if char.isprintable() else repr(char)[1:-1] for char in message))
+        super().__init__(escaped(message))
 
 
 @contextmanager
