@@ -34,7 +34,7 @@ from augfeed_server.serving.mirrors import Mirrors
 from augfeed_server.serving.pool import GENERATION_BYTES, Pool, share_memory
 from augfeed_server.serving.prefetch import PrefetchQueue
 from augfeed_server.serving.service import FeederService
-from augfeed_server.serving.workers import run_workers
+from augfeed_server.serving.workers import Workers
 
 log = logging.getLogger(__name__)
 
@@ -112,7 +112,7 @@ def run_feeder(configs: Sequence[FeedConfig], settings: Settings) -> Iterator[Ru
             log.info("feed %s: %s, %s phase", feed.name, feed.dataset.summary, phase)
 
         queue = PrefetchQueue(len(devices))
-        stack.enter_context(run_workers(queue, devices, mirrors, metrics))
+        stack.enter_context(Workers(queue, devices, mirrors, metrics))
         gate.service = FeederService(pools, queue, arena, mirrors, metrics).handler()
         gallery.show(feeds, first)
         health.become("serving")

@@ -1,10 +1,15 @@
 """Files that do not decode, or cannot be read."""
 
+import os
+import queue
 import shutil
 
+import grpc
 import pytest
 
-from augfeed import SampleError
+from augfeed import SampleError, UnreachableError
+from augfeed_protos.v1 import feeder_pb2 as pb
+from augfeed_protos.v1.feeder_pb2_grpc import FeederStub
 from benchmarks.harness import FeederProcess
 from tests.feeders import SAMPLES, digests, feed, ids, write_yaml
 
@@ -63,6 +68,19 @@ def test_the_budget_is_a_jobs_over_all_its_streams(damaged, connect):
         until_error(loader, "may be replaced")
 
 
+def test_jobs_without_a_name_have_a_budget_each(damaged):
+    with grpc.insecure_channel(damaged.address, [("grpc.enable_http_proxy", 0)]) as channel:
+        for bad in (20, 30) * 20:
+            requests = queue.SimpleQueue()
+            job = pb.Open(feed="two", batch_size=1, window=1, start=pb.Cursor(position=bad))
+            requests.put(pb.StreamRequest(open=job))
+            responses = FeederStub(channel).Stream(iter(requests.get, None), 60)
+            assert next(responses).HasField("opened")
+            assert next(responses).piece.next.position == bad + 1
+            requests.put(None)
+            list(responses)
+
+
 @pytest.mark.parametrize("name", ["strict", "test"])
 @pytest.mark.parametrize("options", [{}, {"transport": "grpc", "connections": 4}], ids=str)
 def test_on_error_fail_ends_it_at_that_batch(damaged, connect, name, options):
@@ -81,3 +99,25 @@ def test_an_unreadable_file_is_never_replaced(damaged, connect):
     assert damaged.metric(ERRORS, feed="gone", reason="io") >= 1
     aside.rename(file)
     assert digests(batches + list(loader)) == digests(connect(shuffle=False))
+
+
+def test_reads_that_hang_leave_the_other_feeds_their_workers(serve, connect, data, tmp_path):
+    shutil.copytree(data / "voc", tmp_path / "voc")
+    feeds = {"hung": feed(data / "ssd.yaml", "voc"), "ssd": feed(data / "ssd.yaml", data / "voc")}
+    config = write_yaml(tmp_path / "feeds.yaml", {"feeds": feeds})
+    own = serve("--config", config, "--cache", 0, "--workers", 1, "--queue-memory", "16M")
+    file = tmp_path / "voc/JPEGImages/000001.jpg"
+    aside = file.rename(tmp_path / "aside")
+    os.mkfifo(file)  # opening it blocks, as on a dead mount
+    hung = connect("hung", own.address, shuffle=False)
+    with pytest.raises(UnreachableError, match="no batch"):
+        next(iter(connect("hung", own.address, shuffle=False, timeout=2)))
+
+    assert digests(connect("ssd", own.address)) == digests(connect())
+    assert own.log.count("feed hung: a read has stalled") == 1
+
+    with file.open("wb") as pipe:
+        content = aside.read_bytes()
+        aside.rename(file)
+        pipe.write(content)
+    assert digests(hung) == digests(connect(shuffle=False))

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import secrets
 import threading
 from collections import deque
 from collections.abc import Iterator
@@ -19,7 +20,7 @@ class Job:
     def __init__(self, request: pb.Open, pool: Pool, changed: threading.Condition, *, shared: bool) -> None:
         feed = pool.feed
         self.request, self.pool, self.changed, self.shared = request, pool, changed, shared
-        self.name = request.job or f"unnamed {id(self)}"  # the same for all lanes of a trainer
+        self.name = request.job or secrets.token_hex(8)  # the same for all lanes of a trainer
         self.window = min(max(request.window, 1), feed.prefetch)
         in_pool = pool.size * feed.task.block_size // request.batch_size
         # A client in shared memory may keep the last batch that it copied until it takes the next.

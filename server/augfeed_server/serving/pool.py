@@ -37,6 +37,7 @@ class Pool:
         self.slots: dict[BlockKey, Slot] = {}
         self.missing: set[BlockKey] = set()  # wanted, and in no slot
         self.block_seconds = 0.01  # what rendering a block has cost of late
+        self.stalled = 0  # workers that are stuck in its blocks; they keep this count
         self._free = [Slot(memory[:8].view(np.uint64), memory[GENERATION_BYTES:]) for memory in memories]
         self._kept: OrderedDict[BlockKey, None] = OrderedDict()  # least recently used first
         self._wanted: Counter[BlockKey] = Counter()

@@ -7,7 +7,7 @@ No job can starve another. Each is admitted only if its feed's pool has a slot f
 import itertools
 import math
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from augfeed_protos.v1 import feeder_pb2 as pb
@@ -109,12 +109,12 @@ class PrefetchQueue:
 
     # For workers.
 
-    def take(self, most_bytes: int) -> Work | None:
-        """Waits for blocks of one feed to render: one, or a fair part with `most_bytes` of sources."""
+    def take(self, most_blocks: Callable[[Pool], int]) -> Work | None:
+        """Waits for blocks of one feed to render: this worker's fair part, up to `most_blocks`."""
         with self._lock:
             while not self._closed:
                 for job in sorted(self._jobs, key=lambda job: job.clock):
-                    if job.pool.missing and (slots := self._claim(job, most_bytes)):
+                    if job.pool.missing and (slots := self._claim(job, most_blocks(job.pool))):
                         self._charge(job, len(slots))
                         self._work.notify()  # there may be more
                         return Work(job.pool, slots)
@@ -195,11 +195,10 @@ class PrefetchQueue:
             job.changed.notify()
             self._work.notify()
 
-    def _claim(self, job: Job, most_bytes: int) -> dict[BlockKey, Slot]:
+    def _claim(self, job: Job, most: int) -> dict[BlockKey, Slot]:
         pool, claimed = job.pool, dict[BlockKey, Slot]()
         missing = ((distance, key) for distance, key in job.blocks() if key in pool.missing)
-        most = most_bytes // pool.feed.source_bytes
-        wanted = list(itertools.islice(missing, max(1, most * self._workers)))
+        wanted = list(itertools.islice(missing, most * self._workers))
         for distance, key in wanted[: -(-len(wanted) // self._workers)]:
             if key not in claimed and (pool.has_spare() or self._evict_beyond(pool, distance)):
                 claimed[key] = pool.claim(key)

@@ -38,11 +38,9 @@ class Stream:
     def __init__(
         self, job: Job, queue: PrefetchQueue, arena: Arena, mirrors: Mirrors, metrics: Metrics
     ) -> None:
-        self._job, self._queue, self._arena, self._metrics = job, queue, arena, metrics
-        self._mirrors, self._gpu = (
-            mirrors,
-            mirrors.gpus[job.request.gpu] if job.request.HasField("gpu") else None,
-        )
+        self._job, self._queue, self._metrics = job, queue, metrics
+        self._arena, self._mirrors = arena, mirrors
+        self._gpu = mirrors.gpus[job.request.gpu] if job.request.HasField("gpu") else None
         self._replaced = job.pool.feed.replaced_for(job.name)
         self._ending: RefusalError | None = RefusalError(
             StatusCode.UNAVAILABLE, "the feeder ended the stream"
