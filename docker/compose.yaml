@@ -30,7 +30,7 @@ x-feeder: &feeder
     prepare: {condition: service_completed_successfully}
   environment:
     AUGFEED_DATASET: /data
-    AUGFEED_LABELS: ${LABELS:+/labels}
+    AUGFEED_LABELS: ${LABELS:+/labels${LABELS}}
     AUGFEED_RECIPE: ${RECIPE:-ssd300}
     AUGFEED_SPLIT: ${SPLIT:-}
     AUGFEED_FORMAT: ${FORMAT:-}
@@ -38,10 +38,10 @@ x-feeder: &feeder
     AUGFEED_QUEUE_MEMORY: 512MiB
   volumes:
     - ${DATASET:-scenes}:/data:ro
-    - ${LABELS:-scenes}:/labels:ro
+    - ${LABELS:-scenes}:/labels${LABELS:-}:ro # under its own name, since a file is known by its ending
     - token:/run/augfeed:ro
     - state:/var/lib/augfeed
-    - shm:/dev/shm
+    - shm:/dev/shm:nocopy
 
 x-trainer: &trainer
   <<: *augfeed
@@ -52,7 +52,7 @@ x-trainer: &trainer
     feeder: {condition: service_healthy}
   volumes:
     - token:/run/augfeed:ro
-    - shm:/dev/shm
+    - shm:/dev/shm:nocopy
 
 services:
   prepare:
@@ -135,5 +135,6 @@ volumes:
   prometheus:
   grafana:
   # One /dev/shm for feeders and trainers. Unlike a shared IPC namespace, it outlives a feeder's restart.
+  # Without `nocopy`, a container that is created while it is empty would give it the image's mode, 755.
   shm:
     driver_opts: {type: tmpfs, device: tmpfs, o: "size=1280m,mode=1777"}

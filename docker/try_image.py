@@ -129,6 +129,8 @@ def try_serving(root: Path, config: Mapping[str, Any], folder: Path, voc: Sequen
     container = Container(
         root, config, (*writable, "--ro-bind", images, "/data", "--ro-bind", labels, "/mnt")
     )
+    scratch = container.run(["python", "-c", "import tempfile; tempfile.TemporaryDirectory().cleanup()"])
+    require(scratch.returncode == 0, f"there is a temporary folder, as CuPy needs{scratch.stderr}")
     feed = {"AUGFEED_DATASET": "/data", "AUGFEED_LABELS": "/mnt", "AUGFEED_RECIPE": "ssd300"}
     feed["AUGFEED_DEVICE"] = "cpu"  # the CUDA image too, so that this needs no GPU
     refusal = container.run([*config["Entrypoint"], *config["Cmd"]], **feed)

@@ -12,7 +12,7 @@ parser.add_argument("scenes", type=Path)
 parser.add_argument("--count", type=int, default=256)
 arguments = parser.parse_args()
 
-arguments.token_file.touch(0o600)
+arguments.token_file.touch(0o640)  # the group, for a trainer under another user
 if not arguments.token_file.read_text():
     arguments.token_file.write_text(secrets.token_urlsafe(32) + "\n")
 if len(list(arguments.scenes.glob("Annotations/*.xml"))) < arguments.count:

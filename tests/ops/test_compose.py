@@ -25,11 +25,19 @@ def test_the_default_stack_and_the_gpu_profile():
     assert with_gpu["feeder-gpu"]["deploy"]["resources"]["reservations"]["devices"][0]["driver"] == "nvidia"
     assert {port["host_ip"] for each in with_gpu.values() for port in each.get("ports", ())} == {"127.0.0.1"}
     assert mount(plain["feeder"], "/dev/shm") == mount(plain["trainer-2"], "/dev/shm")
+    assert mount(plain["feeder"], "/dev/shm")["volume"] == {"nocopy": True}
     for service in with_gpu.values():
         assert service["read_only"]
         assert all(Path(each["source"]).exists() for each in service["volumes"] if each["type"] == "bind")
         if build := service.get("build"):
             assert f" AS {build['target']}\n" in Path(build["context"], build["dockerfile"]).read_text()
+
+
+def test_a_file_of_labels_keeps_its_name():
+    feeder = services(DATASET="/coco/val2017", LABELS="/coco/instances.json")["feeder"]
+    labels = feeder["environment"]["AUGFEED_LABELS"]
+    assert Path(labels).name == "instances.json"  # the ending tells its format
+    assert mount(feeder, labels)["source"] == "/coco/instances.json"
 
 
 @pytest.mark.parametrize("has_dataset", [False, True])
@@ -51,6 +59,7 @@ def test_the_services_work_together_as_plain_processes(serve, data, tmp_path, ha
         return output(sys.executable, *words, *more)
 
     run("prepare", "--count=24")
+    assert (tmp_path / "token/token").stat().st_mode & 0o777 == 0o640
     token = (tmp_path / "token/token").read_text()
     run("prepare", "--count=24")
     assert (tmp_path / "token/token").read_text() == token
