@@ -1,19 +1,25 @@
 """Pictures of the samples that a feed sent last."""
 
+import contextlib
+import queue
+import threading
 import time
-from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterator, Sequence
+from concurrent.futures import Future
 
 import cv2
 
 from augfeed_server.feeds.blocks import BlockKey
 from augfeed_server.feeds.feed import Feed
 from augfeed_server.feeds.gpu_samples import GpuSamples
+from augfeed_server.feeds.samples import UnavailableError
 from augfeed_server.pictures import block_tiles
 from augfeed_server.sheet import Image, contact_sheet
 
 _FRESH_SECONDS = 4  # however many look, a feed is drawn no more often
 _TILES = 6
+_DRAWING_SECONDS = 30
+_STOP_SECONDS = 1
 
 
 class Gallery:
@@ -23,15 +29,39 @@ class Gallery:
         self._feeds: dict[str, Feed] = {}
         self._gpu: GpuSamples | None = None
         self._drawn: dict[str, tuple[float, bytes]] = {}
-        # One thread, since a GPU keeps buffers for each that uses it.
-        self._painter = ThreadPoolExecutor(1, thread_name_prefix="gallery")
+        self._orders: queue.SimpleQueue[tuple[Feed, Future[bytes]] | None] = queue.SimpleQueue()
+
+    @contextlib.contextmanager
+    def painting(self) -> Iterator[None]:
+        # One thread, since a GPU keeps buffers for each that uses it. Not an executor's, which Python
+        # awaits at exit: a read from a dead mount never returns.
+        painter = threading.Thread(target=self._paint, name="gallery", daemon=True)
+        painter.start()
+        try:
+            yield
+        finally:
+            self._orders.put(None)
+            painter.join(_STOP_SECONDS)
 
     def show(self, feeds: Sequence[Feed], gpu: GpuSamples | None) -> None:
         self._gpu, self._feeds = gpu, {feed.name: feed for feed in feeds}
 
     def jpeg(self, name: str) -> bytes | None:
         """None if there is no such feed. Raises UnavailableError."""
-        return self._painter.submit(self._fresh, self._feeds[name]).result() if name in self._feeds else None
+        if name not in self._feeds:
+            return None
+        self._orders.put((self._feeds[name], picture := Future[bytes]()))
+        try:
+            return picture.result(_DRAWING_SECONDS)
+        except TimeoutError:
+            raise UnavailableError(f"No picture came in {_DRAWING_SECONDS} s: check the storage.") from None
+
+    def _paint(self) -> None:
+        for feed, picture in iter(self._orders.get, None):
+            try:
+                picture.set_result(self._fresh(feed))
+            except Exception as error:
+                picture.set_exception(error)
 
     def _fresh(self, feed: Feed) -> bytes:
         if feed.name not in self._drawn or time.monotonic() - self._drawn[feed.name][0] > _FRESH_SECONDS:

@@ -1,5 +1,9 @@
 import json
+import os
+import shutil
+import socket
 from http import HTTPStatus
+from urllib.parse import urlsplit
 
 import cv2
 import numpy as np
@@ -36,6 +40,20 @@ def test_every_task_has_pictures(feeder, feed):
     status, jpeg = get(feeder.metrics_url, f"/samples.jpg?feed={feed}")
     assert status == 200
     assert cv2.imdecode(np.frombuffer(jpeg, np.uint8), cv2.IMREAD_COLOR).std() > 20
+
+
+def test_a_picture_from_a_dead_mount_does_not_keep_the_feeder_from_stopping(serve, data, tmp_path, stack):
+    dataset = shutil.copytree(data / "voc", tmp_path / "voc")
+    feeder = serve(dataset, "--recipe", "ssd300", "--phase", "test", "--cache", 0)
+    first = min(dataset.glob("JPEGImages/*"))
+    first.unlink()
+    os.mkfifo(first)
+    page = urlsplit(feeder.metrics_url)
+    browser = stack.enter_context(socket.create_connection((page.hostname, page.port)))
+    browser.sendall(b"GET /samples.jpg?feed=ssd300 HTTP/1.0\r\nHost: localhost\r\n\r\n")
+    with first.open("wb"):  # opens once the feeder reads it, and that read never returns
+        assert get(feeder.metrics_url, "/status.json")[0] == 200
+        assert feeder.stop() == 0
 
 
 def test_a_foreign_name_for_loopback_gets_no_pictures(feeder):

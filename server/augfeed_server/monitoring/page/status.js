@@ -59,8 +59,11 @@ async function sampleFigure(feed) {
   return element("figure", element("figcaption", feed), image);
 }
 
+// One by one: a browser has six connections to a host, and the status must not queue behind pictures.
 async function showSamples() {
-  byId("samples").replaceChildren(...(await Promise.all(feedNames.map(sampleFigure))));
+  const figures = [];
+  for (const feed of feedNames) figures.push(await sampleFigure(feed));
+  byId("samples").replaceChildren(...figures);
 }
 
 async function repeat(seconds, show, onOutcome = () => {}) {
