@@ -5,6 +5,7 @@ import hashlib
 import queue
 import re
 import socket
+from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -33,18 +34,31 @@ _OPTIONS = (
 class Endpoint:
     """One of the places that an address stands for."""
 
-    address: str
+    given: str  # by the user
     target: str  # for gRPC
+    is_one_of_several: bool  # records of its family
     credentials: grpc.ChannelCredentials | None
     metadata: tuple[tuple[str, str], ...]
 
+    @property
+    def family(self) -> str:
+        return self.target.partition(":")[0]
+
+    @property
+    def address(self) -> str:
+        """For messages, which must say which replica is meant."""
+        return f"{self.given} ({self.target.partition(':')[2]})" if self.is_one_of_several else self.given
+
     def channel(self) -> grpc.Channel:
         # A certificate is for the name, not for the number that it resolves to.
-        authority = "localhost" if self.address.startswith("unix:") else self.address
+        authority = "localhost" if self.given.startswith("unix:") else self.given
         options = [*_OPTIONS, ("grpc.default_authority", authority)]
         if self.credentials is None:
             return grpc.insecure_channel(self.target, options)
         return grpc.secure_channel(self.target, self.credentials, options)
+
+
+_Failure = tuple[Endpoint, FeedError]
 
 
 @dataclass(frozen=True)
@@ -97,39 +111,70 @@ class Directory:
         self._addresses, self._credentials, self._metadata = addresses, credentials, metadata
 
     def find(self, seconds: float, known: Collection[str] = ()) -> tuple[list[Replica], list[FeedError]]:
-        """Asks every target but those known at once: the feeders, and why addresses gave none."""
-        replicas: dict[str, Replica] = {}
-        errors: dict[str, FeedError] = {}
-        endpoints = []
-        for address in self._addresses:
+        """Asks every target but those known at once: the feeders, and why others are missing."""
+        endpoints: list[Endpoint] = []
+        errors: list[FeedError] = []
+        for address in dict.fromkeys(self._addresses):
             try:
-                targets = [target for target in _resolve(address) if target not in known]
-                endpoints += [
-                    Endpoint(address, target, self._credentials, self._metadata) for target in targets
-                ]
+                endpoints += [each for each in self._endpoints(address) if each.target not in known]
             except (OSError, UnicodeError) as error:
-                errors[address] = UnreachableError(f"cannot find the host of {address} ({error})")
-        answered = set()
-        with contextlib.ExitStack() as channels:
-            stubs = [FeederStub(channels.enter_context(endpoint.channel())) for endpoint in endpoints]
-            calls = [stub.Describe.future(pb.DescribeRequest(), seconds, self._metadata) for stub in stubs]
-            _await_answers(calls)
-            for endpoint, call in zip(endpoints, calls, strict=True):
-                if call.cancel():
-                    errors.setdefault(
-                        endpoint.address, UnreachableError(f"no answer from {endpoint.address}")
-                    )
-                    continue
-                try:
-                    replicas.setdefault(call.result().instance, Replica(endpoint, call.result()))
-                    answered.add(endpoint.address)
-                except grpc.RpcError as error:
-                    # Of a name's records, one that refuses says more than one that is silent.
-                    if isinstance(errors.get(endpoint.address), UnreachableError | None):
-                        errors[endpoint.address] = from_status(endpoint.address, error)
-        return list(replicas.values()), [
-            error for address, error in errors.items() if address not in answered
+                errors.append(UnreachableError(f"cannot find the host of {address} ({error})"))
+        answers, failures = _describe(endpoints, seconds)
+        replicas: dict[str, Replica] = {}
+        for replica in answers:
+            replicas.setdefault(replica.description.instance, replica)
+        return list(replicas.values()), errors + _worth_telling(failures, answers)
+
+    def _endpoints(self, address: str) -> list[Endpoint]:
+        targets = _resolve(address)
+        families = Counter(target.partition(":")[0] for target in targets)
+        return [
+            Endpoint(
+                address, target, families[target.partition(":")[0]] > 1, self._credentials, self._metadata
+            )
+            for target in targets
         ]
+
+
+def _describe(endpoints: Sequence[Endpoint], seconds: float) -> tuple[list[Replica], list[_Failure]]:
+    answers: list[Replica] = []
+    failures: list[_Failure] = []
+    with contextlib.ExitStack() as channels:
+        calls = [
+            FeederStub(channels.enter_context(endpoint.channel())).Describe.future(
+                pb.DescribeRequest(), seconds, endpoint.metadata
+            )
+            for endpoint in endpoints
+        ]
+        _await_answers(calls)
+        for endpoint, call in zip(endpoints, calls, strict=True):
+            if call.cancel():
+                failures.append((endpoint, UnreachableError(f"no answer from {endpoint.address}")))
+                continue
+            try:
+                answers.append(Replica(endpoint, call.result()))
+            except grpc.RpcError as error:
+                failures.append((endpoint, from_status(endpoint.address, error)))
+    return answers, failures
+
+
+def _worth_telling(failures: Sequence[_Failure], answers: Sequence[Replica]) -> list[FeedError]:
+    """One reason for an address that gave no feeder, and one for each missing replica of the others.
+
+    A family in which no record answers, such as the IPv6 of localhost, is no missing replica.
+    """
+    answered = {(each.endpoint.given, each.endpoint.family) for each in answers}
+    served = {address for address, _ in answered}
+    reasons: dict[str, FeedError] = {}
+    for endpoint, error in failures:
+        if (endpoint.given, endpoint.family) in answered:
+            reasons[endpoint.address] = error
+        # Of a name's records, one that refuses says more than one that is silent.
+        elif endpoint.given not in served and (
+            endpoint.given not in reasons or not isinstance(error, UnreachableError)
+        ):
+            reasons[endpoint.given] = error
+    return list(reasons.values())
 
 
 def _await_answers(calls: Sequence[Any]) -> None:

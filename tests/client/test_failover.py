@@ -4,7 +4,6 @@ import gc
 import logging
 import re
 import signal
-import socket
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -14,6 +13,7 @@ from augfeed import Loader, MismatchError, UnreachableError
 from augfeed.replicas import share_buckets
 from benchmarks.harness import endless, eventually, free_address
 from tests.feeders import SMALL_SSD, digests, epochs, take, write_yaml
+from tests.server.monitoring.helpers import name_with_records
 
 RENDERED, SERVED = "augfeed_samples_rendered_total", "augfeed_samples_served_total"
 
@@ -67,13 +67,7 @@ def test_a_loop_that_timed_out_is_taken_up_where_it_was(serve_ssd, connect, feed
 def test_replicas_split_the_work_and_stand_in_for_each_other(serve_ssd, connect, feeder, monkeypatch):
     expected, port = epochs(feeder.address, 20, feed="ssd"), free_address().rpartition(":")[2]
     one, two = (serve_ssd("--listen", f"127.0.0.{host}:{port}") for host in (1, 2))
-    resolve = socket.getaddrinfo
-
-    def with_a_name_for_both(host, *more, **keywords):
-        hosts = ("127.0.0.1", "127.0.0.2") if host == "feeders.test" else [host]
-        return [record for host in hosts for record in resolve(host, *more, **keywords)]
-
-    monkeypatch.setattr(socket, "getaddrinfo", with_a_name_for_both)
+    name_with_records(monkeypatch, "feeders.test", ("127.0.0.1", "127.0.0.2"))
     listed = connect(address=[two.address, one.address], batch_size=16)
     named = connect(address=f"feeders.test:{port}", batch_size=7, transport="grpc", connections=4)
     assert digests(take(listed, 20 * len(listed))) == digests(take(named, 20 * len(named))) == expected
@@ -121,3 +115,23 @@ def test_an_unlike_replica_is_refused(serve, serve_ssd, connect, feeder, data, t
         eventually(lambda: "fingerprint" in caplog.text)
     assert digests(take(loader, 4)) == epochs(feeder.address, feed="ssd")
     assert other.metric(SERVED) == 0
+
+
+def test_under_one_name_a_job_waits_for_its_replica_and_names_the_unlike_one(
+    serve, serve_ssd, connect, feeder, data, tmp_path, monkeypatch, caplog
+):
+    recipe = write_yaml(tmp_path / "ssd.yaml", SMALL_SSD | {"train": {"batch_size": 8}})
+    own = serve_ssd()
+    port = own.address.rpartition(":")[2]
+    name_with_records(monkeypatch, "feeders.test", ("127.0.0.1", "127.0.0.2", "::1"))
+    loader = connect(address=f"feeders.test:{port}", batch_size=2, timeout=300)
+    (warning,) = caplog.messages  # none for IPv6, where nobody listens
+    assert warning.startswith(f"no answer from feeders.test:{port} (127.0.0.2:{port})")
+
+    serve(data / "voc", "--recipe", recipe, "--listen", f"127.0.0.2:{port}")
+    eventually(lambda: f"(127.0.0.2:{port}) has the fingerprint" in caplog.text)
+    own.kill()
+    with ThreadPoolExecutor() as threads:
+        batches = threads.submit(list, loader)
+        own.start()
+    assert digests(batches.result()) == epochs(feeder.address, 1, feed="ssd")

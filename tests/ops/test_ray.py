@@ -97,8 +97,13 @@ def test_a_stream_equals_one_servers_while_a_replica_dies_and_comes_back(cluster
     assert list(itertools.chain(*got)) == digests(take(connect(**options), len(got)))
     print(f"{len(got)} batches were identical")
 
+    pids = [listener(address)[0] for address in addresses]
+    maps = "".join(Path(f"/proc/{pid}/maps").read_text() for pid in pids)
+    queues = set(re.findall(r"/dev/shm/augfeed-\w+", maps))
+    assert len(queues) == 2
     assert cluster("down").stdout == "Replicas stopped: 2\n"
     eventually(lambda: not subprocess.check_output(["ss", "-Htln", "sport", "50051"]))
+    eventually(lambda: not any(Path(queue).exists() for queue in queues), 20)
 
 
 def test_a_group_that_cannot_start_says_why_and_leaves_nothing(cluster):

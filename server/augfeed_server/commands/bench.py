@@ -2,7 +2,7 @@
 
 import math
 import secrets
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Annotated
 
 import typer
@@ -39,7 +39,8 @@ def bench(
     if math.isnan(seconds):
         raise typer.BadParameter("give a number of seconds", param_hint="--seconds")
     token, trust = connecting.credentials(token_file, tls, tls_ca, tls_cert, tls_key)
-    feeders, trainer = grpc_feeders(addresses, token, trust), f"bench-{secrets.token_hex(3)}"
+    feeders, _ = grpc_feeders(addresses, token, trust)  # the Loader warns of missing ones
+    trainer = f"bench-{secrets.token_hex(3)}"
     with Loader(
         addresses,
         feed=feed,
@@ -63,10 +64,10 @@ def bench(
         f"under a fresh seed and after {trial.skipped:,} batches that were not timed"
     )
     for feeder, activity in zip(feeders, trial.activities, strict=True):
-        print("", *map(printable, _report(feeder.name, activity, trainer)), sep="\n")
+        print("", *map(printable, _report(feeder.name, activity, trainer, trial.activities)), sep="\n")
 
 
-def _report(name: str, activity: Activity, trainer: str) -> Iterator[str]:
+def _report(name: str, activity: Activity, trainer: str, replicas: Sequence[Activity]) -> Iterator[str]:
     job = next((job for job in activity.jobs if job.key.trainer == trainer), None)
     if job is None:
         yield f"{name} did not serve this job to the end."
@@ -81,5 +82,5 @@ def _report(name: str, activity: Activity, trainer: str) -> Iterator[str]:
     yield f"Workers: {activity.workers}, {activity.busy:.0%} busy ({shares})"
     if others := len(activity.jobs) - 1:
         yield f"Other jobs that shared them: {others}"
-    verdict = limit(activity, job)
+    verdict = limit(activity, job, replicas)
     yield f"{verdict[0].upper()}{verdict[1:]}."

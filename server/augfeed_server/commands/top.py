@@ -3,13 +3,12 @@
 import contextlib
 import math
 import time
-from collections import deque
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Annotated
 
 import typer
 from rich import box
-from rich.console import Console, Group, RenderableType
+from rich.console import Console, Group
 from rich.live import Live
 from rich.table import Column, Table
 from rich.text import Text
@@ -19,7 +18,7 @@ from augfeed_server.commands import connecting
 from augfeed_server.commands.options import option
 from augfeed_server.datasets import printable
 from augfeed_server.monitoring.activity import Activity, Reading, activity
-from augfeed_server.monitoring.remote import RemoteFeeder, find_feeders
+from augfeed_server.monitoring.remote import survey
 from augfeed_server.monitoring.tables import FEED_COLUMNS, JOB_COLUMNS, tabulate
 
 _WINDOW_SECONDS = 10
@@ -44,37 +43,45 @@ def top(
     """Show each job's queue, rate and waiting, and say what holds it up."""
     if math.isnan(interval):
         raise typer.BadParameter("give a number of seconds", param_hint="--interval")
-    feeders = find_feeders(addresses, *connecting.credentials(token_file, tls, tls_ca, tls_cert, tls_key))
+    token, trust = connecting.credentials(token_file, tls, tls_ca, tls_cert, tls_key)
     console = Console(markup=False, highlight=False, emoji=False)
-    if once or not console.is_terminal:
-        console.print(_one_view(feeders, interval))
+    once = once or not console.is_terminal
+    length = _ONCE_READINGS if once else 2 + int(_WINDOW_SECONDS / interval)
+    windows: dict[str, list[Reading]] = {}
+
+    def look() -> list[FeedError]:
+        """Anew each time, since replicas come and go."""
+        nonlocal windows
+        readings, errors = survey(addresses, token, trust)
+        windows = {name: [*windows.get(name, ()), new][-length:] for name, new in readings.items()}
+        return errors
+
+    errors = look()
+    for _ in range(length - 1 if once and windows else 0):
+        time.sleep(interval)
+        errors = look()
+    if not windows:
+        raise errors[0]
+    if once:
+        console.print(_screen(windows, errors))
         return
-    windows = [deque[Reading](maxlen=2 + int(_WINDOW_SECONDS / interval)) for _ in feeders]
     with contextlib.suppress(KeyboardInterrupt), Live(console=console, auto_refresh=False) as live:
         while True:
-            live.update(Group(*map(_next_view, feeders, windows)), refresh=True)
+            live.update(_screen(windows, errors), refresh=True)
             time.sleep(interval)
+            errors = look()
 
 
-def _one_view(feeders: Sequence[RemoteFeeder], interval: float) -> Group:
-    rounds = []
-    for number in range(_ONCE_READINGS):
-        time.sleep(interval if number else 0)
-        rounds.append([feeder.read() for feeder in feeders])
-    return Group(*(_view(feeder.name, activity(own)) for feeder, *own in zip(feeders, *rounds, strict=True)))
+def _screen(windows: Mapping[str, Sequence[Reading]], errors: Sequence[FeedError]) -> Group:
+    activities = {name: activity(window) for name, window in windows.items()}
+    return Group(
+        *(Text(f"{error}\n", "red") for error in errors),
+        *(_view(name, current, activities.values()) for name, current in activities.items()),
+    )
 
 
-def _next_view(feeder: RemoteFeeder, window: deque[Reading]) -> RenderableType:
-    try:
-        window.append(feeder.read())
-    except FeedError as error:  # it may be back in a moment
-        window.clear()
-        return Text(f"{error}\n", "red")
-    return _view(feeder.name, activity(window))
-
-
-def _view(name: str, current: Activity) -> Group:
-    tables, rows = tabulate(current), []
+def _view(name: str, current: Activity, replicas: Collection[Activity]) -> Group:
+    tables, rows = tabulate(current, replicas), []
     for job, (*cells, queue) in zip(current.jobs, tables.jobs, strict=True):
         filled = math.ceil(_BAR_CELLS * job.depth / max(job.capacity, 1))
         rows.append([*cells, f"{'█' * filled:·<{_BAR_CELLS}} {queue}"])

@@ -4,6 +4,7 @@ import contextlib
 import http.client
 import urllib.request
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
 from urllib.parse import urlsplit
@@ -39,41 +40,60 @@ class RemoteFeeder:
         raise OptionError(f"{self.name} answers, but not with a feeder's metrics")
 
 
-def find_feeders(addresses: Sequence[str], token: str | None, tls: security.TlsOption) -> list[RemoteFeeder]:
-    """Those behind gRPC addresses, where a name may have several records, or behind metrics ports."""
-    return [feeder for address in addresses for feeder in _find(address, token, tls)]
+def survey(
+    addresses: Sequence[str], token: str | None, tls: security.TlsOption
+) -> tuple[dict[str, Reading], list[FeedError]]:
+    """Reads the feeders that are there now, by either port, and says why others are not."""
+    readings: dict[str, Reading] = {}
+    errors: list[FeedError] = []
+    with ThreadPoolExecutor(len(addresses)) as threads:  # a silent one must not hold up the next
+        for found, missing in threads.map(partial(_survey, token=token, tls=tls), addresses):
+            readings |= found
+            errors += missing
+    return readings, errors
 
 
-def grpc_feeders(addresses: Sequence[str], token: str | None, tls: security.TlsOption) -> list[RemoteFeeder]:
+def grpc_feeders(
+    addresses: Sequence[str], token: str | None, tls: security.TlsOption
+) -> tuple[list[RemoteFeeder], list[FeedError]]:
+    """Those that answer, and why others do not. Raises if none does."""
     directory = Directory(addresses, security.credentials(tls), security.metadata(token))
     replicas, errors = directory.find(_ANSWER_SECONDS)
     if not replicas:
         raise errors[0]
-    endpoints = [replica.endpoint for replica in replicas]
-    return [RemoteFeeder(_name(endpoint, endpoints), partial(_call, endpoint)) for endpoint in endpoints]
+    return [RemoteFeeder(each.endpoint.address, partial(_call, each.endpoint)) for each in replicas], errors
 
 
-def _find(address: str, token: str | None, tls: security.TlsOption) -> list[RemoteFeeder]:
+def _survey(
+    address: str, token: str | None, tls: security.TlsOption
+) -> tuple[dict[str, Reading], list[FeedError]]:
+    try:
+        feeders, errors = _find(address, token, tls)
+    except FeedError as error:
+        return {}, [error]
+    readings = {}
+    for feeder in feeders:
+        try:
+            readings[feeder.name] = feeder.read()
+        except FeedError as error:
+            errors.append(error)
+    return readings, errors
+
+
+def _find(
+    address: str, token: str | None, tls: security.TlsOption
+) -> tuple[list[RemoteFeeder], list[FeedError]]:
     if address.startswith(("http://", "https://")):
-        return [_http_feeder(address, address)]
+        return [RemoteFeeder(address, partial(_download, address))], []
     try:
         return grpc_feeders([address], token, tls)
     except UnreachableError:
         if not (tls or address.startswith("unix:")):
             with contextlib.suppress(FeedError):  # else gRPC's reason says more
-                return [_http_feeder(address, f"http://{address}")]
+                feeder = RemoteFeeder(address, partial(_download, f"http://{address}"))
+                feeder.read()
+                return [feeder], []
         raise
-
-
-def _http_feeder(name: str, url: str) -> RemoteFeeder:
-    feeder = RemoteFeeder(name, partial(_download, url))
-    feeder.read()
-    return feeder
-
-
-def _name(endpoint: Endpoint, endpoints: Sequence[Endpoint]) -> str:
-    is_alone = sum(other.address == endpoint.address for other in endpoints) == 1
-    return endpoint.address if is_alone else endpoint.target.partition(":")[2]
 
 
 def _call(endpoint: Endpoint) -> str:

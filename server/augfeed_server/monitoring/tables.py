@@ -1,5 +1,6 @@
 """An activity as the text that `top` and the status page both show."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 
 from augfeed_server.datasets import printable
@@ -20,7 +21,7 @@ class Tables:
     is_well: bool
 
 
-def tabulate(activity: Activity) -> Tables:
+def tabulate(activity: Activity, replicas: Collection[Activity] = ()) -> Tables:
     cache = "cache" if activity.device == "cpu" else "host cache"
     summary = (
         f"device {activity.device}; workers {activity.workers}, {activity.busy:.0%} busy; "
@@ -30,7 +31,7 @@ def tabulate(activity: Activity) -> Tables:
         printable(summary),
         [_feed_row(feed) for feed in activity.feeds],
         [_job_row(job) for job in activity.jobs],
-        printable(verdict(activity)),
+        printable(verdict(activity, replicas)),
         is_well=activity.ready and worst_waiter(activity) is None,
     )
 

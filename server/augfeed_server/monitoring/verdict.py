@@ -1,5 +1,7 @@
 """Says in words whether trainers wait for data, what holds them up, and what would help."""
 
+from collections.abc import Collection
+
 from augfeed_server.monitoring.activity import Activity, FeedActivity, JobActivity
 
 NOTABLE_WAIT = 0.05
@@ -17,7 +19,8 @@ def worst_waiter(activity: Activity) -> JobActivity | None:
     return max(waiters, key=lambda job: job.waiting or 0, default=None)
 
 
-def verdict(activity: Activity) -> str:
+def verdict(activity: Activity, replicas: Collection[Activity] = ()) -> str:
+    """`replicas` are the feeders that are watched together with this one."""
     if not activity.ready:
         return "The feeder is not serving: it is opening its feeds, or stopping."
     if not activity.jobs:
@@ -28,22 +31,35 @@ def verdict(activity: Activity) -> str:
         return f"No trainer waits for data; the workers are {activity.busy:.0%} busy."
     has_ranks = any(other.key.trainer == job.key.trainer and other.key.rank != "0" for other in activity.jobs)
     name = f"{job.key.trainer} (rank {job.key.rank})" if has_ranks else job.key.trainer
-    return f"{name} waits {job.waiting:.0%} of the time; {limit(activity, job)}."
+    # A feeder alone cannot tell whether the job has others.
+    is_doubtful = _is_stocked(job) and job.rate and not _elsewhere(job, replicas)
+    doubt = " A slower replica, if it has one, looks the same." if is_doubtful else ""
+    return f"{name} waits {job.waiting:.0%} of the time; {limit(activity, job, replicas)}.{doubt}"
 
 
-def limit(activity: Activity, job: JobActivity) -> str:
+def limit(activity: Activity, job: JobActivity, replicas: Collection[Activity] = ()) -> str:
     """What keeps this job from going faster, and the remedy."""
     feed = next(feed for feed in activity.feeds if feed.name == job.key.feed)
-    is_stocked = job.mean_depth >= max(1, job.capacity / 2)
-    if not (job.rate or feed.rendered or is_stocked):
+    if not (job.rate or feed.rendered or _is_stocked(job)):
         return f"feed {feed.name} renders nothing: check its storage and the feeder's log"
-    if is_stocked:  # batches are ready, and yet the trainer does not have them
+    if _is_stocked(job):  # batches are ready, and yet the trainer does not have them
+        if not all(map(_is_stocked, _elsewhere(job, replicas))):
+            return "another replica is the limit"
         if not any(feed.sent.values()):
             return "its batches are ready here: check the network and the other replicas"
         return _TRANSPORT_LIMITS[max(feed.sent, key=feed.sent.__getitem__)]
     if activity.busy < _SATURATED:
         return "the look-ahead is the limit, as workers idle: raise --prefetch or --queue-memory"
     return _stage_limit(activity, feed)
+
+
+def _is_stocked(job: JobActivity) -> bool:
+    return job.mean_depth >= max(1, job.capacity / 2)
+
+
+def _elsewhere(job: JobActivity, replicas: Collection[Activity]) -> list[JobActivity]:
+    """The job as other feeders see it."""
+    return [other for each in replicas for other in each.jobs if other.key == job.key and other is not job]
 
 
 def _stage_limit(activity: Activity, feed: FeedActivity) -> str:

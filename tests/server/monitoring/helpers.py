@@ -1,5 +1,6 @@
 import contextlib
 import http.client
+import socket
 import threading
 from urllib.parse import urlsplit
 
@@ -19,6 +20,20 @@ def get(url, path, **headers):
             return 0, b""
         response = connection.getresponse()
         return response.status, response.read()
+
+
+def name_with_records(monkeypatch, name, hosts):
+    """Makes the name stand for these hosts in this process."""
+    resolve = socket.getaddrinfo
+
+    def with_the_name(host, *more, **keywords):
+        return [
+            record
+            for each in (hosts if host == name else [host])
+            for record in resolve(each, *more, **keywords)
+        ]
+
+    monkeypatch.setattr(socket, "getaddrinfo", with_the_name)
 
 
 @contextlib.contextmanager

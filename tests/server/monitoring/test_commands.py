@@ -3,8 +3,10 @@ import os
 import pty
 import re
 import select
+import shutil
 import signal
 import subprocess
+import sys
 
 import pytest
 import typer
@@ -14,8 +16,8 @@ from augfeed import FeedError
 from augfeed_server.cli import app
 from augfeed_server.errors import SetupError
 from augfeed_server.ray.placing import Place, spread
-from benchmarks.harness import AUGFEED, free_address
-from tests.server.monitoring.helpers import HOSTILE, TOKEN, get, training
+from benchmarks.harness import AUGFEED, eventually, free_address
+from tests.server.monitoring.helpers import HOSTILE, TOKEN, get, name_with_records, training
 from tests.server.test_access import certificate
 
 
@@ -63,6 +65,42 @@ def test_top_in_a_terminal_outlives_its_feeder(serve_ssd, stack):
         while select.select([screen], [], [], 60)[0] and top.poll() is None:
             os.read(screen, 4096)
     assert top.wait(60) == 0
+
+
+def test_top_shows_the_living_replicas_and_names_the_missing_ones(guarded, token_file, monkeypatch):
+    host, _, port = guarded.address.partition(":")
+    dead, records = free_address(), ["127.0.0.2", host]
+    name_with_records(monkeypatch, "feeders.test", records)
+    output = run("top", dead, f"feeders.test:{port}", "--once", "--interval", 0.1, "--token-file", token_file)
+    assert f"no answer from {dead}" in output
+    assert f"no answer from feeders.test:{port} (127.0.0.2:{port})" in output
+    assert f"feeders.test:{port} ({guarded.address})  device cpu" in output
+
+
+def test_a_replica_that_waits_for_another_is_not_blamed(serve, serve_ssd, data, tmp_path, stack):
+    dataset = shutil.copytree(data / "voc", tmp_path / "voc")
+    well, stuck = serve_ssd(), serve(dataset, "--recipe", data / "ssd.yaml", "--cache", 0)
+    for image in list(dataset.glob("JPEGImages/*")):
+        image.unlink()
+        os.mkfifo(image)  # a read never returns
+    stack.callback(stuck.kill)
+    addresses = [well.address, stuck.address]
+    trainer = stack.enter_context(
+        subprocess.Popen(
+            [
+                sys.executable,
+                "-c",
+                f"import augfeed; loader = augfeed.Loader({addresses}); [list(loader) for _ in range(999)]",
+            ]
+        )
+    )
+    stack.callback(trainer.kill)
+
+    def verdicts():
+        output = run("top", *addresses, "--once", "--interval", 0.5)
+        return "another replica is the limit" in output and "feed ssd renders nothing" in output
+
+    eventually(verdicts)
 
 
 def test_bench_times_only_samples_that_were_rendered_for_it(guarded, token_file):

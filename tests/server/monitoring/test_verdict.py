@@ -59,6 +59,14 @@ def test_the_verdict_names_the_limit_and_a_remedy(situation, words):
     assert words in verdict(ten_seconds(**situation))
 
 
+def test_a_full_queue_blames_the_transport_only_if_no_replica_is_slower():
+    full, also_full, empty = ten_seconds(depth=5), ten_seconds(depth=5), ten_seconds()
+    assert verdict(full).endswith("smaller dtype. A slower replica, if it has one, looks the same.")
+    assert verdict(full, [full, also_full]).endswith("smaller dtype.")
+    assert verdict(full, [full, empty]).endswith("another replica is the limit.")
+    assert verdict(empty, [full, empty]) == verdict(empty)
+
+
 def test_a_late_job_is_judged_by_its_own_time_and_a_departed_one_not_at_all():
     def depth():
         return 0, 6
