@@ -7,12 +7,13 @@ import signal
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from augfeed import Loader, MismatchError, UnreachableError
 from augfeed.replicas import share_buckets
 from benchmarks.harness import endless, eventually, free_address
-from tests.feeders import SMALL_SSD, digests, epochs, take, write_yaml
+from tests.feeders import SMALL_CROP, SMALL_SSD, digests, epochs, take, write_yaml
 from tests.server.monitoring.helpers import name_with_records
 
 RENDERED, SERVED = "augfeed_samples_rendered_total", "augfeed_samples_served_total"
@@ -115,6 +116,19 @@ def test_an_unlike_replica_is_refused(serve, serve_ssd, connect, feeder, data, t
         eventually(lambda: "fingerprint" in caplog.text)
     assert digests(take(loader, 4)) == epochs(feeder.address, feed="ssd")
     assert other.metric(SERVED) == 0
+
+
+def test_a_replica_that_kept_another_mean_is_refused(serve, data, tmp_path):
+    first = SMALL_CROP["pair"]["first"] | {"mean": None, "recompute_mean": 1000, "mean_per_pixel": False}
+    recipe = write_yaml(tmp_path / "pairs.yaml", {"preset": "dispnet", "train": {"pair": {"first": first}}})
+    arguments = (data / "stereo", "--recipe", recipe, "--state-dir", tmp_path / "state")
+    one = serve(*arguments)
+    (kept,) = tmp_path.glob("state/means/*/*.npz")
+    with np.load(kept) as stored:
+        changed = {**stored, "mean": stored["mean"] + np.float32(0.001)}
+    np.savez(kept, **changed)
+    with pytest.raises(MismatchError, match="another mean"):
+        Loader([one.address, serve(*arguments).address])
 
 
 def test_under_one_name_a_job_waits_for_its_replica_and_names_the_unlike_one(
