@@ -11,7 +11,8 @@ import numpy as np
 
 from ..reader import Box
 
-_POLYGONS = re.compile(rb'"segmentation":\s*\[\s*\[[^"}]*\]')
+# `re` skips over "anything but one character" much faster than over a set.
+_POLYGONS = re.compile(rb'"segmentation":\s*\[\s*\[[^"]*\]\s*\]')
 _ROW = struct.Struct("=qqq4dB")
 _ROWS = np.dtype([("id", "i8"), ("image", "i8"), ("category", "i8"), ("bbox", "f8", 4), ("crowd", "u1")])
 
