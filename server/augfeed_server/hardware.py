@@ -1,7 +1,7 @@
 """Chooses the devices, and shares out each GPU's memory."""
 
+import functools
 import logging
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 from augfeed_augment.devices import open_gpu
@@ -13,6 +13,7 @@ from augfeed_server.feeds.gpu_jpeg import GpuJpegs
 from augfeed_server.feeds.gpu_samples import GpuSamples
 from augfeed_server.resources import format_size
 from augfeed_server.serving.workers import STREAMS
+from augfeed_server.threads import DaemonPool
 
 log = logging.getLogger(__name__)
 
@@ -57,11 +58,11 @@ def equip(
     gpus: list[Gpu], budget: GpuBudget, spill: DecodedCache, threads: int, *, decode: bool
 ) -> list[GpuSamples]:
     """Gives each GPU its cache and decoder, and all of them the CPU threads."""
-    cpu = ThreadPoolExecutor(threads, thread_name_prefix="decoder")
+    readers = functools.cache(lambda _: DaemonPool(threads, "reader"))
     decoders = _decoders(gpus) if decode else {}
     return [
         GpuSamples(
-            gpu, GpuCache(gpu, budget.cache), spill, decoders.get(gpu), cpu, threads, budget.work // STREAMS
+            gpu, GpuCache(gpu, budget.cache), spill, decoders.get(gpu), readers, budget.work // STREAMS
         )
         for gpu in gpus
     ]

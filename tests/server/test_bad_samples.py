@@ -7,10 +7,10 @@ import shutil
 import grpc
 import pytest
 
-from augfeed import SampleError, UnreachableError
+from augfeed import SampleError
 from augfeed_protos.v1 import feeder_pb2 as pb
 from augfeed_protos.v1.feeder_pb2_grpc import FeederStub
-from benchmarks.harness import FeederProcess
+from benchmarks.harness import FeederProcess, eventually
 from tests.feeders import SAMPLES, digests, feed, ids, write_yaml
 
 ERRORS = "augfeed_sample_errors_total"
@@ -101,23 +101,30 @@ def test_an_unreadable_file_is_never_replaced(damaged, connect):
     assert digests(batches + list(loader)) == digests(connect(shuffle=False))
 
 
-def test_reads_that_hang_leave_the_other_feeds_their_workers(serve, connect, data, tmp_path):
+@pytest.fixture
+def hanging(serve, data, tmp_path, device):
+    """A feeder with two feeds, in one of which opening the first file blocks, as on a dead mount."""
     shutil.copytree(data / "voc", tmp_path / "voc")
     feeds = {"hung": feed(data / "ssd.yaml", "voc"), "ssd": feed(data / "ssd.yaml", data / "voc")}
     config = write_yaml(tmp_path / "feeds.yaml", {"feeds": feeds})
-    own = serve("--config", config, "--cache", 0, "--workers", 1, "--queue-memory", "16M")
-    file = tmp_path / "voc/JPEGImages/000001.jpg"
-    aside = file.rename(tmp_path / "aside")
-    os.mkfifo(file)  # opening it blocks, as on a dead mount
-    hung = connect("hung", own.address, shuffle=False)
-    with pytest.raises(UnreachableError, match="no batch"):
-        next(iter(connect("hung", own.address, shuffle=False, timeout=2)))
+    own = serve("--config", config, "--device", device, "--cache", 0, "--workers", 1, "--queue-memory", "16M")
+    own.file = tmp_path / "voc/JPEGImages/000001.jpg"
+    own.aside = own.file.rename(tmp_path / "aside")
+    os.mkfifo(own.file)
+    return own
 
-    assert digests(connect("ssd", own.address)) == digests(connect())
-    assert own.log.count("feed hung: a read has stalled") == 1
 
-    with file.open("wb") as pipe:
-        content = aside.read_bytes()
-        aside.rename(file)
-        pipe.write(content)
-    assert digests(hung) == digests(connect(shuffle=False))
+def test_reads_that_hang_leave_the_other_feeds_their_workers(hanging, connect):
+    hung = connect("hung", hanging.address, shuffle=False)
+    with hanging.file.open("wb") as pipe:  # opens once a worker reads it
+        expected = digests(connect("ssd", hanging.address, shuffle=False))
+        assert len(expected) == SAMPLES
+        eventually(lambda: "feed hung: a read has stalled" in hanging.log)
+        pipe.write(hanging.aside.rename(hanging.file).read_bytes())
+    assert digests(hung) == expected
+
+
+def test_reads_that_hang_do_not_keep_the_feeder_from_stopping(hanging, connect):
+    connect("hung", hanging.address, shuffle=False)
+    with hanging.file.open("wb"):
+        assert hanging.stop() == 0

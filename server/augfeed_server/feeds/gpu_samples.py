@@ -2,8 +2,7 @@
 
 import logging
 import time
-from collections.abc import Hashable, Sequence
-from concurrent.futures import Executor
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, cast
 
@@ -13,6 +12,7 @@ from augfeed_server.feeds.cache import DecodedCache
 from augfeed_server.feeds.gpu_cache import GpuCache
 from augfeed_server.feeds.gpu_jpeg import GpuJpegs, suits_gpu
 from augfeed_server.feeds.samples import Gathered, SampleSource, UnavailableError
+from augfeed_server.threads import DaemonPool
 
 log = logging.getLogger(__name__)
 
@@ -25,8 +25,7 @@ class GpuSamples:
     cache: GpuCache
     spill: DecodedCache  # for what the CPU decoded, once the GPU's cache is full
     jpegs: GpuJpegs | None
-    cpu: Executor
-    cpu_threads: int
+    readers: Callable[[SampleSource], DaemonPool]  # each feed's own, in case its storage hangs
     launch_bytes: int  # of sources that one launch may hold
     # Making a key costs more than all else that a hit needs.
     _keys: dict[SampleSource, dict[int, Hashable]] = field(default_factory=dict)
@@ -55,10 +54,10 @@ class GpuSamples:
     def _load(self, source: SampleSource, keys: dict[int, Hashable]) -> Gathered:
         loaded: Gathered = {}
         files: dict[int, bytes] = {}
-        indices = list(keys)
-        parts = [indices[first :: self.cpu_threads] for first in range(min(self.cpu_threads, len(indices)))]
-        for _ in self.cpu.map(lambda part: self._read(source, part, loaded, files), parts):
-            pass
+        indices, readers = list(keys), self.readers(source)
+        parts = [indices[first :: readers.size] for first in range(min(readers.size, len(indices)))]
+        for reading in [readers.submit(self._read, source, part, loaded, files) for part in parts]:
+            reading.result()
         on_gpu = self._decode_jpegs(source, files)
         for index in files.keys() - on_gpu.keys():
             if sample := source.decode(index, [files[index]]):

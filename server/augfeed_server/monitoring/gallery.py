@@ -1,11 +1,7 @@
 """Pictures of the samples that a feed sent last."""
 
-import contextlib
-import queue
-import threading
 import time
-from collections.abc import Iterator, Sequence
-from concurrent.futures import Future
+from collections.abc import Sequence
 
 import cv2
 
@@ -15,6 +11,7 @@ from augfeed_server.feeds.gpu_samples import GpuSamples
 from augfeed_server.feeds.samples import UnavailableError
 from augfeed_server.pictures import block_tiles
 from augfeed_server.sheet import Image, contact_sheet
+from augfeed_server.threads import DaemonPool
 
 _FRESH_SECONDS = 4  # however many look, a feed is drawn no more often
 _TILES = 6
@@ -29,19 +26,10 @@ class Gallery:
         self._feeds: dict[str, Feed] = {}
         self._gpu: GpuSamples | None = None
         self._drawn: dict[str, tuple[float, bytes]] = {}
-        self._orders: queue.SimpleQueue[tuple[Feed, Future[bytes]] | None] = queue.SimpleQueue()
+        self._painter = DaemonPool(1, "gallery")  # one, since a GPU keeps buffers for each that uses it
 
-    @contextlib.contextmanager
-    def painting(self) -> Iterator[None]:
-        # One thread, since a GPU keeps buffers for each that uses it. Not an executor's, which Python
-        # awaits at exit: a read from a dead mount never returns.
-        painter = threading.Thread(target=self._paint, name="gallery", daemon=True)
-        painter.start()
-        try:
-            yield
-        finally:
-            self._orders.put(None)
-            painter.join(_STOP_SECONDS)
+    def close(self) -> None:
+        self._painter.close(_STOP_SECONDS)
 
     def show(self, feeds: Sequence[Feed], gpu: GpuSamples | None) -> None:
         self._gpu, self._feeds = gpu, {feed.name: feed for feed in feeds}
@@ -50,18 +38,10 @@ class Gallery:
         """None if there is no such feed. Raises UnavailableError."""
         if name not in self._feeds:
             return None
-        self._orders.put((self._feeds[name], picture := Future[bytes]()))
         try:
-            return picture.result(_DRAWING_SECONDS)
+            return self._painter.submit(self._fresh, self._feeds[name]).result(_DRAWING_SECONDS)
         except TimeoutError:
             raise UnavailableError(f"No picture came in {_DRAWING_SECONDS} s: check the storage.") from None
-
-    def _paint(self) -> None:
-        for feed, picture in iter(self._orders.get, None):
-            try:
-                picture.set_result(self._fresh(feed))
-            except Exception as error:
-                picture.set_exception(error)
 
     def _fresh(self, feed: Feed) -> bytes:
         if feed.name not in self._drawn or time.monotonic() - self._drawn[feed.name][0] > _FRESH_SECONDS:

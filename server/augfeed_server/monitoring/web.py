@@ -62,7 +62,7 @@ def serve_http(address: str, site: Site) -> Iterator[str]:
         raise SetupError(
             f"cannot serve metrics on {address} ({error.strerror}): choose another --metrics, or off"
         ) from error
-    with server, server.history.recording(), site.gallery.painting():
+    with server, server.history.recording(), contextlib.closing(site.gallery):
         threading.Thread(target=server.serve_forever, args=(0.2,), name="http", daemon=True).start()
         try:
             yield f"http://{address.rpartition(':')[0]}:{server.server_address[1]}/metrics"

@@ -16,6 +16,7 @@ from augfeed_server.metrics import Metrics
 from augfeed_server.serving.mirrors import Mirrors
 from augfeed_server.serving.pool import Pool
 from augfeed_server.serving.prefetch import PrefetchQueue, Work
+from augfeed_server.threads import join_within
 
 log = logging.getLogger(__name__)
 
@@ -59,9 +60,7 @@ class Workers:
     def __exit__(self, *_: object) -> None:
         self._stopped.set()
         self._queue.close()
-        deadline = time.monotonic() + _STOP_SECONDS
-        for thread in self._threads:
-            thread.join(max(0, deadline - time.monotonic()))
+        join_within(self._threads, _STOP_SECONDS)
 
     def _start(self, device: GpuSamples | None) -> None:
         thread = threading.Thread(target=self._work, args=(device,), name="worker", daemon=True)
