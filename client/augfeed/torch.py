@@ -23,8 +23,8 @@ class FeedDataset(torch.utils.data.IterableDataset[Any]):
     """Yields whole batches, so loop over it directly or give its DataLoader `batch_size=None`.
 
     Args:
-        address, options: as for `augfeed.Loader`. If torch.distributed is initialised, its rank and
-            world size stand in for RANK and WORLD_SIZE.
+        address, options: as for `augfeed.Loader`. If torch.distributed is initialised by now, its rank
+            and world size stand in for RANK and WORLD_SIZE.
         device: where the tensors go. If the feeder renders on that GPU, they never touch the host.
         targets: yield (images, targets) as torchvision's detectors take them. Images are RGB in 0..1.
             Each target has `boxes` in pixels, `labels`, `difficult`, `image_id` (an index into
@@ -40,12 +40,15 @@ class FeedDataset(torch.utils.data.IterableDataset[Any]):
         **options: Any,
     ) -> None:
         self.device, self._targets = torch.device(device), targets
+        self._follows_group = options.get("world_size") is None
+        if isinstance(options.get("dtype"), torch.dtype):
+            options["dtype"] = str(options["dtype"]).removeprefix("torch.")
         if targets:
             if fixed := sorted(options.keys() & {"channels", "mean", "std"}):
                 raise OptionError(f"targets=True gives RGB in 0..1, so it takes no {' or '.join(fixed)}")
+            if options.get("dtype") in ("uint8", np.uint8):
+                raise OptionError("targets=True gives RGB in 0..1, so its dtype cannot be uint8")
             options |= {"channels": "rgb", "mean": 0, "std": 1}
-        if isinstance(options.get("dtype"), torch.dtype):
-            options["dtype"] = str(options["dtype"]).removeprefix("torch.")
         self.loader = _open(address, self.device, options)
         if targets and self.loader.task != "detection":
             self.close()
@@ -54,6 +57,8 @@ class FeedDataset(torch.utils.data.IterableDataset[Any]):
     def __iter__(self) -> Iterator[Any]:
         if torch.utils.data.get_worker_info() is not None:
             raise FeedError(f"each DataLoader worker would repeat the same batches: {forking.ADVICE}")
+        if self._follows_group and _in_group():
+            self._require_group_size()
         for batch in self.loader:
             yield self._with_targets(batch) if self._targets else self._tensors(batch)
 
@@ -82,6 +87,14 @@ class FeedDataset(torch.utils.data.IterableDataset[Any]):
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    def _require_group_size(self) -> None:
+        """Ranks that each took themselves to be alone would all train on the same batches."""
+        if (ranks := torch.distributed.get_world_size()) != self.loader.world_size:
+            raise OptionError(
+                f"this FeedDataset was made with world_size {self.loader.world_size}, but the process group "
+                f"has {ranks} ranks: make it after init_process_group(), or give rank and world_size"
+            )
 
     def _tensor(self, array: Any) -> torch.Tensor:
         tensor = torch.from_numpy(array) if isinstance(array, np.ndarray) else torch.from_dlpack(array)
@@ -124,9 +137,13 @@ def _open(address: str | Sequence[str], device: torch.device, options: dict[str,
     return _DistributedLoader(address, **options)
 
 
+def _in_group() -> bool:
+    return bool(torch.distributed.is_available() and torch.distributed.is_initialized())
+
+
 class _DistributedLoader(Loader):
     def _ambient_ranks(self) -> Mapping[str, str]:
-        if not (torch.distributed.is_available() and torch.distributed.is_initialized()):
+        if not _in_group():
             return super()._ambient_ranks()
         return {
             "RANK": str(torch.distributed.get_rank()),

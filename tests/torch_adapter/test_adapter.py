@@ -64,6 +64,9 @@ def test_targets_are_what_torchvisions_detectors_take(dataset, connect):
 def test_targets_refuse_what_contradicts_them(dataset):
     with pytest.raises(OptionError, match="takes no mean"):
         dataset(targets=True, mean=0.5)
+    for dtype in ("uint8", np.dtype("uint8"), torch.uint8):
+        with pytest.raises(OptionError, match="cannot be uint8"):
+            dataset(targets=True, dtype=dtype)
     with pytest.raises(OptionError, match="stereo feed"):
         dataset("stereo", targets=True)
 
@@ -80,10 +83,17 @@ def test_dataloader_workers_are_explained(dataset, start_method):
 
 RANK = """
 import json, sys, torch, torch.distributed as dist
+import pytest
+from augfeed import OptionError
 from augfeed.torch import FeedDataset
 
 address, rendezvous, rank = sys.argv[1:]
+early, alone = FeedDataset(address, feed="ssd"), FeedDataset(address, feed="ssd", rank=0, world_size=1)
 dist.init_process_group("gloo", init_method=f"file://{rendezvous}", rank=int(rank), world_size=2)
+with early, alone:
+    assert len(list(alone)) == 2
+    with pytest.raises(OptionError, match="make it after init_process_group"):
+        next(iter(early))
 model = torch.nn.parallel.DistributedDataParallel(torch.nn.Conv2d(3, 1, 3))
 with FeedDataset(address, feed="ssd", batch_size=5) as data:
     seen = torch.zeros(len(data.loader.sample_names))
@@ -96,7 +106,7 @@ dist.destroy_process_group()
 """
 
 
-def test_two_ranks_count_each_sample_once(feeder, stack, tmp_path, monkeypatch):
+def test_two_ranks_count_each_sample_once_or_are_told_why_not(feeder, stack, tmp_path, monkeypatch):
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
     command = [sys.executable, "-c", RANK, feeder.address, tmp_path / "rendezvous"]
     ranks = [stack.enter_context(subprocess.Popen([*command, rank], stdout=subprocess.PIPE)) for rank in "01"]
