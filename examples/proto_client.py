@@ -23,6 +23,7 @@ Batch = dict[str, np.ndarray]
 
 PROTO = Path(__file__).parent.parent / "protos/augfeed_protos/v1/feeder.proto"
 DTYPES = {1: "?", 2: "u1", 3: "<i4", 4: "<i8", 5: "<f2", 6: "<f4"}  # by DataType
+IMAGES = {"images", "left", "right", "first", "second"}
 
 
 def generate_stubs(proto: Path) -> tuple[Any, Any]:
@@ -79,9 +80,10 @@ def stream(pb: Any, feeder: Any, job: Any) -> Iterator[tuple[Batch, Any]]:
 
 
 def normalise(batch: Batch, pixels: Any) -> None:
-    """SSD's pixels travel as bytes, and the recipe's last step is left to the client."""
+    """The feeder leaves this step to the client for SSD, and where the mean is an image."""
     if not pixels.normalised:
-        batch["images"] = (batch["images"] - to_array(pixels.mean, pixels.mean.data)) * pixels.scale
+        for name in batch.keys() & IMAGES:
+            batch[name] = (batch[name] - to_array(pixels.mean, pixels.mean.data)) * pixels.scale
 
 
 def main() -> None:

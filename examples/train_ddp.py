@@ -13,6 +13,7 @@ from examples.detectors import small_ssd
 
 
 def train(options: argparse.Namespace, feed: FeedDataset, validation: FeedDataset) -> None:
+    torch.manual_seed(0)
     model = DistributedDataParallel(small_ssd(len(feed.loader.classes)).to(feed.device))
     optimizer = torch.optim.AdamW(model.parameters(), 1e-3)
     for epoch in range(options.epochs):
@@ -25,8 +26,9 @@ def train(options: argparse.Namespace, feed: FeedDataset, validation: FeedDatase
             samples += sum(not target["filler"] for target in targets)
 
         # Each rank detects in its share of the validation set, and rank 0 scores all shares.
+        # Going through the wrapper first gives every rank the batch norm statistics of rank 0.
         shares: list = [None] * distributed.get_world_size()
-        distributed.all_gather_object(shares, (samples, *detect(model.module, validation)))
+        distributed.all_gather_object(shares, (samples, *detect(model, validation)))
         if distributed.get_rank() == 0:
             counts = [count for count, _, _ in shares]
             truths = [truth for _, own, _ in shares for truth in own]

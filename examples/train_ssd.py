@@ -40,7 +40,8 @@ def train(options: argparse.Namespace, feed: FeedDataset, validation: FeedDatase
     model = DETECTORS[options.model](len(feed.loader.classes)).to(options.device)
     optimizer = torch.optim.AdamW(model.parameters(), options.rate)
     # The feed's state is its place in the epoch, and is saved like any other part.
-    parts: dict[str, Any] = {"model": model, "optimizer": optimizer, "feed": feed}
+    # It comes first, as it says most clearly when a checkpoint is another run's.
+    parts: dict[str, Any] = {"feed": feed, "model": model, "optimizer": optimizer}
     if options.checkpoint.exists():
         for name, state in torch.load(options.checkpoint, map_location="cpu").items():
             parts[name].load_state_dict(state)

@@ -5,11 +5,12 @@ import numpy as np
 import pytest
 import torch
 
+from augfeed import MismatchError
 from augfeed.torch import FeedDataset
 from benchmarks.harness import free_address
 from examples.detection_scores import boxes_in_source, detect, mean_average_precision
 from examples.detectors import small_ssd
-from tests.examples.helpers import TRAINING, annotated_boxes, python
+from tests.examples.helpers import ROOT, TRAINING, annotated_boxes, python
 
 
 def test_a_run_resumed_inside_an_epoch_ends_with_the_same_weights(example, scenes_feeder, tmp_path):
@@ -22,6 +23,14 @@ def test_a_run_resumed_inside_an_epoch_ends_with_the_same_weights(example, scene
     assert [line.split(":")[0] for line in whole] == ["epoch 0", "epoch 1"]
     one, other = (torch.load(tmp_path / name)["model"] for name in ("whole.pt", "parts.pt"))
     torch.testing.assert_close(one, other, rtol=0, atol=0)
+
+
+def test_a_checkpoint_of_another_feed_is_refused_as_such(example, scenes_feeder, feeder, tmp_path):
+    step = ("--batch-size", 2, "--stop-after", 1, "--checkpoint", tmp_path / "ssd.pt")
+    example("train_ssd", scenes_feeder.address, *step)
+    feeds = ("--feed", "ssd300", "--validation-feed", "ssd-test")
+    with pytest.raises(MismatchError, match="for other samples"):
+        example("train_ssd", feeder.address, "--model", "vgg", *feeds, *step)
 
 
 def test_the_papers_ssd300_takes_a_step(example, feeder, tmp_path):
@@ -71,7 +80,24 @@ def test_small_objects_are_scored_apart():
     assert mean_average_precision([large], [large, in_an_empty_image])["map"] == pytest.approx(0.5)
 
 
-def test_two_ranks_share_each_epoch_and_the_validation_set(scenes, scenes_feeder, monkeypatch):
+# Runs the example, and saves the model that each rank validates.
+SAVING_RANK = """
+import os, pathlib, torch
+from examples import detection_scores, train_ddp
+
+def detect(model, feed):
+    records = detection_scores.detect(model, feed)
+    torch.save(model.state_dict(), pathlib.Path(__file__).with_name(os.environ["RANK"] + ".pt"))
+    return records
+
+train_ddp.detect = detect
+train_ddp.main()
+"""
+
+
+def test_two_ranks_share_each_epoch_and_validate_one_model(scenes, scenes_feeder, monkeypatch, tmp_path):
+    (tmp_path / "rank.py").write_text(SAVING_RANK)
+    monkeypatch.setenv("PYTHONPATH", str(ROOT), prepend=":")
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
     host, port = free_address().split(":")
     torchrun = (
@@ -80,7 +106,8 @@ def test_two_ranks_share_each_epoch_and_the_validation_set(scenes, scenes_feeder
         f"--master-addr={host}",
         f"--master-port={port}",
     )
-    output = python("-m", *torchrun, "-m", "examples.train_ddp", scenes_feeder.address, "--epochs", 2)
+    output = python("-m", *torchrun, tmp_path / "rank.py", scenes_feeder.address, "--epochs", 2)
     boxes = sum(map(len, annotated_boxes(scenes / "shapes-test").values()))
     epochs = re.findall(r"samples by rank \[(\d+), (\d+)\], mAP [\d.]+ on (\d+) boxes", output)
     assert epochs == [(str(TRAINING - 8), "8", str(boxes))] * 2
+    torch.testing.assert_close(*(torch.load(tmp_path / f"{rank}.pt") for rank in "01"), rtol=0, atol=0)
