@@ -11,6 +11,7 @@ import yaml
 
 from augfeed_server.commands.preview import preview_rows
 from augfeed_server.datasets import Source
+from augfeed_server.demo.scenes import SHAPES
 from augfeed_server.feeds.cache import DecodedCache
 from augfeed_server.feeds.opening import FeedConfig, FeedOpener
 from augfeed_server.pictures import batch_tiles
@@ -104,6 +105,15 @@ def test_preview_shows_what_a_loader_gets(connect, data, tmp_path, name, dataset
     scale = {"subtracted": loader.mean[:, None, None], "white": 255 if name == "ssd" else 1}
     served = [tile for batch in take(loader, 9) for tile in batch_tiles(batch, 0, loader.classes, **scale)]
     np.testing.assert_array_equal([tile for _, tiles in rows[1::2] for tile in tiles], served)
+
+
+def test_check_gives_classes_without_a_box_one_line(data, tmp_path):
+    names = [*SHAPES, *(f"unused{number}" for number in range(70))]
+    labels = tmp_path / "labelmap.prototxt"
+    labels.write_text("".join(f'item {{name: "{name}" label: {n}}}\n' for n, name in enumerate(names, 1)))
+    report = augfeed("check", data / "voc", "--labels", labels).stdout
+    assert re.findall(r"^ +\d+  (\w+)$", report, re.MULTILINE) == list(SHAPES)
+    assert re.search(r"^Classes without a box: unused0, .* and 62 more$", report, re.MULTILINE)
 
 
 def test_the_demo_runs_three_jobs_and_draws(tmp_path):

@@ -76,7 +76,10 @@ def _content_lines(inspection: Inspection) -> list[str]:
     lines = [inspection.dataset.summary, f"Sizes: {some(sizes, 5) or 'none'}"]
     if inspection.dataset.task == "detection":
         lines.append(f"Boxes: {len(inspection.dataset.boxes.labels):,}")
-        lines += [f"{count:>10,}  {name}" for name, count in inspection.class_counts().items()]
+        counts = inspection.class_counts()
+        lines += [f"{count:>10,}  {name}" for name, count in counts.items() if count]
+        if unused := [name for name, count in counts.items() if not count]:
+            lines.append(f"Classes without a box: {some(unused)}")
     return lines
 
 
