@@ -39,6 +39,8 @@ def batch_tiles(
 def block_tiles(feed: Feed, block: Block, row: int) -> list[Image]:
     pixels = feed.description.pixels
     subtracted = wire.from_tensor(pixels.mean) if pixels.normalised else 0
+    if pixels.subtracted_first:
+        subtracted = subtracted + np.reshape(pixels.subtracted_first, (3, 1, 1))
     return batch_tiles(
         block.planes | block.boxes, row, feed.dataset.classes, subtracted=subtracted, white=pixels.white
     )
@@ -62,9 +64,15 @@ def source_tiles(feed: Feed, index: int) -> list[Image]:
     return [*sample.images, _truth(sample.truth, np.isfinite(sample.truth[0]))]
 
 
-def save_picture(path: Path, picture: Image) -> None:
+def check_picture_path(path: Path) -> None:
+    """Before the work of drawing."""
     if path.suffix.lower() not in (".png", ".jpg", ".jpeg"):
         raise SetupError(f"{path}: a picture's name must end in .png or .jpg")
+    if not path.parent.is_dir():
+        raise SetupError(f"{path}: there is no folder {path.parent}")
+
+
+def save_picture(path: Path, picture: Image) -> None:
     path.write_bytes(cv2.imencode(path.suffix, picture)[1].tobytes())
 
 

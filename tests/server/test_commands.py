@@ -17,7 +17,7 @@ from augfeed_server.feeds.opening import FeedConfig, FeedOpener
 from augfeed_server.pictures import batch_tiles
 from augfeed_server.resources import parse_size, usable_cpus, usable_memory
 from augfeed_server.sheet import contact_sheet
-from tests.feeders import augfeed, epochs, take
+from tests.feeders import augfeed, epochs, take, write_yaml
 
 
 @pytest.fixture(autouse=True)
@@ -105,6 +105,23 @@ def test_preview_shows_what_a_loader_gets(connect, data, tmp_path, name, dataset
     scale = {"subtracted": loader.mean[:, None, None], "white": 255 if name == "ssd" else 1}
     served = [tile for batch in take(loader, 9) for tile in batch_tiles(batch, 0, loader.classes, **scale)]
     np.testing.assert_array_equal([tile for _, tiles in rows[1::2] for tile in tiles], served)
+
+
+def test_preview_adds_back_all_that_a_recipe_subtracts(data, tmp_path):
+    changes = {"pair": {"subtract": [90, 100, 110] * 2}}
+    recipe = write_yaml(tmp_path / "recipe.yaml", {"preset": "dispnet", "test": changes})
+    config = FeedConfig("stereo", str(recipe), [Source(data / "stereo")], "test")
+    (_, sources), (_, served) = preview_rows(FeedOpener(tmp_path, DecodedCache(0)).open(config), 0, 1)
+    for source, view in zip(sources[:2], served[:2], strict=True):
+        np.testing.assert_array_equal(view[:100, :180], source)
+
+
+@pytest.mark.parametrize(("name", "message"), [("sheet.gif", "must end in"), ("gone/sheet.png", "no folder")])
+@pytest.mark.parametrize("command", [["demo"], ["preview", "no-dataset", "--recipe", "ssd300"]])
+def test_a_picture_that_cannot_be_written_is_refused_first(tmp_path, command, name, message):
+    done = augfeed(*command, "-o", name, cwd=tmp_path)
+    assert (done.returncode, done.stdout) == (1, "")
+    assert message in done.stderr
 
 
 def test_check_gives_classes_without_a_box_one_line(data, tmp_path):

@@ -18,7 +18,7 @@ from augfeed_server.datasets import Source
 from augfeed_server.demo import scenes
 from augfeed_server.feeder import Running, Settings, run_feeder
 from augfeed_server.feeds.opening import FeedConfig
-from augfeed_server.pictures import batch_tiles, save_picture
+from augfeed_server.pictures import batch_tiles, check_picture_path, save_picture
 from augfeed_server.sheet import Image, contact_sheet
 
 # Each job's feed, batch size and the seconds that its make-believe training step takes.
@@ -34,6 +34,7 @@ def demo(
     seconds: Annotated[float, option("--seconds", "How long the jobs run.", min=0.5, max=3600)] = 6,
 ) -> None:
     """Run a feeder and three jobs on generated scenes, and draw what they got."""
+    check_picture_path(output)
     console = Console(markup=False, highlight=False)
     with contextlib.ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="augfeed-demo-")))

@@ -12,7 +12,7 @@ from augfeed_server.feeds.cache import DecodedCache
 from augfeed_server.feeds.feed import Feed
 from augfeed_server.feeds.opening import FeedConfig, FeedOpener
 from augfeed_server.feeds.samples import UnavailableError
-from augfeed_server.pictures import block_tiles, save_picture, source_tiles
+from augfeed_server.pictures import block_tiles, check_picture_path, save_picture, source_tiles
 from augfeed_server.sheet import Image, contact_sheet
 
 _DETECTIONS_IN_A_ROW = 6
@@ -35,6 +35,7 @@ def preview(
     state_dir: options.StateDir = None,
 ) -> None:
     """Draw samples as they are stored, and as a Loader with this seed gets them first."""
+    check_picture_path(output)
     source = options.source(dataset, labels, split, format_name, include, dataset_options)
     opener = FeedOpener(state_dir or default_state_dir(), DecodedCache(256 << 20))
     feed = opener.open(FeedConfig("preview", recipe, [source] if source else [], phase.value))
