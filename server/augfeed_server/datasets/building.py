@@ -1,6 +1,6 @@
 """From a reader's listing to an index."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -12,7 +12,7 @@ from .disk import Disk, stem
 from .headers import request_header
 from .index import Index
 from .model import printable
-from .problems import Fault, Problem, counted, some
+from .problems import Fault, Problem, counted, quoted, some
 from .reader import Annotated, Entry, Faulty, Listing, Request
 from .truth import TruthRules
 from .vetting import Vetted, vet_annotated, vet_pair
@@ -120,13 +120,32 @@ def _truth_rules(listing: Listing, request: Request) -> TruthRules:
 
 def _included(entries: Sequence[Entry], include: Path, request: Request) -> list[Entry]:
     """A line is a sample's name, its source id, or its name with a suffix."""
-    lines = [line for _, line in request.disk.lines(include)]
-    known = {entry.name for entry in entries} | {entry.source_id for entry in entries}
-    wanted = {line if line in known else stem(line): line for line in lines}
-    if absent := [line for name, line in wanted.items() if name not in known]:
+    by_name: dict[str, set[int]] = defaultdict(set)
+    by_id: dict[str, set[int]] = defaultdict(set)
+    for at, entry in enumerate(entries):
+        by_name[entry.name].add(at)
+        if entry.source_id:
+            by_id[entry.source_id].add(at)
+        elif isinstance(entry, Faulty):  # its reader stopped before it gave the file's stem as the id
+            by_id[entry.name.rpartition("/")[2]].add(at)
+    kept: set[int] = set()
+    absent = []
+    for number, line in request.disk.lines(include):
+        key = line if line in by_name or line in by_id else stem(line)
+        named, identified = by_name.get(key, set()), by_id.get(key, set())
+        if not named and not identified:
+            absent.append(line)
+        elif named <= identified:
+            kept |= identified
+        elif key != line or not identified:
+            kept |= named
+        else:
+            cause = f"{quoted(line)} is one sample's name and another's id; list file names with their suffix"
+            raise Fault(include, f"line {number}: {cause}")
+    if absent:
         example = f"; its names are like {entries[0].name}" if entries else ""
         cause = f"lists {counted(len(absent), 'sample')} that the dataset lacks: {some(absent, 3)}{example}"
         raise Fault(include, cause)
-    if not wanted:
+    if not kept:
         raise Fault(include, "lists no samples")
-    return [entry for entry in entries if entry.name in wanted or entry.source_id in wanted]
+    return [entries[at] for at in sorted(kept)]

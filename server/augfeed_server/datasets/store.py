@@ -21,7 +21,7 @@ from .truth import TruthRules
 logger = logging.getLogger(__name__)
 
 # Raise it when the stored form changes, or when a reader would give other results for the same files.
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 _ARRAYS = ("sizes", "orientations", "checksums")
 _TEXTS = ("task", "title", "names", "source_ids", "files", "classes", "source_class_ids")

@@ -5,6 +5,7 @@ import pytest
 from augfeed_server.datasets import Source
 from tests.server.datasets.helpers import (
     CAT,
+    CAT_ROW,
     DOG,
     boxes_of,
     coco_content,
@@ -13,7 +14,9 @@ from tests.server.datasets.helpers import (
     voc_object,
     write,
     write_coco,
+    write_image,
     write_voc,
+    write_yolo,
 )
 
 
@@ -117,3 +120,32 @@ def test_include_keeps_the_whole_datasets_numbering(root, tmp_path, load):
 def test_include_with_an_unknown_name(root, tmp_path, refusal):
     write_voc(root, CAT)
     assert says(refusal(include=write(tmp_path / "keep.txt", "a\nzebra")), "keep.txt", "zebra")
+
+
+def write_numbered_coco(root):
+    """Ids count from 1 and files from 0, so "1" is the id of one image and the name of the next."""
+    content = coco_content()
+    for at, (image, annotation) in enumerate(zip(content["images"], content["annotations"], strict=True)):
+        image |= {"id": at + 1, "file_name": write_image(root / f"train2017/{at}.jpg").name}
+        annotation["image_id"] = at + 1
+    write_coco(root, content)
+
+
+@pytest.mark.parametrize(("line", "name"), [("1.jpg", "1"), ("0", "0"), ("2", "1")])
+def test_include_never_takes_a_file_name_for_another_samples_id(root, tmp_path, load, line, name):
+    write_numbered_coco(root)
+    assert load(include=write(tmp_path / "keep.txt", line)).names == [name]
+
+
+def test_include_with_a_line_that_is_one_samples_name_and_anothers_id(root, tmp_path, refusal):
+    write_numbered_coco(root)
+    assert says(refusal(include=write(tmp_path / "keep.txt", "0\n1")), "keep.txt", "line 2", "suffix")
+
+
+@pytest.mark.parametrize("line", ["train/b", "b", "b.jpg"])
+def test_include_knows_a_faulty_sample(root, tmp_path, load, refusal, line):
+    write_yolo(root, CAT_ROW)
+    write_yolo(root, "0 28 14 40 20", "b")
+    include = write(tmp_path / "keep.txt", f"a\n{line}")
+    assert says(refusal(include=include), "b.txt", "pixels")
+    assert load(include=include, faulty_samples="skip").names == ["train/a"]
