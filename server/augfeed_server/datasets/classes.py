@@ -58,6 +58,10 @@ class ClassList:
         fitting = self._labels_in_any_case.get(name.casefold(), [])
         return fitting[0] if len(fitting) == 1 else None
 
+    def label_of_id(self, source_id: str) -> int | None:
+        """Ids come first, as the class with id 1 may be the digit 0."""
+        return self._labels_by_source_id.get(source_id) or self.label_of(source_id)
+
     def why_unknown(self, name: str) -> str:
         if fitting := self._labels_in_any_case.get(name.casefold()):
             return f"class {quoted(name)} could be any of {some(self.names[label - 1] for label in fitting)}"

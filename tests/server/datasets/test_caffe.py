@@ -92,6 +92,13 @@ def test_a_label_map_translates_ids_for_a_fixed_class_list(root, load, label_map
     assert boxes_of(load(listed, label_map=label_map, classes=["eighteen"])) == [("eighteen", *CAT[1:])]
 
 
+def test_a_category_id_is_not_taken_for_a_digits_display_name(root, load):
+    listed = list_of(root, '{"annotation": [{"category_id": 1, "bbox": [8, 4, 40, 20]}]}', "json", (40, 80))
+    items = (f'item {{ name: "{digit + 1}" label: {digit + 1} display_name: "{digit}" }}' for digit in (0, 1))
+    label_map = write(root / "digits.prototxt", "\n".join(items))
+    assert boxes_of(load(listed, label_map=label_map)) == [("0", *CAT[1:])]
+
+
 def test_a_list_with_a_missing_label_file(root, refusal):
     listed = list_of(root, voc_xml(CAT), "xml", (40, 80))
     write(listed, "img/0.jpg labels/0.xml\nimg/0.jpg labels/1.xml\n")

@@ -138,3 +138,8 @@ def test_outlines_change_neither_boxes_nor_the_line_of_an_error(root, load, refu
     assert all_boxes(load()) == [[CAT], [DOG]]
     write(file, text[:-1])
     assert f"line {len(text.splitlines())} " in refusal()
+
+
+def test_categories_named_by_numbers_stay_apart(root, load, content):
+    write_coco(root, content | {"categories": [{"id": 1, "name": 0}, {"id": 2, "name": 1}]})
+    assert all_boxes(load()) == [[("0", *CAT[1:])], [("1", *DOG[1:])]]

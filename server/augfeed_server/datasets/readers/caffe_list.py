@@ -61,7 +61,7 @@ def _from_json(file: Path, request: Request) -> tuple[list[Box], tuple[int, int]
 def _category_name(category: object, file: Path, request: Request) -> str:
     """The id is the name, unless a label map translates it."""
     name = coco_id(category, file, "a category_id")
-    if request.label_map and (label := request.label_map.label_of(name)):
+    if request.label_map and (label := request.label_map.label_of_id(name)):
         return request.label_map.names[label - 1]
     return name
 

@@ -82,7 +82,8 @@ def _category_names(categories: list[dict[str, Any]], file: Path) -> dict[str, s
         source_id = coco_id(category.get("id"), file, "a category's id")
         if source_id in names:
             raise Fault(file, f"the category id {quoted(source_id)} is repeated")
-        names[source_id] = str(category.get("name") or "").strip() or source_id
+        name = category.get("name")  # a set of digits may have the number 0 here
+        names[source_id] = ("" if name is None else str(name).strip()) or source_id
     return dict(sorted(names.items(), key=lambda item: (not item[0].startswith("-"), len(item[0]), item[0])))
 
 
