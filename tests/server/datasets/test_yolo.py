@@ -117,3 +117,31 @@ def test_without_names_classes_are_numbers(root, load):
     (root / "data.yaml").unlink()
     assert load().classes == ["background", "0", "1"]
     assert boxes_of(load(classes=["cat", "dog"])) == [DOG]
+
+
+def test_folders_whose_class_lists_disagree(root, load, refusal):
+    """labelImg writes a list into each folder, in the order in which the classes were first drawn."""
+    for split in ("train", "val"):
+        write(write_yolo(root, CAT_ROW, split=split).with_name("classes.txt"), "cat\ndog\n")
+    (root / "data.yaml").unlink()
+    write(root / "labels/val/classes.txt", "cat\n")
+    assert boxes_of(load(training=False)) == [CAT]
+    write(root / "labels/val/classes.txt", "dog\ncat\n")
+    assert says(refusal(training=False), "val/classes.txt", "class 0 is 'dog'", "'cat'", "train/classes.txt")
+    assert boxes_of(load(training=False, labels=root / "labels/val")) == [("dog", *CAT[1:])]
+    write(root / "classes.txt", "cat\ndog\n")
+    assert boxes_of(load(training=False)) == [CAT]
+
+
+@pytest.mark.parametrize("training", [True, False])
+def test_stale_paths_never_make_two_splits_one(root, refusal, training):
+    write_yolo(root, CAT_ROW)
+    write_yolo(root, DOG_ROW, "b", split="val")
+    write(root / "data.yaml", "train: ../train/images\nval: ../valid/images\nnames: [cat, dog]\n")
+    assert says(refusal(training=training), "data.yaml", "/images', which is not under")
+
+
+def test_a_split_is_found_under_a_stale_parent_named_like_one(root, load):
+    write_yolo(root, CAT_ROW)
+    write(root / "data.yaml", "path: /test/pets\ntrain: images\nval: val/images\nnames: [cat, dog]\n")
+    assert boxes_of(load()) == [CAT]

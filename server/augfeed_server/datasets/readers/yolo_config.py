@@ -12,6 +12,7 @@ from ..disk import Disk
 from ..problems import Fault, quoted, some
 from ..reader import Request
 from .finding import forward_slashes
+from .splits import split_folder
 
 NAME_FILES = ("classes.txt", "_darknet.labels")
 _YAML = (".yaml", ".yml")
@@ -29,15 +30,27 @@ class Config:
 
     def locate(self, written: str, request: Request) -> Path:
         """Paths are often another computer's, so ever shorter tails of one are tried."""
-        parts = (Path(forward_slashes(self.base)) / forward_slashes(written)).parts
+        parts = self._parts(written)
         homes = (self.file.parent, request.root)
         for tail in (parts[start:] for start in range(len(parts))):
             for place in (home.joinpath(*tail) for home in homes):
                 if request.disk.is_file(place) or request.disk.is_folder(place):
                     return place
+            if self._tells_splits_apart(tail):
+                break
         if not parts:
             return self.file.parent
         raise Fault(self.file, f"names {quoted(written)}, which is not under {self.file.parent}")
+
+    def _tells_splits_apart(self, tail: tuple[str, ...]) -> bool:
+        """Without their first folders, train/images and val/images would be the same images."""
+        if len(tail) < 2 or not split_folder(tail[:1]):
+            return False
+        others = (self._parts(path)[-len(tail) :] for paths in self.splits.values() for path in paths)
+        return any(other != tail and other[1 - len(tail) :] == tail[1:] for other in others)
+
+    def _parts(self, written: str) -> tuple[str, ...]:
+        return (Path(forward_slashes(self.base)) / forward_slashes(written)).parts
 
 
 def find_config(request: Request) -> list[Path]:
@@ -118,13 +131,28 @@ def _from_data(request: Request, file: Path) -> Config:
 
 
 def _nearby_names(request: Request) -> list[str] | None:
+    """From the file nearest to the top."""
+    files: list[Path] = []
     for folder in (*request.nearby_labels, request.disk.folder(request.root)):
         names = [name for name in folder.files if name in NAME_FILES or name.endswith(".names")]
-        if len(names) > 1:
+        if len(names) > 1 and not files:
             raise Fault(folder.path, f"several files name the classes, so keep one: {some(names)}")
-        if names:
-            return _name_lines(request.disk, folder.path / names[0])
-    return None
+        files += (folder.path / name for name in names)
+        if files and folder.path == (request.labels or request.path):
+            break
+    return _agreed_names(request.disk, files) if files else None
+
+
+def _agreed_names(disk: Disk, files: list[Path]) -> list[str]:
+    """labelImg gives each folder a list of its own, and two of them may number the classes differently."""
+    first, *others = (file for file in files if len(file.parts) == len(files[0].parts))
+    names = _name_lines(disk, first)
+    for other in others:
+        for label, (ours, theirs) in enumerate(zip(names, _name_lines(disk, other), strict=False)):
+            if ours.casefold() != theirs.casefold():
+                cause = f"class {label} is {quoted(theirs)}, but {quoted(ours)} in {first}"
+                raise Fault(other, f"{cause}; choose one folder with --labels")
+    return names
 
 
 def _name_lines(disk: Disk, file: Path) -> list[str]:
