@@ -10,6 +10,7 @@ from augfeed_augment.recipes.files import read_at_most
 from augfeed_augment.recipes.yaml_format import message_from_yaml
 from augfeed_protos.v1.config_pb2 import DatasetEntry, FeedEntry, FeedsFile
 from augfeed_server.datasets import Source
+from augfeed_server.datasets.options import PATHS
 from augfeed_server.errors import SetupError
 from augfeed_server.feeds.opening import FeedConfig, OnError
 
@@ -60,8 +61,7 @@ def _source(entry: DatasetEntry, field: str, folder: Path) -> Source:
     require(entry.path, f"{field}.path", None, "name a folder, a list file or an LMDB")
     labels, include = (_path(name, folder) if name else None for name in (entry.labels, entry.include))
     options = dict(sorted(entry.options.items()))
-    if "label_map" in options:
-        options["label_map"] = str(_path(options["label_map"], folder))
+    options |= {name: str(_path(options[name], folder)) for name in PATHS if name in options}
     return Source(
         _path(entry.path, folder), labels, entry.split or None, entry.format or None, include, options
     )

@@ -64,3 +64,10 @@ def test_a_mistake_is_named(tmp_path, text, message):
     (tmp_path / "feeds.yaml").write_text(text)
     with pytest.raises(SetupError, match=message):
         read_config(tmp_path / "feeds.yaml")
+
+
+@pytest.mark.parametrize("option", ["root", "label_map"])
+def test_paths_among_the_options_start_at_the_files_folder(tmp_path, option):
+    dataset = f"{{path: list.txt, options: {{{option}: here}}}}"
+    (tmp_path / "feeds.yaml").write_text(f"feeds: {{a: {{recipe: ssd300, datasets: [{dataset}]}}}}")
+    assert read_config(tmp_path / "feeds.yaml")[0].sources[0].options == {option: str(tmp_path / "here")}

@@ -21,6 +21,7 @@ _CHOICES = {
     "direction": ("future", "past", "both"),
 }
 _NUMBERS = ("disparity_scale", "max_truth")
+PATHS = ("label_map", "root")
 
 COMMON = ("task", "faulty_samples")
 DETECTION = ("unknown_classes", "boxes_refer_to", "exif", "label_map")
