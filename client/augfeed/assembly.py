@@ -45,7 +45,8 @@ class Assembly:
         """`settle` runs the joining of each batch, on the device of the buffers."""
         self.taken = 0
         self._finish, self._buffers, self._settle = finish, buffers, settle
-        self._changed = threading.Condition()
+        self._lock = threading.RLock()  # entered directly: Ctrl-C can make `with` on a Condition keep it
+        self._changed = threading.Condition(self._lock)
         self._drafts: dict[int, _Draft] = {}
         self._complete: dict[int, tuple[Batch, Cursor]] = {}
         self.failure: FeedError | None = None
@@ -56,7 +57,7 @@ class Assembly:
             self._finish if plane.name in wire.IMAGES else Finish(wire.DTYPES[plane.type])
             for plane in piece.planes
         ]
-        with self._changed:
+        with self._lock:
             draft = self._drafts.setdefault(piece.batch, _Draft())
             if _size(piece) not in draft.planes:
                 draft.planes[_size(piece)] = {
@@ -67,7 +68,7 @@ class Assembly:
         return [Target(array[_rows(piece)], finish) for array, finish in zip(arrays, finishes, strict=True)]
 
     def filled(self, piece: pb.Piece) -> None:
-        with self._changed:
+        with self._lock:
             draft = self._drafts[piece.batch]
             draft.pieces.append(piece)
             draft.rows += piece.rows
@@ -75,18 +76,18 @@ class Assembly:
                 return
             del self._drafts[piece.batch]
         batch = self._settle(lambda: _join(draft))
-        with self._changed:
+        with self._lock:
             self._complete[piece.batch] = batch, Cursor(piece.next.epoch, piece.next.position)
             self._changed.notify()
 
     def fail(self, error: FeedError) -> None:
-        with self._changed:
+        with self._lock:
             self.failure = self.failure or error
             self._changed.notify()
 
     def take(self, seconds: float) -> tuple[Batch, Cursor] | None:
         """The next batch and the place after it, if it comes in time. Raises a failure once none is left."""
-        with self._changed:
+        with self._lock:
             self._changed.wait_for(lambda: self.taken in self._complete or self.failure, seconds)
             if self.taken in self._complete:
                 self.taken += 1

@@ -9,7 +9,8 @@ import grpc
 
 from augfeed.errors import FeedError, UnreachableError, from_status
 from augfeed.patience import Patience
-from augfeed.replicas import Directory, Replica
+from augfeed.replicas import Directory, Endpoint, Replica
+from augfeed.threads import call_aside
 from augfeed_protos.v1 import feeder_pb2 as pb
 from augfeed_protos.v1.feeder_pb2_grpc import FeederStub
 
@@ -48,8 +49,7 @@ class Cluster:
         while True:
             try:
                 endpoint = self._find_usable(patience.for_one_try())[0].endpoint
-                with endpoint.channel() as channel:
-                    pages = list(FeederStub(channel).ListSamples(request, metadata=endpoint.metadata))
+                pages = call_aside(_list_pages, endpoint, request)
                 return [name for page in pages for name in page.names], [
                     id_ for page in pages for id_ in page.source_ids
                 ]
@@ -96,6 +96,11 @@ class Cluster:
         for message in set(map(str, errors)) - self._said:
             self._said.add(message)
             log.warning("%s; going on without that feeder", message)
+
+
+def _list_pages(endpoint: Endpoint, request: pb.ListSamplesRequest) -> list[pb.ListSamplesResponse]:
+    with endpoint.channel() as channel:
+        return list(FeederStub(channel).ListSamples(request, metadata=endpoint.metadata))
 
 
 def _passing(errors: Sequence[FeedError]) -> UnreachableError:

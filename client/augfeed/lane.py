@@ -14,8 +14,12 @@ from augfeed.shared_memory import SharedMemory
 from augfeed_protos import wire
 from augfeed_protos.v1 import feeder_pb2 as pb
 
+GOODBYE_SECONDS = 1
+
 
 class Lane:
+    """Its threads alone touch gRPC (see threads.py), and end by themselves after `hang_up`."""
+
     def __init__(
         self, endpoint: Endpoint, job: pb.Open, memory: SharedMemory | None, assembly: Assembly
     ) -> None:
@@ -30,14 +34,12 @@ class Lane:
         self._requests: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
         self._requests.put(pb.StreamRequest(open=job).SerializeToString())
         self._answer: queue.SimpleQueue[FeedError | None] = queue.SimpleQueue()
-        self._channel = endpoint.channel()
-        # Without deserialisers, so that chunks are not copied.
-        stream: grpc.StreamStreamMultiCallable[bytes, bytes] = self._channel.stream_stream(wire.STREAM_METHOD)
-        responses = stream(iter(self._requests.get, None), metadata=endpoint.metadata)
-        self._thread = threading.Thread(target=self._run, args=(responses,), name="augfeed-lane", daemon=True)
-        self._thread.start()
+        self._hang_ups: queue.SimpleQueue[None] = queue.SimpleQueue()
+        self._keeper = threading.Thread(target=self._keep, args=(endpoint,), name="augfeed-lane", daemon=True)
 
-    def await_admission(self, seconds: float) -> None:
+    def open(self, seconds: float) -> None:
+        """Waits to be admitted."""
+        self._keeper.start()
         try:
             refusal = self._answer.get(timeout=seconds)
         except queue.Empty:
@@ -55,15 +57,31 @@ class Lane:
     def hang_up(self) -> None:
         """Lets the last acknowledgement arrive, after which the feeder ends the stream."""
         self._requests.put(None)
+        self._hang_ups.put(None)
 
-    def close(self, patience: float) -> None:
+    def await_end(self, seconds: float) -> None:
         # The garbage collector may close a Loader from any thread, this lane's too.
-        if self._thread is not threading.current_thread():
-            self._thread.join(patience)
-        self._channel.close()
+        if self._keeper.is_alive() and self._keeper is not threading.current_thread():
+            self._keeper.join(seconds)
 
-    def _run(self, responses: Iterator[bytes]) -> None:
+    def _keep(self, endpoint: Endpoint) -> None:
+        """Holds the connection. Closing it ends a stream that the feeder does not."""
         try:
+            with endpoint.channel() as channel:
+                reader = threading.Thread(
+                    target=self._run, args=(channel, endpoint), name="augfeed-lane", daemon=True
+                )
+                reader.start()
+                self._hang_ups.get()
+                reader.join(GOODBYE_SECONDS)
+        except Exception as error:
+            self._answer.put(FeedError(f"cannot connect to {self._address}: {error!r}"))
+
+    def _run(self, channel: grpc.Channel, endpoint: Endpoint) -> None:
+        try:
+            # Without deserialisers, so that chunks are not copied.
+            stream: grpc.StreamStreamMultiCallable[bytes, bytes] = channel.stream_stream(wire.STREAM_METHOD)
+            responses = stream(iter(self._requests.get, None), metadata=endpoint.metadata)
             next(responses)  # Opened
             self._answer.put(None)
             while self._receive(pb.StreamResponse.FromString(next(responses)).piece, responses):

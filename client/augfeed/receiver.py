@@ -11,7 +11,7 @@ from augfeed.cluster import Cluster
 from augfeed.cuda_memory import CudaBuffers, CudaMemory
 from augfeed.errors import FeedError, FullError, OptionError, UnreachableError
 from augfeed.finishing import Finish
-from augfeed.lane import Lane
+from augfeed.lane import GOODBYE_SECONDS, Lane
 from augfeed.patience import Patience
 from augfeed.replicas import Replica, share_buckets
 from augfeed.shared_memory import SharedMemory
@@ -22,7 +22,6 @@ from augfeed_protos.v1 import feeder_pb2 as pb
 log = logging.getLogger("augfeed")
 
 _REPORT_SECONDS = 1  # a blocked trainer says so this often
-_GOODBYE_SECONDS = 1
 
 
 class Receiver:
@@ -125,7 +124,7 @@ class Receiver:
                     job = pb.Open(lane=number, buckets=buckets[number::count])
                     job.MergeFrom(self._job)
                     self._lanes.append(Lane(replica.endpoint, job, memory, self._assembly))
-                    self._lanes[-1].await_admission(patience.for_one_try())
+                    self._lanes[-1].open(patience.for_one_try())
             except (FullError, OptionError) as error:
                 return name, error
         return None
@@ -153,9 +152,10 @@ class Receiver:
             return None
 
     def _close_lanes(self) -> None:
-        lanes, self._lanes, self._cursor = self._lanes, [], None
+        lanes, self._cursor = self._lanes, None
         for lane in lanes:
             lane.hang_up()
-        deadline = time.monotonic() + _GOODBYE_SECONDS
+        self._lanes = []  # only now, so that Ctrl-C leaves none open for good
+        deadline = time.monotonic() + 2 * GOODBYE_SECONDS
         for lane in lanes:
-            lane.close(max(0, deadline - time.monotonic()))
+            lane.await_end(max(0, deadline - time.monotonic()))

@@ -14,6 +14,7 @@ import grpc
 
 from augfeed.errors import FeedError, MismatchError, OptionError, UnreachableError, from_status
 from augfeed.state import differing_parts
+from augfeed.threads import call_aside
 from augfeed_protos import wire
 from augfeed_protos.v1 import feeder_pb2 as pb
 from augfeed_protos.v1.feeder_pb2_grpc import FeederStub
@@ -119,7 +120,7 @@ class Directory:
                 endpoints += [each for each in self._endpoints(address) if each.target not in known]
             except (OSError, UnicodeError) as error:
                 errors.append(UnreachableError(f"cannot find the host of {address} ({error})"))
-        answers, failures = _describe(endpoints, seconds)
+        answers, failures = call_aside(_describe, endpoints, seconds)
         replicas: dict[str, Replica] = {}
         for replica in answers:
             replicas.setdefault(replica.description.instance, replica)
