@@ -68,6 +68,28 @@ def test_the_budget_is_a_jobs_over_all_its_streams(damaged, connect):
         until_error(loader, "may be replaced")
 
 
+def test_the_budget_is_spent_in_the_order_of_batches_whichever_stream_is_first(damaged):
+    def open_lane(lane, block):
+        requests = queue.SimpleQueue()
+        job = pb.Open(feed="two", trainer="order", job="order", batch_size=8, window=2, lane=lane)
+        job.MergeFrom(pb.Open(buckets=[block], start=pb.Cursor(position=16)))
+        requests.put(pb.StreamRequest(open=job))
+        responses = FeederStub(channel).Stream(iter(requests.get, None), 60)
+        assert next(responses).HasField("opened")
+        return requests, responses
+
+    with grpc.insecure_channel(damaged.address, [("grpc.enable_http_proxy", 0)]) as channel:
+        later_requests, later = open_lane(1, 30 // 8)
+        eventually(lambda: damaged.metric("augfeed_queue_depth_batches", trainer="order") >= 2)
+        earlier_requests, earlier = open_lane(0, 20 // 8)
+        assert next(earlier).piece.next.position == 24
+        later_requests.put(pb.StreamRequest(ack=pb.Ack(batches=1)))
+        with pytest.raises(grpc.RpcError, match=r"000031\.jpg"):
+            next(later)
+        for requests in (earlier_requests, later_requests):
+            requests.put(None)
+
+
 def test_jobs_without_a_name_have_a_budget_each(damaged):
     with grpc.insecure_channel(damaged.address, [("grpc.enable_http_proxy", 0)]) as channel:
         for bad in (20, 30) * 20:

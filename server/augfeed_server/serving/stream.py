@@ -97,12 +97,14 @@ class Stream:
         job, pauses = self._job, iter(_RETRY_SECONDS)
         while loans := self._queue.borrow(job):
             failure = next((loan.result for loan in loans if not isinstance(loan.result, Block)), None)
-            if not (problem := failure or self._spend_budget(loans)):
+            if not (failure or self._newly_replaced(loans)):
                 break
-            # The batches before this one are good, and other lanes may still be sending them.
+            # Other lanes may still be sending earlier batches. They must arrive, and spend the budget first.
             self._queue.await_consumed(job, loans[0].span.step.number)
             if job.ended or job.consumed < loans[0].span.step.number:
                 return []
+            if not (problem := failure or self._spend_budget(loans)):
+                break
             if not failure or (pause := next(pauses, None)) is None:
                 log.error("feed %s: %r cannot go on: %s", job.pool.feed.name, job.request.trainer, problem)
                 raise RefusalError(StatusCode.DATA_LOSS, f"feed {job.pool.feed.name}: {problem}")
@@ -110,16 +112,24 @@ class Stream:
             self._queue.render_again(job)
         return loans
 
+    def _newly_replaced(self, loans: list[Loan]) -> dict[int, str]:
+        """The bad samples that the job has not met before, each with its cause."""
+        return {
+            index: cause
+            for span, _, _, block in loans
+            for passed_over in cast(Block, block).passed_over[span.start : span.stop]
+            for index, cause in passed_over.items()
+            if index not in self._replaced
+        }
+
     def _spend_budget(self, loans: list[Loan]) -> str | None:
         """Notes the samples that were replaced. Says why not, if that would be too many."""
         budget = self._job.pool.feed.error_budget
-        for span, _, _, block in loans:
-            for passed_over in cast(Block, block).passed_over[span.start : span.stop]:
-                for index, cause in passed_over.items():
-                    if index not in self._replaced and len(self._replaced) >= budget:
-                        limit = f"more samples do not decode than may be replaced ({budget}); the last: "
-                        return limit + cause if budget else cause
-                    self._replaced.add(index)
+        for index, cause in self._newly_replaced(loans).items():
+            if len(self._replaced) >= budget:
+                limit = f"more samples do not decode than may be replaced ({budget}); the last: "
+                return limit + cause if budget else cause
+            self._replaced.add(index)
         return None
 
     def _read_acks(self, requests: Iterator[pb.StreamRequest], account: Account) -> None:
