@@ -34,14 +34,14 @@ class Cluster:
             replica.require_like(self.feed)
         self.warn(errors)
         self.replicas = replicas
-        self.grown = threading.Event()  # a usable feeder is not among `replicas`
+        self.grown = False  # a usable feeder is not among `replicas`; no Event, which Ctrl-C can lock
         self._closed = threading.Event()
         self._watcher = threading.Thread(target=self._watch, name="augfeed-watch", daemon=True)
         self._watcher.start()
 
     def refresh(self, seconds: float) -> None:
         self.replicas = self._find_usable(seconds)
-        self.grown.clear()
+        self.grown = False
 
     def list_samples(self) -> tuple[list[str], list[str]]:
         """The names and the source ids."""
@@ -90,7 +90,7 @@ class Cluster:
                 instances = {replica.description.instance for replica in self._alike(found, refusals)}
                 self.warn(refusals)
                 if instances - {replica.description.instance for replica in self.replicas}:
-                    self.grown.set()
+                    self.grown = True
 
     def warn(self, errors: Sequence[FeedError]) -> None:
         for message in set(map(str, errors)) - self._said:

@@ -62,7 +62,7 @@ class Receiver:
         patience, reported = Patience(self._timeout), time.monotonic()
         while not self._closed:
             try:
-                if cursor != self._cursor or self._cluster.grown.is_set():
+                if cursor != self._cursor or self._cluster.grown:
                     self._open(cursor, patience)
                 # Until a batch is in hand, so that any exception leads to new streams.
                 self._cursor = None
@@ -90,7 +90,7 @@ class Receiver:
 
     def _open(self, cursor: Cursor, patience: Patience) -> None:
         self._close_lanes()
-        if self._in_doubt or self._assembly.failure or self._cluster.grown.is_set():
+        if self._in_doubt or self._assembly.failure or self._cluster.grown:
             self._cluster.refresh(patience.for_one_try())
         self._in_doubt = True
         self._job.start.epoch, self._job.start.position = cursor

@@ -7,8 +7,8 @@ import pytest
 
 from tests.feeders import SAMPLES
 
-# Python runs signal handlers where a function starts. This raises in each call that the client or gRPC
-# makes, in turn: twice, as the loop after an interrupted one also asks again who is there.
+# Python runs signal handlers where a function starts. This raises in turn in each one within two calls of
+# the client or gRPC: twice, as the loop after an interrupted one also asks again who is there.
 TRAINER = """
 import faulthandler, itertools, sys, threading
 from augfeed import Loader
@@ -22,7 +22,8 @@ def is_interrupted(loader, place):
     calls = itertools.count()
 
     def interrupt(frame, *_):
-        if frame.f_back.f_globals.get("__package__") in ("augfeed", "grpc"):
+        callers = filter(None, (frame.f_back, frame.f_back.f_back))
+        if any(caller.f_globals.get("__package__") in ("augfeed", "grpc") for caller in callers):
             if frame.f_code.co_name != "<genexpr>" and next(calls) == place:
                 raise KeyboardInterrupt
 
