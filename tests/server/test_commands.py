@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 import sys
 
 import cv2
@@ -17,7 +18,7 @@ from augfeed_server.feeds.opening import FeedConfig, FeedOpener
 from augfeed_server.pictures import batch_tiles
 from augfeed_server.resources import parse_size, usable_cpus, usable_memory
 from augfeed_server.sheet import contact_sheet
-from tests.feeders import augfeed, epochs, take, write_yaml
+from tests.feeders import PAIRS, SMALL_CROP, augfeed, epochs, take, write_yaml
 
 
 @pytest.fixture(autouse=True)
@@ -54,6 +55,19 @@ def test_a_mistake_is_one_clear_line(data, feeder, tmp_path, arguments, message)
     )
     assert done.returncode == 1
     assert re.fullmatch(f"error: .*{message}.*\n", done.stderr)
+
+
+def test_mirroring_a_stereo_pair_needs_every_right_disparity(serve, data, tmp_path):
+    mirrored = {**SMALL_CROP["pair"]["first"], "mirror": {"rand_type": "bernoulli", "prob": 0.5}}
+    recipe = write_yaml(
+        tmp_path / "mirror.yaml", {"preset": "dispnet", "train": {"pair": {"first": mirrored}}}
+    )
+    stereo = shutil.copytree(data / "stereo", tmp_path / "stereo")
+    assert len(epochs(serve(stereo, "--recipe", recipe).address, 1, batch_size=2)) == PAIRS
+    next(stereo.rglob("right/*.pfm")).unlink()
+    done = augfeed("serve", stereo, "--recipe", recipe)
+    assert done.returncode == 1
+    assert re.fullmatch("error: .*needs the right view's disparity.*remove `mirror`\n", done.stderr)
 
 
 def test_every_option_can_come_from_a_variable(serve, feeder, data):
