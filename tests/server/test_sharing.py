@@ -76,11 +76,21 @@ def test_a_small_pool_serves_large_batches_beside_paused_jobs(serve_ssd, connect
     for transport in ("shm", "grpc"):
         options = {"batch_size": 200, "rank": 0, "world_size": 2, "transport": transport, "connections": 4}
         assert epochs(own.address, **options) == epochs(feeder.address, feed="ssd", **options)
-    connect(address=own.address)
-    with pytest.raises(RefusedError, match="each of its 4 buffers: raise --queue-memory"):
-        connect(address=own.address)
     for loader in paused:
         assert digests(take(loader, 4)) == epochs(feeder.address, feed="ssd", seed=loader.seed)
+
+
+@pytest.mark.parametrize("transport", ["shm", "grpc"])
+def test_a_pool_takes_as_many_jobs_as_it_has_buffers(serve_ssd, connect, feeder, transport):
+    own = serve_ssd("--queue-memory", 4 * BLOCK)
+    # Batches within one block: a job that is lent several may lose one, and its stream, as others join.
+    options = {"batch_size": 1, "transport": transport}
+    loaders = [connect(address=own.address, seed=seed, **options) for seed in range(4)]
+    with pytest.raises(RefusedError, match="each of its 4 buffers: raise --queue-memory"):
+        connect(address=own.address, **options)
+    for loader in loaders:
+        expected = epochs(feeder.address, 1, feed="ssd", seed=loader.seed)
+        assert digests(take(loader, SAMPLES)) == expected
 
 
 def test_further_connections_give_way_to_further_jobs(serve_ssd, connect, feeder):
