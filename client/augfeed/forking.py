@@ -1,28 +1,22 @@
-"""gRPC's threads and sockets do not survive a fork, so a child that used them would hang."""
+"""gRPC's threads and sockets do not survive a fork, so a child that used them would hang.
+
+Closing every Loader is no cure: gRPC's threads go on for a while, and a child inherits the locks they hold.
+"""
 
 import os
-import weakref
 
 from augfeed.errors import FeedError
-
-open_loaders: weakref.WeakSet[object] = weakref.WeakSet()
-_forked_while_open = False
 
 ADVICE = (
     "a Loader prefetches by itself, so use DataLoader(num_workers=0), "
     "or start processes with 'spawn' and open a Loader in each"
 )
 
+_owner: int | None = None  # the process that made the first Loader
+
 
 def require_unforked() -> None:
-    if _forked_while_open:
-        raise FeedError(f"this process was forked while a Loader was open, which gRPC cannot bear: {ADVICE}")
-
-
-def _note_fork() -> None:
-    global _forked_while_open
-    _forked_while_open = _forked_while_open or bool(open_loaders)
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_note_fork)
+    global _owner
+    _owner = _owner or os.getpid()
+    if _owner != os.getpid():
+        raise FeedError(f"this process was forked after a Loader was made, which gRPC cannot bear: {ADVICE}")

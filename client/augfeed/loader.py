@@ -130,7 +130,6 @@ class Loader:
             cluster, job, finish, transport=transport, cuda=cuda, connections=lanes, timeout=timeout
         )
         self._close = weakref.finalize(self, self._receiver.close)
-        forking.open_loaders.add(self)
         try:
             self._receiver.start(self._cursor)
         except BaseException:
@@ -218,7 +217,6 @@ class Loader:
 
     def close(self) -> None:
         self._close()
-        forking.open_loaders.discard(self)
 
     def __enter__(self) -> Self:
         return self

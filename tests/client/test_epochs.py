@@ -199,5 +199,4 @@ def test_a_fork_works_or_explains_itself(feeder):
     )
     before, inherited, opened, unrelated, parent, after = done.stdout.splitlines()
     assert (before, unrelated, parent, done.returncode) == ("2", "unrelated work", "2 2", 0)
-    assert all("'spawn'" in line for line in (inherited, opened))
-    assert after == "2" or "'spawn'" in after
+    assert all("'spawn'" in line for line in (inherited, opened, after))
