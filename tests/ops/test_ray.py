@@ -9,7 +9,10 @@ import sys
 import tempfile
 from pathlib import Path
 
+import grpc
 import pytest
+from grpc_health.v1.health_pb2 import HealthCheckRequest
+from grpc_health.v1.health_pb2_grpc import HealthStub
 from prometheus_client.parser import text_string_to_metric_families
 
 from augfeed import Loader
@@ -101,9 +104,13 @@ def test_a_stream_equals_one_servers_while_a_replica_dies_and_comes_back(cluster
     maps = "".join(Path(f"/proc/{pid}/maps").read_text() for pid in pids)
     queues = set(re.findall(r"/dev/shm/augfeed-\w+", maps))
     assert len(queues) == 2
+    # An open call makes this feeder drain for longer than Ray lets a killed actor's children live.
+    channel = stack.enter_context(grpc.insecure_channel(addresses[0], [("grpc.enable_http_proxy", 0)]))
+    watch = HealthStub(channel).Watch(HealthCheckRequest())
+    next(watch)
     assert cluster("down").stdout == "Replicas stopped: 2\n"
-    eventually(lambda: not subprocess.check_output(["ss", "-Htln", "sport", "50051"]))
-    eventually(lambda: not any(Path(queue).exists() for queue in queues), 20)
+    assert not any(Path(queue).exists() for queue in queues)
+    assert not subprocess.check_output(["ss", "-Htln", "sport", "50051"])
 
 
 def test_a_group_that_cannot_start_says_why_and_leaves_nothing(cluster):

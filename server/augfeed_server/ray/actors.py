@@ -20,6 +20,7 @@ from augfeed_server.ray.replica import Replica
 
 _NAMESPACE = "augfeed"
 _PLACING_SECONDS = 120
+_STOPPING_SECONDS = 30
 
 
 @dataclass(frozen=True)
@@ -65,13 +66,14 @@ def start(group: Group) -> list[str]:
     if _members(group.name):
         raise SetupError(f"the group {group.name!r} is already up: take it down, or choose another --group")
     places = spread(group.replicas, {"CPU": group.cpus, "GPU": group.gpus}, _free_by_host())
-    with contextlib.ExitStack() as undo:
-        actors = {}
+    actors = {}
+    try:
         for place in places:
-            actors[place.address(group.port)] = actor = _create(group, place)
-            undo.callback(ray.kill, actor)
+            actors[place.address(group.port)] = _create(group, place)
         _await_serving(actors)
-        undo.pop_all()
+    except BaseException:
+        _end(list(actors.values()))
+        raise
     return list(actors)
 
 
@@ -79,9 +81,18 @@ def stop(name: str) -> int:
     """Returns how many replicas there were."""
     if not (members := _members(name)):
         raise SetupError(f"no group {name!r} is up on this cluster")
-    for member in members:
-        ray.kill(ray.get_actor(member))
+    _end([ray.get_actor(member) for member in members])
     return len(members)
+
+
+def _end(actors: Sequence[Any]) -> None:
+    """The feeders go first: Ray kills an actor's children before they can remove their shared memory."""
+    try:
+        stops = [actor.stop.remote() for actor in actors]
+        ray.wait(stops, num_returns=len(stops), timeout=_STOPPING_SECONDS)  # a node may be away
+    finally:
+        for actor in actors:
+            ray.kill(actor)
 
 
 def _members(name: str) -> list[str]:

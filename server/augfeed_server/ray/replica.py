@@ -5,7 +5,6 @@ import signal
 import subprocess
 import sys
 import threading
-import time
 from collections.abc import Mapping, Sequence
 
 _PAUSE_SECONDS = 2
@@ -18,22 +17,32 @@ class Replica:
         self._command = [sys.executable, "-m", __name__, "serve", *arguments]
         self._variables = variables
         self._has_served, self._failure = False, ""
-        threading.Thread(target=self._keep_running, name="keeper", daemon=True).start()
+        self._stopping = threading.Event()
+        self._feeder_input, lifeline = os.pipe()
+        self._lifeline = os.fdopen(lifeline, "wb")  # a feeder stops when this closes
+        self._keeper = threading.Thread(target=self._keep_running, name="keeper", daemon=True)
+        self._keeper.start()
 
     def state(self) -> tuple[bool, str]:
         """Whether the feeder ever served, and its last words if it ever ended."""
         return self._has_served, self._failure
 
+    def stop(self) -> None:
+        """Returns once the feeder has drained and ended."""
+        self._stopping.set()
+        self._lifeline.close()
+        self._keeper.join()
+
     def _keep_running(self) -> None:
-        while True:
+        while not self._stopping.is_set():
             self._failure = self._run()
-            time.sleep(_PAUSE_SECONDS)
+            self._stopping.wait(_PAUSE_SECONDS)
 
     def _run(self) -> str:
         with subprocess.Popen(
             self._command,
             env={**os.environ, **self._variables},
-            stdin=subprocess.PIPE,
+            stdin=self._feeder_input,
             stderr=subprocess.PIPE,
             text=True,
             errors="replace",
@@ -46,7 +55,7 @@ class Replica:
 
 
 def _stop_when_orphaned() -> None:
-    os.read(sys.stdin.fileno(), 1)  # the pipe closes with the actor, however that dies
+    os.read(sys.stdin.fileno(), 1)  # the pipe also closes with the actor, however that dies
     os.kill(os.getpid(), signal.SIGTERM)
 
 
