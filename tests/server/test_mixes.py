@@ -6,7 +6,7 @@ from collections import Counter
 import numpy as np
 import pytest
 
-from augfeed_server.datasets.model import Boxes
+from augfeed_server.datasets.labels.boxes import Boxes
 from augfeed_server.demo import scenes
 from augfeed_server.feeds.config import read_config
 from augfeed_server.feeds.mixes import Mix, balancing_repeats

@@ -15,7 +15,7 @@ import pytest
 
 from augfeed_protos.v1 import feeder_pb2 as pb
 from augfeed_protos.v1.feeder_pb2_grpc import FeederStub
-from augfeed_server.datasets.model import Stored
+from augfeed_server.datasets.decode.source import Stored
 from augfeed_server.monitoring.metrics import Metrics
 from augfeed_server.sources import fetch
 from augfeed_server.sources.errors import PendingError

@@ -9,15 +9,15 @@ import typer
 from rich.console import Console
 from rich.progress import Progress
 
+from augfeed_server.datasets import Source, printable
+from augfeed_server.datasets.decode.headers import size_text
+from augfeed_server.datasets.decode.shrinking import shrinking_advice
+from augfeed_server.datasets.inspection import Inspection
+from augfeed_server.datasets.opening import Purpose
+from augfeed_server.datasets.problems import Fault, Problem, counted, some
 from augfeed_server.storage.urls import location, shown
 from augfeed_server.system.resources import usable_cpus
 
-from ..datasets import Source, printable
-from ..datasets.headers import size_text
-from ..datasets.inspection import Inspection
-from ..datasets.opening import Purpose
-from ..datasets.problems import Fault, Problem, counted, some
-from ..datasets.shrinking import shrinking_advice
 from . import options
 
 
@@ -87,7 +87,7 @@ def _as_json(samples: int, classes: dict[str, int], extras: dict[str, int], prob
 def _content_lines(inspection: Inspection) -> list[str]:
     sizes = (f"{size_text(size)} ({count:,})" for size, count in inspection.size_counts().most_common())
     lines = [inspection.dataset.summary, f"Sizes: {some(sizes, 5) or 'none'}"]
-    if advice := shrinking_advice(inspection.dataset):
+    if advice := shrinking_advice(inspection.dataset.decoded_sizes):
         lines.append(f"Hint: {advice}")
     if inspection.dataset.sparse.any():
         lines.append("Truth: sparse")

@@ -14,23 +14,23 @@ import numpy as np
 from numpy.typing import NDArray
 
 from augfeed_augment.program import Extra, Keypoints, Masks
+from augfeed_server.datasets.decode.loading import SampleLoader, files_of
+from augfeed_server.datasets.decode.source import DecodedSource, Stored
+from augfeed_server.datasets.index.classes import ClassList, merge_classes
+from augfeed_server.datasets.index.index import RIGHT_TRUTH, Index
+from augfeed_server.datasets.labels.boxes import Boxes, join_boxes
+from augfeed_server.datasets.labels.extras import Extras, Reopen
 from augfeed_server.storage.disk_cache import DiskCache
 from augfeed_server.storage.texts import Texts
 from augfeed_server.system.text import printable
 
-from .boxes import join_boxes
-from .classes import ClassList, merge_classes
-from .extras import Extras, Reopen
-from .index import RIGHT_TRUTH, Index
-from .loading import SampleLoader, files_of
-from .model import Boxes, DatasetError, Sample, Stored
-from .problems import Problem, counted
+from .problems import DatasetError, Problem, counted
 
 logger = logging.getLogger(__name__)
 
 
-class IndexedDataset:
-    """Implements `Dataset`."""
+class Dataset:
+    """What the rest of the server knows of a dataset. Everything is safe to use from many threads."""
 
     def __init__(
         self, indexes: Sequence[Index], reopeners: Sequence[Reopen], disk_cache: DiskCache | None = None
@@ -41,13 +41,15 @@ class IndexedDataset:
                 f"cannot join {indexes[0].title}, {self.task}, with {other.title}, {other.task}"
             )
         classes = _joined_classes(indexes)
+        # Stereo and flow have only the background.
         self.classes = ["background", *map(printable, classes.names)]
         self.source_class_ids = ["", *map(printable, classes.source_ids)]
         self.names = _unique(_joined_texts([index.names for index in indexes]))
         self.source_ids = _joined_texts([index.source_ids for index in indexes])
-        self.sizes = _joined([index.sizes for index in indexes])
+        self.sizes = _joined([index.sizes for index in indexes])  # the files' heights and widths
         self.decoded_sizes = _joined([index.decoded_sizes for index in indexes])
         whole = (self.decoded_sizes == self.sizes).all(axis=1)
+        # The samples that are one baseline JPEG, just as any decoder gives it.
         self.plain_jpegs = _joined([index.plain_jpegs for index in indexes]) & whole
         self.boxes = _renumbered_boxes(indexes, classes)
         self.crowds = _joined([index.crowds for index in indexes])
@@ -62,7 +64,7 @@ class IndexedDataset:
         self.fingerprint = self._fingerprint(indexes)
         self._places = [array for index in indexes for array in _places(index)]
         self._starts = [0, *accumulate(len(index.names) for index in indexes[:-1])]
-        self.part_starts = np.array([*self._starts, len(self.sizes)])
+        self.part_starts = np.array([*self._starts, len(self.sizes)])  # each source's first, and the end
         self.part_titles = [printable(index.title) for index in indexes]
         self._loaders = [
             SampleLoader(index, files_of(index, disk_cache), self._warn_once) for index in indexes
@@ -75,6 +77,7 @@ class IndexedDataset:
         return ", ".join(parts)
 
     def _fingerprint(self, indexes: Sequence[Index]) -> str:
+        """Covers the samples, their order and their labels; no absolute path or file time."""
         rules = [repr(index.rules) + index.later_rules for index in indexes]
         # The JSON of [task, names, classes, rules], without all names in memory at once.
         digest = hashlib.sha256(f"[{json.dumps(self.task)}, [".encode())
@@ -88,15 +91,19 @@ class IndexedDataset:
 
     @property
     def places(self) -> str:
+        """Covers where the samples' bytes lie: their paths, and their spans in that version of an archive."""
         return _digest(self._places)
 
     def masks(self) -> Masks:
+        """The first call reads them, which may take as long as indexing did. Raises DatasetError."""
         return self._extras.masks()
 
     def keypoints(self) -> Keypoints:
+        """As `masks`."""
         return self._extras.keypoints()
 
     def digest(self, extras: Collection[Extra] = ()) -> str:
+        """Covers what `fingerprint` does not: `crowds`, `sparse` and these extras, which it reads."""
         for extra in set(extras) - set(self._digests):
             self._digests[extra] = _digest(self.masks() if extra == "masks" else self.keypoints())
         parts = [_digest([self.crowds, self.sparse]), *(self._digests[extra] for extra in sorted(extras))]
@@ -112,21 +119,26 @@ class IndexedDataset:
         return self._loaders[part], index - self._starts[part]
 
     def cache_key(self, index: int) -> Hashable:
+        """Equal, also between datasets, only for samples that decode to the same arrays."""
         loader, sample = self._locate(index)
         return loader.cache_key(sample)
 
     def is_upright(self, index: int) -> bool:
+        """Whether the sample is its image as stored, with no turn."""
         loader, sample = self._locate(index)
         return loader.is_upright(sample)
 
     def identities(self) -> NDArray[np.int64]:
+        """Within this process, equal for samples whose files have the same names, lengths and first bytes."""
         return _joined([loader.identities() for loader in self._loaders])
 
     def read(self, index: int, *, right_truth: bool = False) -> Sequence[bytes]:
+        """The sample's stored bytes. Raises OSError."""
         loader, sample = self._locate(index)
         return loader.read(sample, right_truth=right_truth)
 
     def read_many(self, indices: NDArray[np.int64], *, right_truth: bool) -> list[Stored | OSError]:
+        """As `read`, with little work under the GIL for each sample."""
         if len(self._loaders) == 1:
             return self._loaders[0].read_many(indices, right_truth=right_truth)
         parts, stored = np.searchsorted(self._starts, indices, "right") - 1, dict[int, Stored | OSError]()
@@ -137,17 +149,21 @@ class IndexedDataset:
         return [stored[at] for at in range(len(indices))]
 
     def stored_bytes(self, *, right_truth: bool) -> NDArray[np.int64]:
+        """(samples,): about how much reading each gives."""
         return _joined([loader.stored_bytes(right_truth=right_truth) for loader in self._loaders])
 
     def changed_file(self, index: int, stored: Stored) -> str | None:
+        """The first of the sample's files whose length or first bytes are not those that were indexed."""
         loader, sample = self._locate(index)
         return loader.changed_file(sample, stored)
 
     def place(self, index: int, file: int = 0) -> str:
+        """One of the sample's files, for messages."""
         loader, sample = self._locate(index)
         return loader.place(sample, file)
 
-    def decode(self, index: int, stored: Sequence[bytes]) -> Sample:
+    def decode(self, index: int, stored: Sequence[bytes]) -> DecodedSource:
+        """Raises DecodeError."""
         loader, sample = self._locate(index)
         return loader.decode(sample, stored)
 

@@ -20,8 +20,7 @@ from augfeed_server.system.resources import default_state_dir
 from augfeed_server.system.text import printable
 
 from . import limits
-from .model import DatasetError
-from .problems import Fault, StrPath
+from .problems import DatasetError, Fault, StrPath
 from .reads import Reads
 
 logger = logging.getLogger(__name__)

@@ -8,12 +8,13 @@ from pathlib import Path
 
 import numpy as np
 
-from .dataset import IndexedDataset
+from augfeed_server.datasets.decode.loading import BadFile, SampleLoader, files_of
+from augfeed_server.datasets.labels.instances import has_keypoints, has_mask
+
+from .dataset import Dataset
 from .disk import Disk
-from .instances import has_keypoints, has_mask
-from .loading import BadFile, SampleLoader, files_of
-from .model import Source
 from .opening import Purpose, index_source
+from .options import Source
 from .problems import Problem
 
 _CHUNK = 1024  # samples handed to the pool at once, which bounds its queue and the wait after Ctrl-C
@@ -25,7 +26,7 @@ class Inspection:
     def __init__(self, source: Source, purpose: Purpose, state_dir: Path | None = None) -> None:
         disk, purpose = Disk(state_dir), replace(purpose, extras=("masks", "keypoints"))
         self._index = disk.reads.watch(source.path, lambda: index_source(source, purpose, disk))
-        self.dataset = IndexedDataset([self._index], [lambda extra: self._index])
+        self.dataset = Dataset([self._index], [lambda extra: self._index])
         self._files = files_of(self._index, None)
         self.problems = list(self._index.problems)
 

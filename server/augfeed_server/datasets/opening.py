@@ -13,23 +13,24 @@ import numpy as np
 
 from augfeed_augment.program import Extra
 from augfeed_protos.v1.recipe_pb2 import DataParameter
+from augfeed_server.datasets.formats.registry import choose_reader, plugged_in
+from augfeed_server.datasets.index.building import build_index
+from augfeed_server.datasets.index.classes import fixed_classes, read_label_map
+from augfeed_server.datasets.index.index import Index
+from augfeed_server.datasets.index.storing import index_path, load_index, save_index
+from augfeed_server.datasets.locate.training_split import note_shared_samples, training_listing
 from augfeed_server.storage.disk_cache import DiskCache
 from augfeed_server.storage.spans import NO_SPAN, Spans
 from augfeed_server.storage.tree import Tree
 from augfeed_server.system.text import printable
 
 from . import options
-from .building import build_index
-from .classes import fixed_classes, read_label_map
-from .dataset import IndexedDataset
+from .dataset import Dataset
 from .disk import Disk
-from .index import Index
-from .index_file import index_path, load_index, save_index
-from .model import Dataset, DatasetError, Source, Task
-from .problems import Fault, Problem, counted, summarise
+from .entries import Task
+from .options import Source
+from .problems import DatasetError, Fault, Problem, counted, summarise
 from .reader import Request
-from .registry import choose_reader, plugged_in
-from .training_split import note_shared_samples, training_listing
 
 logger = logging.getLogger(__name__)
 
@@ -77,9 +78,7 @@ def open_dataset(
     )
     indexes = [_servable(source, purpose, state_dir) for source in sources]
     pairs = zip(indexes, sources, strict=True)
-    return IndexedDataset(
-        indexes, [partial(_with_extra, *pair, purpose, state_dir) for pair in pairs], disk_cache
-    )
+    return Dataset(indexes, [partial(_with_extra, *pair, purpose, state_dir) for pair in pairs], disk_cache)
 
 
 def _servable(source: Source, purpose: Purpose, state_dir: Path, said: Collection[Problem] = ()) -> Index:

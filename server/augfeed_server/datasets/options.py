@@ -1,14 +1,14 @@
-"""A dataset's `options`: what they may be, and their defaults."""
+"""What a user says of a dataset: where it is, and its `options`."""
 
 import math
 from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 
+from augfeed_server.datasets.labels.keypoint_flips import SWAPS_RULE, parse_swaps
 from augfeed_server.storage.urls import location
 
-from .model import DatasetError
-from .problems import quoted
-from .sides import SWAPS_RULE, parse_swaps
+from .problems import DatasetError, quoted
 
 # The first word is the default.
 _CHOICES = {
@@ -33,6 +33,23 @@ PATHS = ("label_map", "root")
 COMMON = ("task", "faulty_samples", *_WHOLE_NUMBERS)
 DETECTION = ("unknown_classes", "boxes_refer_to", "exif", "label_map", "flip_idx")
 PAIRS = ("disparity_sign", "sparse", *_NUMBERS)
+
+
+@dataclass(frozen=True)
+class Source:
+    """Where a dataset is, and which part of it to serve."""
+
+    path: Path  # a folder, a list file, an LMDB, an archive or a pattern of shards
+    labels: Path | None = None  # annotations kept elsewhere, or a Caffe label map
+    split: str | None = None
+    format: str | None = None  # a reader's name; recognised from the content if None
+    include: Path | None = None  # a file of the sample names to keep
+    options: Mapping[str, object] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        for name in ("path", "labels", "include"):  # each may be a URL
+            if given := getattr(self, name):
+                object.__setattr__(self, name, location(given))
 
 
 class Options:

@@ -7,9 +7,8 @@ from collections.abc import Iterable, Sequence
 from typing import Literal, NamedTuple
 
 from augfeed_server.storage.urls import shown
+from augfeed_server.system.errors import OneLineError
 from augfeed_server.system.text import printable
-
-from .model import DatasetError
 
 StrPath = str | os.PathLike[str]
 
@@ -24,6 +23,17 @@ class Problem(NamedTuple):
 
     def __str__(self) -> str:
         return printable(shown(f"{self.file}: {self.message}"))
+
+
+class DatasetError(OneLineError):
+    """A dataset that cannot be served. The message is one line that names the file and the cause."""
+
+    def __str__(self) -> str:
+        return shown(super().__str__())
+
+
+class DecodeError(OneLineError):
+    """A sample whose bytes do not decode. The message is one line that names the file and the cause."""
 
 
 class Fault(DatasetError):

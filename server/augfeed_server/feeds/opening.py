@@ -17,7 +17,7 @@ from augfeed_augment.recipes.overrides import override_recipe
 from augfeed_protos.v1.recipe_pb2 import Recipe
 from augfeed_server import datasets
 from augfeed_server.datasets import Dataset, DatasetError, Source, Task
-from augfeed_server.datasets.shrinking import shrinking_advice
+from augfeed_server.datasets.decode.shrinking import shrinking_advice
 from augfeed_server.feeds.beside_training import compare_with_training
 from augfeed_server.feeds.building import Design, Serving, build_feed, recipe_digest
 from augfeed_server.feeds.data import FeedData
@@ -201,7 +201,7 @@ def _decisive(feed: Configured) -> tuple[object, ...]:
 
 def _advise(feed: Feed) -> None:
     output_side = max(max(spec.shape[1:]) for spec in feed.program.outputs if spec.is_plane)
-    if advice := shrinking_advice(feed.dataset, output_side):
+    if advice := shrinking_advice(feed.dataset.decoded_sizes, output_side):
         log.warning("feed %s: %s", feed.name, advice)
     if (members := feed.annotations.members) is not None:
         message = "feed %s: the recipe leaves out %s of %s samples, which lack the labels that it trains on"

@@ -10,12 +10,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from augfeed_augment.cpu.jit import Array
-from augfeed_server.datasets import Sample
+from augfeed_server.datasets import DecodedSource
 
 _ENTRY_BYTES = 1024  # the Python objects around a sample's arrays
 
 
-def parts_of(sample: Sample) -> tuple[Array | None, ...]:
+def parts_of(sample: DecodedSource) -> tuple[Array | None, ...]:
     """In the order of a PixelTable's columns."""
     images = sample.images
     return images[0], images[1] if len(images) > 1 else None, sample.truth, sample.right_truth
@@ -29,7 +29,7 @@ class AddressTable:
         self._lacking = samples  # how many samples need their file
         self.elsewhere = samples  # how many samples have no address here
         self._addresses = np.zeros((samples, parts), np.int64)
-        self._samples: dict[int, Sample] = {}
+        self._samples: dict[int, DecodedSource] = {}
         self._lock = threading.Lock()
 
     @property
@@ -41,7 +41,7 @@ class AddressTable:
         with self._lock:
             addresses[:, : self._addresses.shape[1]] = self._addresses[ids]
 
-    def enter(self, index: int, sample: Sample, addresses: Sequence[int]) -> None:
+    def enter(self, index: int, sample: DecodedSource, addresses: Sequence[int]) -> None:
         """Zeros stand for a source that is kept, but has to be copied to the device for each use."""
         with self._lock:
             self._samples[id(sample)] = sample
@@ -60,7 +60,7 @@ class DecodedCache:
 
     def __init__(self, capacity: int) -> None:
         self.capacity, self.size = capacity, 0
-        self._samples: dict[Hashable, Sample] = {}
+        self._samples: dict[Hashable, DecodedSource] = {}
         self._tables: dict[Hashable, AddressTable] = {}
         self._claims: dict[Hashable, Future[None]] = {}  # of samples that some worker is decoding
         self._is_full = not capacity
@@ -73,7 +73,7 @@ class DecodedCache:
         """Of its tables."""
         return list(self._tables)
 
-    def get(self, key: Hashable) -> Sample | None:
+    def get(self, key: Hashable) -> DecodedSource | None:
         return self._samples.get(key)
 
     def keys(self) -> set[Hashable]:
@@ -106,7 +106,7 @@ class DecodedCache:
     def _drop(self, keys: Collection[Hashable]) -> None:
         self.size -= sum(_bytes_of(self._samples.pop(key)) for key in keys)
 
-    def offer(self, samples: Mapping[Hashable, Sample]) -> None:
+    def offer(self, samples: Mapping[Hashable, DecodedSource]) -> None:
         """Keeps those that there is room for."""
         with self._lock:
             for key, sample in samples.items():
@@ -119,5 +119,5 @@ class DecodedCache:
                     self._is_full = True
 
 
-def _bytes_of(sample: Sample) -> int:
+def _bytes_of(sample: DecodedSource) -> int:
     return _ENTRY_BYTES + sum(part.nbytes for part in parts_of(sample) if part is not None)

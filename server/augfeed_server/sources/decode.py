@@ -12,11 +12,11 @@ from typing import Any, cast
 
 import numpy as np
 
-from augfeed_server.datasets import Dataset, Sample, SampleError
-from augfeed_server.datasets.headers import FormatError, probe_stream
-from augfeed_server.datasets.images import decode_plain_jpegs
-from augfeed_server.datasets.index import PAIR_ROLES
-from augfeed_server.datasets.model import Stored
+from augfeed_server.datasets import Dataset, DecodedSource, DecodeError
+from augfeed_server.datasets.decode.headers import FormatError, probe_stream
+from augfeed_server.datasets.decode.images import decode_plain_jpegs
+from augfeed_server.datasets.decode.source import Stored
+from augfeed_server.datasets.index.index import PAIR_ROLES
 from augfeed_server.monitoring.metrics import Metrics
 from augfeed_server.sources.device import Device
 from augfeed_server.sources.errors import DamagedError, PendingError, UnavailableError
@@ -24,7 +24,7 @@ from augfeed_server.sources.fetch import Fetched, Fetcher
 
 log = logging.getLogger(__name__)
 
-Decoded = dict[int, Sample | UnavailableError]
+Decoded = dict[int, DecodedSource | UnavailableError]
 
 _SETTLE_SECONDS = 5  # that a changed file must stay as it is, to count as more than half written
 _WORKING_BYTES_PER_PIXEL = 16  # more than any decoder takes
@@ -64,7 +64,7 @@ class Decoder:
         for index, stored in fetched.items():
             if isinstance(stored, UnavailableError):
                 decoded[index] = stored
-            elif isinstance(sample := samples.get(index), Sample):
+            elif isinstance(sample := samples.get(index), DecodedSource):
                 decoded[index] = sample
                 if stored.digests != known[index]:
                     self._digests[index] = stored.digests
@@ -85,9 +85,9 @@ class Decoder:
             return self._dataset.changed_file(index, stored)
         return self._dataset.place(index, [*map(operator.eq, known, stored.digests)].index(False))
 
-    def _decode(self, stored: dict[int, Stored], device: Device) -> dict[int, Sample | Exception]:
+    def _decode(self, stored: dict[int, Stored], device: Device) -> dict[int, DecodedSource | Exception]:
         started = time.perf_counter()
-        samples: dict[int, Sample | Exception] = dict(self._decode_jpegs(stored, device))
+        samples: dict[int, DecodedSource | Exception] = dict(self._decode_jpegs(stored, device))
         others = [(index, files) for index, files in stored.items() if index not in samples]
         if device.helpers:
             futures = [device.helpers.submit(self._decode_one, *other) for other in others]
@@ -98,7 +98,7 @@ class Decoder:
             self._metrics.decode.observe(time.perf_counter() - started, len(stored))
         return samples
 
-    def _decode_jpegs(self, stored: dict[int, Stored], device: Device) -> dict[int, Sample]:
+    def _decode_jpegs(self, stored: dict[int, Stored], device: Device) -> dict[int, DecodedSource]:
         """The plain JPEGs, in one call. Decoders differ in their last bits, so only the file may pick one."""
         is_plain = self._dataset.plain_jpegs[list(stored)].tolist()
         files = {index: stored[index].files[0] for index in itertools.compress(stored, is_plain)}
@@ -112,36 +112,36 @@ class Decoder:
             return {}
         shapes = self._dataset.decoded_sizes[list(files)].tolist()
         return {
-            index: Sample((cast(Any, image),))
+            index: DecodedSource((cast(Any, image),))
             for index, image, (height, width) in zip(files, images, shapes, strict=True)
             if image is not None and image.shape == (height, width, 3)
         }
 
-    def _decode_one(self, index: int, stored: Stored) -> Sample | Exception:
+    def _decode_one(self, index: int, stored: Stored) -> DecodedSource | Exception:
         try:
             return self._dataset.decode(index, [file.tobytes() for file in stored.files])
-        except (SampleError, MemoryError) as error:
+        except (DecodeError, MemoryError) as error:
             return error.with_traceback(None)
 
-    def _judge(self, index: int, device: Device) -> Sample | UnavailableError:
+    def _judge(self, index: int, device: Device) -> DecodedSource | UnavailableError:
         """Reads the sample afresh, since what was read ahead may be from a bad moment."""
         if not isinstance(stored := self._fetcher.fetch_now([index])[index], Stored):
             return stored
         changed, had_room = self._changed_file(index, stored), self._has_room(index)
         result = self._decode({index: stored}, device)[index]
-        if isinstance(result, Sample) and not changed:
+        if isinstance(result, DecodedSource) and not changed:
             self._digests[index] = stored.digests
             self._faults.pop(index, None)
             return result
         # OpenCV answers a failed allocation as it does a damaged file.
-        if not isinstance(result, Sample) and (
+        if not isinstance(result, DecodedSource) and (
             isinstance(result, MemoryError)
             or stored.digests == self._digests[index].tolist()
             or not (had_room and self._has_room(index))
         ):
             log.warning("feed %s: no memory to decode %s; jobs wait", self._feed, self._dataset.place(index))
             return PendingError(f"no memory to decode {self._dataset.place(index)}")
-        if changed and (isinstance(result, Sample) or self._has_another_size(index, stored)):
+        if changed and (isinstance(result, DecodedSource) or self._has_another_size(index, stored)):
             cause = f"{changed} has changed since its labels were read: put it back, or restart the feeder"
             return self._settled(index, stored, UnavailableError(cause), "changed", _SETTLE_SECONDS)
         if not changed:

@@ -10,7 +10,8 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.typing import NDArray
 
-from augfeed_server.datasets.model import Dataset, Stored
+from augfeed_server.datasets.dataset import Dataset
+from augfeed_server.datasets.decode.source import Stored
 from augfeed_server.monitoring.metrics import Metrics
 from augfeed_server.sources.errors import PendingError, UnavailableError
 from augfeed_server.system.threads import DaemonPool

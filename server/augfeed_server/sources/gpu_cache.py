@@ -7,7 +7,7 @@ from typing import Any
 
 from augfeed_augment.gpu import DeviceArray, Gpu, GpuMemoryError, Launch
 from augfeed_augment.gpu.launch import ALIGNMENT
-from augfeed_server.datasets import Sample
+from augfeed_server.datasets import DecodedSource
 from augfeed_server.sources.cache import DecodedCache
 from augfeed_server.system.resources import format_size
 
@@ -26,7 +26,7 @@ class GpuCache(DecodedCache):
         self._chunks: list[tuple[int, list[Hashable]]] = []  # each one's size, and the samples in it
         self._spare: DeviceArray | None = None  # what is left of the last chunk
 
-    def offer(self, samples: Mapping[Hashable, Sample]) -> None:
+    def offer(self, samples: Mapping[Hashable, DecodedSource]) -> None:
         """Copies in those that there is room for."""
         with self._lock:
             room = max(self.capacity - self._held(), len(self._spare or ()))
@@ -75,7 +75,7 @@ class GpuCache(DecodedCache):
             "cuda:%d is out of memory, so its cache stays at %s", self._gpu.index, format_size(self.capacity)
         )
 
-    def _copy(self, key: Hashable, sample: Sample, launch: Launch) -> Sample | None:
+    def _copy(self, key: Hashable, sample: DecodedSource, launch: Launch) -> DecodedSource | None:
         arrays = (*sample.images, sample.truth, sample.right_truth)
         sizes = [0 if array is None else -(-array.nbytes // ALIGNMENT) * ALIGNMENT for array in arrays]
         if (room := self._take(sum(sizes))) is None:
@@ -89,7 +89,7 @@ class GpuCache(DecodedCache):
             if array is not None:
                 launch.copy(copies[-1], array)
             room = room[size:]
-        return Sample(tuple(copies[:-2]), *copies[-2:])
+        return DecodedSource(tuple(copies[:-2]), *copies[-2:])
 
     def _take(self, size: int) -> DeviceArray | None:
         if self._spare is None or len(self._spare) < size:

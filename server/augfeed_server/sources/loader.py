@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from augfeed_augment.gpu import DeviceArray
 from augfeed_augment.program import PARTS, PixelTable
-from augfeed_server.datasets import Dataset, Sample
+from augfeed_server.datasets import Dataset, DecodedSource
 from augfeed_server.monitoring.metrics import Metrics
 from augfeed_server.sources.cache import AddressTable, DecodedCache, parts_of
 from augfeed_server.sources.decode import Decoded, Decoder
@@ -95,7 +95,7 @@ class SourceLoader:
             for place, index in zip(places.tolist(), ids[places].tolist(), strict=True):
                 if isinstance(source := found[index], DamagedError):
                     ids[place], source, passed_over[place] = self._replace(index, found, device, members)
-                if isinstance(source, Sample):
+                if isinstance(source, DecodedSource):
                     rows.append(_addresses_of(source, launch.source if launch else _address_of))
                 else:
                     failures[place] = source
@@ -105,9 +105,9 @@ class SourceLoader:
                 launch.upload()
             yield Loaded(ids, PixelTable(addresses, sizes[ids]), failures, passed_over)
 
-    def sample(self, index: int) -> Sample:
+    def sample(self, index: int) -> DecodedSource:
         """On the host. Raises UnavailableError."""
-        if not isinstance(source := self._find([index], {}, self.host)[index], Sample):
+        if not isinstance(source := self._find([index], {}, self.host)[index], DecodedSource):
             raise source
         return source
 
@@ -129,7 +129,7 @@ class SourceLoader:
 
     def _replace(
         self, index: int, found: Decoded, device: Device, members: Ids | None
-    ) -> tuple[int, Sample | UnavailableError, dict[int, str]]:
+    ) -> tuple[int, DecodedSource | UnavailableError, dict[int, str]]:
         """The next sample in the dataset's order that is not damaged, and those that were."""
         ids = np.arange(len(self._dataset.sizes)) if members is None else members
         first, passed_over = ids.searchsorted(index), dict[int, str]()
@@ -175,7 +175,7 @@ class SourceLoader:
         self._misses.inc(len(files))
         unread = [index for index, file in files.items() if file is None]
         decoded = self._decoder.decode(files | self.fetcher.fetch_now(unread) if unread else files, device)
-        samples = {index: source for index, source in decoded.items() if isinstance(source, Sample)}
+        samples = {index: source for index, source in decoded.items() if isinstance(source, DecodedSource)}
         kept = self._keep(samples, keys, table, device) if keys else {}
         self._overflows.inc(len(samples) - len(kept))
         return decoded | kept
@@ -185,8 +185,12 @@ class SourceLoader:
         return self._dataset.cache_key(index), self._right_truth, device.jpegs is not None
 
     def _keep(
-        self, samples: dict[int, Sample], keys: dict[int, Hashable], table: AddressTable, device: Device
-    ) -> dict[int, Sample]:
+        self,
+        samples: dict[int, DecodedSource],
+        keys: dict[int, Hashable],
+        table: AddressTable,
+        device: Device,
+    ) -> dict[int, DecodedSource]:
         keys = {index: keys[index] for index in samples}
         device.cache.offer({keys[index]: sample for index, sample in samples.items()})
         if device.spill:
@@ -199,7 +203,9 @@ class SourceLoader:
             )
         return self._enter(keys, table, device)
 
-    def _enter(self, keys: dict[int, Hashable], table: AddressTable, device: Device) -> dict[int, Sample]:
+    def _enter(
+        self, keys: dict[int, Hashable], table: AddressTable, device: Device
+    ) -> dict[int, DecodedSource]:
         """Those that the device has cached, which its table then knows."""
         samples = {}
         for index, key in keys.items():
@@ -227,7 +233,7 @@ def release_unused(caches: Collection[DecodedCache], used: Set[SourceLoader]) ->
         cache.release(gone, unused)
 
 
-def _addresses_of(sample: Sample, address_of: Callable[[Any], int]) -> list[int]:
+def _addresses_of(sample: DecodedSource, address_of: Callable[[Any], int]) -> list[int]:
     return [0 if part is None else address_of(part) for part in parts_of(sample)]
 
 

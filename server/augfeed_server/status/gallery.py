@@ -9,7 +9,7 @@ import weakref
 from collections.abc import Hashable, Mapping
 from concurrent.futures import Future
 
-from augfeed_server.datasets import Sample
+from augfeed_server.datasets import DecodedSource
 from augfeed_server.drawing.samples import Drawn, drawn_samples, with_instances
 from augfeed_server.drawing.sheet import Tile, resized
 from augfeed_server.feeds.blocks import BlockKey
@@ -58,7 +58,7 @@ class _BorrowedCache(DecodedCache):
         super().__init__(capacity=1)  # one of 0 is never asked
         self._lender = lender
 
-    def get(self, key: Hashable) -> Sample | None:
+    def get(self, key: Hashable) -> DecodedSource | None:
         return self._lender.get(key)
 
 

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from augfeed_server.datasets import SampleError
+from augfeed_server.datasets import DecodeError
 
 HEIGHT, WIDTH = 40, 80
 CAT = ("cat", 8, 4, 48, 24)
@@ -154,7 +154,7 @@ def sample_of(dataset, index=0, right_truth=False):
 
 
 def decoding_error(dataset, index=0):
-    with pytest.raises(SampleError) as caught:
+    with pytest.raises(DecodeError) as caught:
         sample_of(dataset, index)
     return str(caught.value)
 

@@ -9,9 +9,9 @@ import numpy as np
 import pytest
 
 from augfeed_protos.v1.records_pb2 import AnnotatedDatum, Datum
-from augfeed_server.datasets import DatasetError, SampleError
+from augfeed_server.datasets import DatasetError, DecodeError
+from augfeed_server.datasets.decode.headers import FileHeader, probe_file
 from augfeed_server.datasets.disk import Disk
-from augfeed_server.datasets.headers import Probe, probe_file
 from tests import reference
 from tests.server.datasets.helpers import encoded, flo, noise, pfm, sample_of, write, write_image, write_lmdb
 
@@ -49,7 +49,7 @@ def assert_decodes_or_refuses(dataset, stored_forms):
     for stored in stored_forms:
         try:
             sample = dataset.decode(0, stored)
-        except SampleError:
+        except DecodeError:
             outcomes["refused"] += 1
             continue
         outcomes["decoded"] += 1
@@ -104,7 +104,7 @@ def test_records_that_are_indexed(root, load, kind):
     for number, data in enumerate(damaged(RECORDS[kind], 30)):
         try:
             sample_of(load(write_lmdb(root / str(number), [data]), format="lmdb"))
-        except (DatasetError, SampleError):
+        except (DatasetError, DecodeError):
             refused += 1
     assert refused > 5
 
@@ -115,4 +115,4 @@ def test_image_headers(root, kind):
         probe_file(Disk(), write(root / "a", data))
         for data in damaged(encoded(noise(size=SIZE), kind, 6), 300)
     )
-    assert {type(probe).__name__ for probe in probes} == {Probe.__name__, "Fault"}
+    assert {type(probe).__name__ for probe in probes} == {FileHeader.__name__, "Fault"}

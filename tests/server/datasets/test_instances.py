@@ -8,7 +8,7 @@ from typer.testing import CliRunner
 
 from augfeed_server.cli import app
 from augfeed_server.datasets import DatasetError, Source
-from augfeed_server.datasets.sides import swaps_by_name
+from augfeed_server.datasets.labels.keypoint_flips import swaps_by_name
 from tests.server.datasets.helpers import (
     CAT_ROW,
     HEIGHT,

@@ -3,7 +3,7 @@ import io
 import pytest
 from PIL import Image
 
-from augfeed_server.datasets.headers import FormatError, probe_stream
+from augfeed_server.datasets.decode.headers import FormatError, probe_stream
 
 
 def jpeg(mode="RGB", size=(120, 80), **options):

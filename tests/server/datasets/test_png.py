@@ -9,9 +9,9 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from augfeed_server.datasets.headers import PNG_MAGIC, FormatError
-from augfeed_server.datasets.images import decode_deep, decode_with_flags
-from augfeed_server.datasets.png import decode_plain_png
+from augfeed_server.datasets.decode.headers import PNG_MAGIC, FormatError
+from augfeed_server.datasets.decode.images import decode_deep, decode_with_flags
+from augfeed_server.datasets.decode.png import decode_plain_png
 
 FLAGS = {False: cv2.IMREAD_UNCHANGED, True: cv2.IMREAD_COLOR | cv2.IMREAD_ANYDEPTH}
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from augfeed_server.datasets import registry
+from augfeed_server.datasets.formats import registry
 from augfeed_server.datasets.reader import Annotated, Listing, Reader
 from tests.server.datasets.helpers import (
     CAT,

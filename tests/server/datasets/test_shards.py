@@ -6,7 +6,7 @@ import pytest
 from typer.testing import CliRunner
 
 from augfeed_server.cli import app
-from augfeed_server.datasets.readers import parquet
+from augfeed_server.datasets.formats.tables import parquet
 from tests.server.datasets.conversions import write_parquet, write_tar
 from tests.server.datasets.helpers import (
     CAT,

@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from augfeed_server.datasets import DatasetError, SampleError, limits
+from augfeed_server.datasets import DatasetError, DecodeError, limits
 from augfeed_server.datasets.disk import Disk
 from augfeed_server.demo import scenes
 from tests.server.datasets.helpers import CAT, coco_content, noise, sample_of, write, write_image, write_voc
@@ -206,7 +206,7 @@ def with_stated_length(archive, name, length):
 def test_members_that_unpack_past_a_limit(root, load, refusal, tmp_path):
     label = write_voc(write_set(root, 2), CAT)
     archive = with_stated_length(pack(tmp_path / "a.zip", root), "JPEGImages/a.jpg", 2 << 30)
-    with pytest.raises(SampleError, match="over the limit of 1,024 MiB"):
+    with pytest.raises(DecodeError, match="over the limit of 1,024 MiB"):
         sample_of(load(archive), 2)
     write(label, label.read_bytes() + b" " * limits.LABEL_FILE_BYTES)
     assert "over the limit of 16 MiB" in refusal(pack(archive, root))

@@ -1,0 +1,169 @@
+"""Reads and decodes the samples of one index."""
+
+from collections.abc import Callable, Hashable, Sequence
+from itertools import islice
+
+import numpy as np
+from numpy.typing import NDArray
+
+from augfeed_server.datasets.index.index import FIRST, MASK, PAIR_ROLES, RIGHT_TRUTH, SECOND, TRUTH, Index
+from augfeed_server.datasets.problems import DecodeError, Problem
+from augfeed_server.storage.disk_cache import DiskCache
+from augfeed_server.storage.files import Files
+from augfeed_server.storage.spans import SpannedFiles
+from augfeed_server.storage.store import Extents, IndexedFiles
+
+from .headers import CHECKED_BYTES, FormatError, checksum_of
+from .images import Wanted, decode_image
+from .records import decode_annotated_record, decode_pair_record, open_records
+from .shrinking import shrink_image, shrink_truth
+from .source import DecodedSource, Stored
+from .truth import NEGATED, Planes, decode_truth, finish_truth, forget_masked
+
+_RECORD_BYTES_PER_PIXEL = {"detection": 1, "stereo": 8, "flow": 10}  # an index has no lengths of records
+
+
+class BadFile(DecodeError):
+    def __init__(self, problem: Problem) -> None:
+        super().__init__(str(problem))
+        self.problem = problem
+
+
+def files_of(index: Index, disk_cache: DiskCache | None) -> IndexedFiles:
+    if index.database:
+        return open_records(index.database.path)
+    return SpannedFiles(index.spans, disk_cache) if index.spans else Files()
+
+
+class SampleLoader:
+    def __init__(self, index: Index, files: IndexedFiles, on_repair: Callable[[Problem], None]) -> None:
+        self._index = index
+        self._on_repair = on_repair
+        self._files = files
+        self._decoding = repr(
+            (index.task, index.rules, index.rules.flow_scale, index.image_rules.bits, index.database)
+        )
+
+    def cache_key(self, sample: int) -> Hashable:
+        index = self._index
+        contents = index.checksums.item(sample), index.orientations.item(sample)
+        return self._decoding, *contents, *index.decoded_sizes[sample].tolist(), *index.files_of(sample)
+
+    def is_upright(self, sample: int) -> bool:
+        return self._index.orientations.item(sample) == 1
+
+    def identities(self) -> NDArray[np.int64]:
+        index = self._index
+        names = (file.rpartition("/")[2] for file in islice(index.files, 0, None, index.files_per_sample))
+        return np.fromiter(map(hash, zip(names, index.checksums.tolist(), strict=True)), np.int64)
+
+    def read(self, sample: int, *, right_truth: bool = False) -> Sequence[bytes]:
+        """The bytes of each of the sample's files; empty for one that it lacks or that is not wanted."""
+        if sample in self._index.unreadable:
+            return ()
+        if isinstance(stored := self.read_many(np.array([sample]), right_truth=right_truth)[0], OSError):
+            raise stored
+        return [file.tobytes() for file in stored.files]
+
+    def read_many(self, samples: NDArray[np.int64], *, right_truth: bool) -> list[Stored | OSError]:
+        index, roles = self._index, self._roles(right_truth)
+        rows = samples if len(roles) == 1 else np.ravel(samples[:, None] * len(PAIR_ROLES) + roles)
+        buffers, digests, errors = self._files.read(
+            Extents(index.files, rows, index.file_lengths[rows].astype(np.int64))
+        )
+        width = len(roles)
+        files = [buffers[first : first + width] for first in range(0, len(buffers), width)]
+        hashes = digests.reshape(-1, width).tolist()
+        if 1 < width < len(PAIR_ROLES):
+            for own, own_hashes in zip(files, hashes, strict=True):
+                own.insert(RIGHT_TRUTH, own[FIRST][:0])
+                own_hashes.insert(RIGHT_TRUTH, 0)
+        stored: list[Stored | OSError] = [*map(Stored, files, hashes)]
+        for at, error in errors.items():
+            if samples.item(at // width) not in index.unreadable:  # `decode` gives the index's reason
+                stored[at // width] = error
+        return stored
+
+    def stored_bytes(self, *, right_truth: bool) -> NDArray[np.int64]:
+        index = self._index
+        if index.database:
+            return np.asarray(index.sizes.prod(axis=1, dtype=np.int64) * _RECORD_BYTES_PER_PIXEL[index.task])
+        lengths = index.file_lengths.reshape(-1, index.files_per_sample)[:, self._roles(right_truth)]
+        return np.asarray(lengths.sum(axis=1, dtype=np.int64))
+
+    def _roles(self, right_truth: bool) -> list[int]:
+        return [role for role in range(self._index.files_per_sample) if right_truth or role != RIGHT_TRUTH]
+
+    def changed_file(self, sample: int, stored: Stored) -> str | None:
+        index = self._index
+        if index.database or sample in index.unreadable:
+            return None
+        for role, file in enumerate(stored.files):
+            row = sample * len(stored.files) + role
+            if role == RIGHT_TRUTH and not len(file):  # it was not asked for
+                continue
+            if checksum_of(file[:CHECKED_BYTES].data, len(file)) != index.file_checksums.item(row):
+                return self._files.place(index.files[row])
+        return None
+
+    def decode(self, sample: int, stored: Sequence[bytes]) -> DecodedSource:
+        index = self._index
+        if sample in index.unreadable:
+            raise BadFile(index.problems[index.unreadable[sample]])
+        if index.task != "detection" and not index.database:
+            return self._decode_pair(sample, stored)
+        wanted = self._wanted(sample, FIRST)
+        try:
+            if index.task == "detection":
+                decode = decode_annotated_record if index.database else decode_image
+                return DecodedSource((decode(stored[FIRST], wanted),))
+            assert index.database
+            pair = decode_pair_record(stored[FIRST], wanted.size, index.database)
+            images = tuple(shrink_image(image, wanted.size, 1, wanted.decoded_size) for image in pair.images)
+            if pair.truth is None:
+                return DecodedSource(images)
+            self._finish(pair.truth, sample, FIRST)
+            return DecodedSource(images, shrink_truth(pair.truth, wanted.decoded_size))
+        except FormatError as error:
+            raise self._bad_file(sample, FIRST, error) from None
+
+    def _wanted(self, sample: int, role: int) -> Wanted:
+        index = self._index
+        return Wanted(
+            (index.sizes.item(sample, 0), index.sizes.item(sample, 1)),
+            (index.decoded_sizes.item(sample, 0), index.decoded_sizes.item(sample, 1)),
+            index.orientations.item(sample),
+            index.image_rules.bits,
+            lambda repair: self._on_repair(Problem(self.place(sample, role), repair, "repaired")),
+        )
+
+    def _decode_pair(self, sample: int, stored: Sequence[bytes]) -> DecodedSource:
+        files, rules = self._index.files_of(sample), self._index.rules
+        images, truths = [], {}
+        role = FIRST
+        try:
+            for role in (FIRST, SECOND):
+                images.append(decode_image(stored[role], self._wanted(sample, role)))
+            for role in (TRUTH, RIGHT_TRUTH) if stored[RIGHT_TRUTH] else (TRUTH,):
+                if files[role]:
+                    wanted = self._wanted(sample, role)
+                    truths[role] = decode_truth(stored[role], wanted.size, rules, wanted.note)
+                    self._finish(truths[role], sample, role)
+            role = MASK
+            if files[MASK] and truths:
+                forget_masked(truths[TRUTH], stored[MASK], rules)
+        except FormatError as error:
+            raise self._bad_file(sample, role, error) from None
+        truths = {role: shrink_truth(truth, images[0].shape[:2]) for role, truth in truths.items()}
+        return DecodedSource(tuple(images), truths.get(TRUTH), truths.get(RIGHT_TRUTH))
+
+    def _finish(self, truth: Planes, sample: int, role: int) -> None:
+        if finish_truth(truth, self._index.rules, right_view=role == RIGHT_TRUTH):
+            self._on_repair(Problem(self.place(sample, role), NEGATED, "repaired"))
+
+    def _bad_file(self, sample: int, role: int, error: FormatError) -> BadFile:
+        return BadFile(Problem(self.place(sample, role), str(error), "unreadable"))
+
+    def place(self, sample: int, role: int = FIRST) -> str:
+        """A file's path or a record's key, for messages."""
+        return self._files.place(self._index.files_of(sample)[role])

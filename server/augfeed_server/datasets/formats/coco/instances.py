@@ -1,0 +1,194 @@
+"""COCO's polygons, run lengths and keypoints. They fill most of a file, so are parsed only if wanted."""
+
+import json
+import re
+from array import array
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
+from itertools import chain
+from math import isfinite
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+
+from augfeed_augment.program import Extra
+from augfeed_server.datasets import limits
+from augfeed_server.datasets.formats.parsing import read_json
+from augfeed_server.datasets.labels.instances import Floats, Mask, Runs
+from augfeed_server.datasets.problems import Fault, quoted
+from augfeed_server.datasets.reader import Annotated, Entry, Request
+
+from .fields import Annotation, coco_id
+
+_SIGNS: dict[Extra, re.Pattern[bytes]] = {
+    "masks": re.compile(rb'"segmentation"\s*:\s*(\[[\s\[\],]*+[-\d{]|\{\s*")'),
+    "keypoints": re.compile(rb'"keypoints"\s*:\s*\[[\s\[\],.0]*+[1-9]'),
+}
+_NOTHING = msgspec.Raw(b"null")
+_MOST_RUN_CHARACTERS = 7  # of five bits each
+
+
+class _Instance(msgspec.Struct, gc=False):
+    id: Any = None
+    image_id: Any = None
+    category_id: Any = None
+    segmentation: msgspec.Raw = _NOTHING
+    keypoints: msgspec.Raw = _NOTHING
+
+
+class _Instances(msgspec.Struct):
+    annotations: list[_Instance] | None = None
+
+
+def extras_in(data: bytes) -> list[Extra]:
+    plain = data.replace(b"\0", b"") if b"\0" in data[:4] else data
+    return [extra for extra, sign in _SIGNS.items() if sign.search(plain)]
+
+
+def bound_masks(data: bytes, annotations: list[Annotation], file: Path, request: Request) -> None:
+    """Gives the annotations without a bbox the bounds of their masks."""
+    count = 0
+    for annotation, instance in zip(annotations, _parse(data), strict=True):
+        with suppress(ValueError, TypeError, OverflowError):  # then it is reported as a box
+            if not annotation.bbox and (
+                mask := _mask(msgspec.json.decode(instance.segmentation), lambda _: None)
+            ):
+                annotation.bbox, annotation.bbox_mode, count = _bounds(mask), "xyxy", count + 1
+    if count:
+        request.note(file, f"annotation without a bbox served as the bounds of its mask: {count:,}")
+
+
+def _bounds(mask: Mask) -> list[float]:
+    if isinstance(mask, Runs):
+        is_inside = np.repeat(np.arange(len(mask.lengths)) % 2 == 1, mask.lengths).reshape(mask.size[::-1])
+        xs, ys = (np.flatnonzero(is_inside.any(axis=axis)) for axis in (1, 0))
+        return [float(xs.min()), float(ys.min()), float(xs.max() + 1), float(ys.max() + 1)]
+    points = np.concatenate(mask).reshape(-1, 2)
+    return [*points.min(axis=0).tolist(), *points.max(axis=0).tolist()]
+
+
+def attach_instances(
+    file: Path, entries: Mapping[str, Entry], names: Mapping[str, str], wanted: set[Extra], request: Request
+) -> None:
+    """Gives each box that the entries already have its mask or its keypoints."""
+
+    def read(parse: Callable[[Any], Any], field: str, instance: _Instance, position: int) -> Any:
+        try:
+            return parse(msgspec.json.decode(getattr(instance, field)))
+        except (ValueError, TypeError, OverflowError) as error:
+            cause = f"annotation {position} (id {quoted(instance.id)}): cannot read its {field}: {error}"
+            request.refuse_extra(Fault(file, cause))
+            return parse(None)
+
+    def mask(value: Any) -> Mask:
+        return _mask(value, lambda repair: request.note(file, repair))
+
+    for entry in entries.values():
+        if isinstance(entry, Annotated):
+            entry.masks, entry.keypoints = [], []
+    for position, instance, entry in _of_boxes(file, entries, names, request):
+        if "masks" in wanted and isinstance(entry.masks, list):
+            entry.masks.append(read(mask, "segmentation", instance, position))
+        if "keypoints" in wanted and isinstance(entry.keypoints, list):
+            entry.keypoints.append(read(_keypoints, "keypoints", instance, position))
+
+
+def _of_boxes(
+    file: Path, entries: Mapping[str, Entry], names: Mapping[str, str], request: Request
+) -> Iterator[tuple[int, _Instance, Annotated]]:
+    for position, each in enumerate(read_json(request.disk, file, _parse, limits.COCO_FILE_BYTES), 1):
+        with suppress(Fault):  # reported with the boxes
+            entry = entries.get(coco_id(each.image_id, file, "its image_id"))
+            if isinstance(entry, Annotated) and coco_id(each.category_id, file, "its category_id") in names:
+                yield position, each, entry
+
+
+def _parse(data: bytes) -> list[_Instance]:
+    with suppress(msgspec.DecodeError, UnicodeError):
+        return msgspec.json.decode(data, type=_Instances).annotations or []
+    strict = msgspec.json.encode(json.loads(data))  # from UTF-16, and with null for NaN
+    return msgspec.json.decode(strict, type=_Instances).annotations or []
+
+
+def _mask(value: Any, note: Callable[[str], None]) -> Mask:
+    if not value:
+        return ()
+    if isinstance(value, list) and len(value) == 1 and isinstance(value[0], dict):
+        value = value[0]
+    if isinstance(value, dict):
+        return _runs(value)
+    if not isinstance(value, list):
+        raise ValueError(f"{quoted(value)} is neither polygons nor run lengths")
+    # Some tools leave out the outer list, or write each point as a pair.
+    is_one = any(not isinstance(each, list) for each in value[:1]) or _are_rows(value, 2)
+    polygons = [_numbers(polygon, 2) for polygon in ([value] if is_one else value) if polygon]
+    if any(len(polygon) < 6 for polygon in polygons):
+        note("polygon of fewer than three points left out")
+    return [polygon for polygon in polygons if len(polygon) >= 6]
+
+
+def _keypoints(value: Any) -> Floats:
+    if value and not isinstance(value, list):
+        raise ValueError(f"{quoted(value)} is not a list of numbers")
+    return _numbers(value or [], 3)
+
+
+def _are_rows(values: list[Any], width: int) -> bool:
+    return all(isinstance(row, list) and len(row) == width and not isinstance(row[0], list) for row in values)
+
+
+def _numbers(values: Any, width: int) -> Floats:
+    try:
+        numbers = array("f", values)
+    except TypeError:
+        try:
+            numbers = array(
+                "f", map(float, chain.from_iterable(values) if _are_rows(values, width) else values)
+            )
+        except (TypeError, ValueError):
+            raise ValueError(f"{quoted(values)} is not a list of numbers") from None
+    if len(numbers) % width:
+        point = "x and y" if width == 2 else "x, y and visibility"
+        raise ValueError(f"{len(numbers)} numbers are not the {point} of some points")
+    if not isfinite(sum(numbers)):
+        raise ValueError("a number is too large")
+    return numbers
+
+
+def _runs(value: dict[str, Any]) -> Mask:
+    size, counts = value.get("size"), value.get("counts")
+    if not counts and "counts" in value:
+        return ()
+    if not isinstance(size, list) or len(size) != 2 or not isinstance(counts, list | str):
+        raise ValueError("run lengths need counts, and a size of height and width")
+    height, width = map(int, size)
+    lengths = (
+        _unpacked(counts) if isinstance(counts, str) else np.array(counts, np.int64).reshape(len(counts))
+    )
+    if min(height, width) < 1 or height * width > limits.IMAGE_PIXELS:
+        raise ValueError(f"its size is {quoted(size)}")
+    if not 0 <= lengths.min() <= lengths.max() <= height * width or lengths.sum() != height * width:
+        raise ValueError(f"its run lengths do not add up to its size of {width}x{height}")
+    return Runs(lengths.astype(np.uint32), (height, width))
+
+
+def _unpacked(text: str) -> NDArray[np.int64]:
+    """Each character holds five bits of a signed number, lowest first, and whether more follow.
+
+    From the fourth on, a number is the difference from the run two before it.
+    """
+    codes = np.frombuffer(text.encode(), np.uint8).astype(np.int64) - 48
+    (ends,) = np.nonzero(codes & 32 == 0)
+    widths = np.diff(ends, prepend=-1)
+    if not 0 <= codes.min() <= codes.max() < 64 or codes[-1] & 32 or widths.max() > _MOST_RUN_CHARACTERS:
+        raise ValueError(f"{quoted(text)} is not COCO's compressed run lengths")
+    starts = ends + 1 - widths
+    places = np.arange(len(codes)) - np.repeat(starts, widths)
+    lengths: NDArray[np.int64] = np.add.reduceat((codes & 31) << 5 * places, starts)
+    lengths -= (codes[ends] >> 4 & 1) << 5 * widths
+    for first in (1, 2):
+        np.cumsum(lengths[first::2], out=lengths[first::2])
+    return lengths

@@ -1,0 +1,62 @@
+"""Folders of two frames and their flow, such as Middlebury's frame10.png, frame11.png and flow10.flo."""
+
+from collections import defaultdict
+from pathlib import Path
+
+from augfeed_server.datasets.disk import IMAGE_SUFFIXES, Folder
+from augfeed_server.datasets.locate.splits import in_chosen_split, split_details
+from augfeed_server.datasets.problems import Fault, some
+from augfeed_server.datasets.reader import Listing, Pair, Reader, Request
+
+
+def _frames(folder: Folder) -> list[Path]:
+    names = [name for name in folder.with_suffix(*IMAGE_SUFFIXES) if name.startswith("frame")]
+    names = [name for name in names if name.startswith(("frame10.", "frame11."))] if names[2:] else names
+    return [folder.path / name for name in sorted(names, key=len)] if len(names) == 2 else []
+
+
+def _flows(request: Request) -> dict[str, list[Path]]:
+    """By the name of their folder, as Middlebury keeps a scene's truth in a tree of its own."""
+    flows = defaultdict(list)
+    for folder in request.nearby_labels:
+        names = [name for name in folder.with_suffix(".flo", ".pfm", ".png") if name.startswith("flow")]
+        names = [name for name in names if not name.endswith(".png")] or names
+        names = names or [
+            name for name in folder.with_suffix(".npy", ".tif", ".tiff") if name.startswith("flow")
+        ]
+        if len(names) == 1:
+            flows[folder.path.name].append(folder.path / names[0])
+    return flows
+
+
+def recognises(request: Request) -> bool:
+    flows = _flows(request)
+    return any(folder.path.name in flows and _frames(folder) for folder in request.nearby)
+
+
+def read(request: Request) -> Listing:
+    flows = _flows(request)
+    scenes = {frames[0]: frames[1] for folder in request.nearby if (frames := _frames(folder))}
+    with_frames = {first.parent for first in scenes}
+    for first in scenes:
+        if first.parent.name not in flows:
+            request.note(first.parent, "scene without flow left out")
+    split, firsts = in_chosen_split(request, (f for f in scenes if f.parent.name in flows), request.path)
+    entries: dict[Path, Pair] = {}
+    for first in firsts:
+        fitting = flows.get(first.parent.name, [])
+        own = [flow for flow in fitting if flow.parent == first.parent]
+        fitting = own or [flow for flow in fitting if flow.parent not in with_frames]
+        fitting = [flow for flow in fitting if flow.parent.parent.name == first.parent.parent.name] or fitting
+        if fitting[1:]:
+            raise Fault(first.parent, f"choose its flow with --labels: {some(map(str, fitting), 3)}")
+        if not fitting:
+            request.note(first.parent, "scene without flow left out")
+        elif fitting[0] in entries:
+            request.note(first.parent, "second version of a scene left out")
+        else:
+            entries[fitting[0]] = Pair(first.parent.name, first, scenes[first], fitting[0])
+    return Listing("flow", list(entries.values()), split_details(split))
+
+
+READER = Reader("frames", "frame pairs", ("flow",), recognises, read)

@@ -1,0 +1,73 @@
+"""The FlyingThings3D subset: numbered frames without scenes, and negative left disparity."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from augfeed_server.datasets.disk import IMAGE_SUFFIXES, Folder, stem
+from augfeed_server.datasets.entries import Task
+from augfeed_server.datasets.locate.splits import pick_split, split_details
+from augfeed_server.datasets.problems import Fault
+from augfeed_server.datasets.reader import Listing, Pair, Reader, Request
+
+from .passes import pass_prefix, pick_passes
+
+_TRUTH_FOLDERS: dict[Task, str] = {"stereo": "disparity", "flow": "flow"}
+
+
+def _passes(folder: Folder) -> list[str]:
+    return [name for name in ("clean", "final") if f"image_{name}" in folder.folders]
+
+
+def _homes(request: Request) -> dict[str, Folder]:
+    return {folder.path.name: folder for folder in request.nearby if _passes(folder)}
+
+
+def read(request: Request) -> Listing:
+    homes = _homes(request)
+    if not homes:
+        raise Fault(request.path, "no image_clean or image_final folder found")
+    split = pick_split(request, homes)
+    home = homes[split]
+    offered = [task for task, name in _TRUTH_FOLDERS.items() if name in home.folders]
+    if not offered:
+        raise Fault(home.path, "holds images, but no disparity or flow folder")
+    task = request.pick_task(offered)
+    passes = pick_passes(request, _passes(home))
+    pairs = _stereo_pairs if task == "stereo" else _flow_pairs
+    truth = home.path / _TRUTH_FOLDERS[task]
+    entries = [
+        pair
+        for name in passes
+        for pair in pairs(pass_prefix(name, passes), home.path / f"image_{name}", truth, request)
+    ]
+    return Listing(task, entries, [*split_details(split), f"{' and '.join(passes)} pass"])
+
+
+def _stereo_pairs(prefix: str, images: Path, truth: Path, request: Request) -> Iterator[Pair]:
+    right_truths = set(request.disk.folder(truth / "right").files)
+    for file in request.disk.folder(images / "left").with_suffix(*IMAGE_SUFFIXES):
+        left, right = (truth / view / f"{stem(file)}.pfm" for view in ("left", "right"))
+        views = images / "left" / file, images / "right" / file
+        yield Pair(prefix + stem(file), *views, left, right if right.name in right_truths else None)
+
+
+def _flow_pairs(prefix: str, images: Path, truth: Path, request: Request) -> Iterator[Pair]:
+    """A scene's last frame has no flow file, which is all that marks where scenes end."""
+    for view in request.options.either("view", "left", "right"):
+        suffix = next((Path(name).suffix for name in request.disk.folder(images / view).files), ".png")
+        for direction in request.options.either("direction", "future", "past"):
+            flows = request.disk.folder(truth / view / f"into_{direction}")
+            for frame in filter(str.isdecimal, map(stem, flows.with_suffix(".flo"))):
+                other = str(int(frame) + (1 if direction == "future" else -1)).zfill(len(frame))
+                first, second = (images / view / f"{name}{suffix}" for name in (frame, other))
+                yield Pair(f"{prefix}{view}/{direction}/{frame}", first, second, flows.path / f"{frame}.flo")
+
+
+READER = Reader(
+    "things-subset",
+    "FlyingThings3D subset",
+    ("stereo", "flow"),
+    lambda request: bool(_homes(request)),
+    read,
+    options=("pass", "view", "direction"),
+)

@@ -1,0 +1,200 @@
+"""YOLO, in Ultralytics' layout and in Darknet's."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from augfeed_augment.program import Extra
+from augfeed_server.datasets.disk import IMAGE_SUFFIXES, stem
+from augfeed_server.datasets.index.classes import ClassList
+from augfeed_server.datasets.locate.finding import RARE_SUFFIXES, folders_below, forward_slashes, sample_name
+from augfeed_server.datasets.locate.listed_images import find_listed
+from augfeed_server.datasets.locate.lists import first_fields, is_image
+from augfeed_server.datasets.locate.no_photos import holds_no_photos
+from augfeed_server.datasets.locate.splits import in_chosen_split, pick_split, split_details
+from augfeed_server.datasets.problems import Fault, counted
+from augfeed_server.datasets.reader import Annotated, Entry, Faulty, Listing, Reader, Request
+
+from .config import Config, find_config, read_config
+from .keypoints import settle_keypoints
+from .label_finder import LabelFinder
+from .rows import Rows, Style, choose_style, looks_like_rows, read_rows
+
+
+def recognises(request: Request) -> bool:
+    fields = first_fields(request)
+    if fields:
+        return len(fields) == 1 and is_image(fields[0])
+    folders = (folder for folder in request.nearby_labels if "ImageSets" not in folder.path.parts)
+    files = [folder.path / name for folder in folders for name in folder.with_suffix(".txt")[:20]]
+    return bool(find_config(request)) or _any_has_rows(files, request)
+
+
+def confirms(request: Request) -> bool:
+    """Other datasets come with a YAML of names, or with rows of numbers such as a camera's poses."""
+    if any(given and request.disk.is_file(given) for given in (request.path, request.labels)):
+        return True
+    stems = {stem(image.name) for image in request.disk.files(request.root, *IMAGE_SUFFIXES)}
+    files = request.disk.files(request.labels or request.root, ".txt")
+    return _any_has_rows([file for file in files if stem(file.name) in stems][:2000], request)
+
+
+def _any_has_rows(files: Sequence[Path], request: Request) -> bool:
+    return any(map(looks_like_rows, request.disk.reads.map("text files", request.disk.head, files)))
+
+
+def read(request: Request) -> Listing:
+    config = read_config(request)
+    split, images = _images(request, config)
+    names = config.names or (request.classes.names if request.classes else config.numbers)
+    found = [image for image in images if isinstance(image, Path)]
+    entries: list[Entry] = [image for image in images if isinstance(image, Faulty)]
+    style: Style = "polygons"
+    extras: set[Extra] = set()
+    if request.skimming and names:
+        entries += (Annotated(_name(image, request), image, [], image) for image in found)
+    else:
+        labelled = _with_labels(found, request)
+        files = [label for _, label in labelled if isinstance(label, Path)]
+        style = choose_style(request, files, has_kpt_shape=config.kpt_shape is not None)
+        entries += _entries(labelled, names, style, extras, request)
+    if style == "dota":
+        classes = ClassList(dict.fromkeys(config.names)) if config.names else None
+        return Listing("detection", entries, split_details(split), classes)
+    if names is None:
+        used = (int(box[0]) for entry in entries if isinstance(entry, Annotated) for box in entry.boxes)
+        names = [str(number) for number in range(max(used, default=-1) + 1)]
+    if not (config.names or request.classes):
+        request.note(
+            request.root, "classes named by their numbers, as no YAML, .names or classes.txt names them"
+        )
+    classes = ClassList.distinct(names, map(str, range(len(names))))
+    listing = Listing(
+        "detection", entries, split_details(split), classes, fractions=True, extras=sorted(extras)
+    )
+    if "keypoints" in extras and "keypoints" in request.extras:
+        settle_keypoints(listing, config, request)
+    return listing
+
+
+def _name(image: Path, request: Request) -> str:
+    return sample_name(image, request.root).removeprefix("images/")
+
+
+def _with_labels(images: list[Path], request: Request) -> list[tuple[Path, Path | Fault | None]]:
+    labels = LabelFinder(request, images)
+    labelled: list[tuple[Path, Path | Fault | None]] = []
+    for image in images:
+        try:
+            label = labels.of(image)
+        except Fault as fault:
+            labelled.append((image, fault.with_traceback(None)))
+            continue
+        if not image.name.lower().endswith(RARE_SUFFIXES):
+            labelled.append((image, label))
+        elif label:
+            request.note(image, "file of an unusual suffix taken for an image, as it has a label file")
+            labelled.append((image, label))
+    if images and not labels.any_found:
+        cause = f"neither this nor any other image has a label file under {request.labels or request.root}"
+        raise Fault(images[0], f"{cause}; --labels says where they are")
+    labels.note_strays()
+    return labelled
+
+
+def _entries(
+    labelled: list[tuple[Path, Path | Fault | None]],
+    names: list[str] | None,
+    style: Style,
+    extras: set[Extra],
+    request: Request,
+) -> list[Entry]:
+    """Adds to `extras` what the files hold."""
+
+    def rows_of(label: Path | Fault | None) -> Rows | Fault:
+        try:
+            if isinstance(label, Path):
+                return read_rows(request, label, names, style)
+            return label or Rows([], ["no label file, so no boxes"])
+        except Fault as fault:
+            return fault.with_traceback(None)
+
+    entries: list[Entry] = []
+    remarked: dict[Path, int] = {}
+    every = request.disk.reads.map("label files", rows_of, [label for _, label in labelled])
+    for (image, label), rows in zip(labelled, every, strict=True):
+        if isinstance(rows, Fault):
+            entries.append(Faulty(_name(image, request), rows))
+            continue
+        file = label if isinstance(label, Path) else image
+        entry = Annotated(
+            _name(image, request), image, rows.boxes, file, stem(image.name), None, rows.repairs
+        )
+        entry.masks, entry.keypoints = rows.masks, rows.keypoints
+        entries.append(entry)
+        extras.update(rows.extras)
+        if style == "dota" and rows.boxes:
+            remarked[file] = len(rows.boxes)
+    if remarked:
+        what = "DOTA's rotated boxes served as their bounds"
+        request.note(
+            next(iter(remarked)),
+            f"{what}: {counted(sum(remarked.values()), 'row')} in {counted(len(remarked), 'file')}",
+        )
+    return entries
+
+
+def _images(request: Request, config: Config) -> tuple[str, list[Path | Faulty]]:
+    """From the list that was given, the configuration's split, or the folders."""
+    if first_fields(request):
+        return "", _listed(request.path, request)
+    if not config.splits:
+        split, files = in_chosen_split(request, _in_folder(request.root, request), request.root)
+        return split, list(files)
+    split = pick_split(request, config.splits)
+    images: list[Path | Faulty] = []
+    for written in config.splits[split]:
+        place = config.locate(written, request)
+        images += _listed(place, request) if request.disk.is_file(place) else _in_folder(place, request)
+    once = {image.fault if isinstance(image, Faulty) else image: image for image in images}
+    return split, list(once.values())
+
+
+def _in_folder(root: Path, request: Request) -> list[Path]:
+    """Without the masks and thumbnails of the images, and their copies under a rare suffix."""
+    files = request.disk.files(root, *IMAGE_SUFFIXES, *RARE_SUFFIXES)
+    if {"runs", "labels"} <= set(request.disk.folder(root).folders):  # the plots of a training run
+        files = [file for file in files if folders_below(file, root)[:1] != ("runs",)]
+    doubtful = {
+        file
+        for file in files
+        if file.name.lower().endswith(RARE_SUFFIXES) or any(map(holds_no_photos, folders_below(file, root)))
+    }
+    stems = {stem(file.name) for file in files if file not in doubtful} if doubtful else set()
+    left_out = {file: None for file in files if stems and file in doubtful and stem(file.name) in stems}
+    if left_out:
+        cause = f"masks or copies of the images left out: {counted(len(left_out), 'file')} such as this"
+        request.note(next(iter(left_out)), cause)
+    return [file for file in files if file not in left_out]
+
+
+def _listed(file: Path, request: Request) -> list[Path | Faulty]:
+    lines = request.disk.lines(file)
+    if not lines:
+        raise Fault(file, "lists no samples")
+    listed = [forward_slashes(line).rstrip(",; \t").strip('"') for _, line in lines]
+
+    def there(path: str) -> str | None:
+        found = request.disk.first_file([file.parent / path, request.root / path])
+        return str(found) if found else None
+
+    at_once = list(request.disk.reads.map("listed images", there, listed))
+    found = find_listed(request, file, file.parent, request.root, listed, at_once)
+    return [
+        Faulty(stem(path.rpartition("/")[2]), Fault(file, f"line {number}: {image.cause}"))
+        if isinstance(image, Fault)
+        else Path(image)
+        for (number, _), path, image in zip(lines, listed, found, strict=True)
+    ]
+
+
+READER = Reader("yolo", "YOLO", ("detection",), recognises, read, ("long_rows",), confirms)

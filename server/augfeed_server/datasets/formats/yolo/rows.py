@@ -1,0 +1,161 @@
+"""One YOLO label file, and what its rows of more than four values are."""
+
+import re
+from array import array
+from collections.abc import Collection, Sequence
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+from augfeed_augment.program import Extra
+from augfeed_server.datasets import limits
+from augfeed_server.datasets.disk import Disk
+from augfeed_server.datasets.formats.parsing import fields_of, flag, number
+from augfeed_server.datasets.index.classes import ClassList
+from augfeed_server.datasets.labels.instances import Floats, Mask
+from augfeed_server.datasets.problems import Fault, quoted
+from augfeed_server.datasets.reader import Box, Request
+
+from .keypoints import are_keypoints, has_marks
+
+# What a row that is longer than a box is: an outline, a box and its keypoints, or DOTA's corners and name.
+Style = Literal["polygons", "keypoints", "dota"]
+
+_ROW = re.compile(rb"\W*\d+(\.0*)?([ \t,;]+[-+\d.eE]+){4,}[ \t,;]*([\r\n]|$)")
+_DOTA_ROW = re.compile(rb"^\W*([-+\d.]+[ \t,]+){8}[^-+\d.\s,;]\S*([ \t,]+\d)?[ \t]*$", re.MULTILINE)
+_DOTA_HEADINGS = ("imagesource:", "gsd:")
+# Exports overshoot the image a little. Values beyond this can only be pixels.
+_FRACTIONS = (-0.5, 1.5)
+_FILES_SURVEYED = 200
+_SAME_BOX = 0.002
+
+
+class Rows(NamedTuple):
+    boxes: list[Box]
+    repairs: list[str]
+    extras: Collection[Extra] = ()  # those that the file holds
+    masks: Sequence[Mask] = ()
+    keypoints: Sequence[Floats] = ()  # the values after each box, as written
+
+
+def looks_like_rows(head: bytes) -> bool:
+    head = head.replace(b"\0", b"").replace(b"\r", b"\n")
+    return bool(_ROW.match(head) or _DOTA_ROW.search(head))
+
+
+def choose_style(request: Request, files: Sequence[Path], *, has_kpt_shape: bool) -> Style:
+    """From files all over the dataset, since one row seldom tells."""
+    choice = request.options.choice("long_rows")
+    if choice != "auto" or has_kpt_shape:
+        return "polygons" if choice == "polygons" else "keypoints"
+    surveyed = files[:: len(files) // _FILES_SURVEYED + 1]
+    rows = [
+        row
+        for own in request.disk.reads.map("label files", partial(_long_rows, request.disk), surveyed)
+        for row in own
+    ]
+    if rows and all(row is None for row in rows):
+        return "dota"
+    verdict = are_keypoints([row for row in rows if row])
+    if verdict is None:
+        cause = (
+            "the option long_rows=keypoints, or kpt_shape in the YAML, says that they are boxes and keypoints"
+        )
+        request.note(surveyed[0], f"rows that may hold keypoints read as polygons: {cause}")
+    return "keypoints" if verdict else "polygons"
+
+
+def _long_rows(disk: Disk, file: Path) -> list[list[float] | None]:
+    """The values after the class; None for a row of DOTA's."""
+    rows: list[list[float] | None] = []
+    with suppress(Fault, ValueError):  # met again when the file is read
+        for _, line in disk.lines(file, limits.LABEL_FILE_BYTES)[:100]:
+            if _DOTA_ROW.match(line.encode()):
+                rows.append(None)
+            elif len(fields := fields_of(line)) > 6:
+                rows.append([float(field) for field in fields[1:]])
+    return rows
+
+
+def read_rows(request: Request, file: Path, names: list[str] | None, style: Style) -> Rows:
+    """Without `names`, a class is named by its number."""
+    lines = request.disk.lines(file, limits.LABEL_FILE_BYTES)
+    if style == "dota":
+        rows = (row for row in lines if not row[1].lower().startswith(_DOTA_HEADINGS))
+        return Rows([_dota_box(fields_of(line), file, f"line {at}") for at, line in rows], [])
+    boxes: dict[Box, tuple[list[Floats], Floats]] = {}  # with their polygons and keypoints
+    repairs: list[str] = []
+    for line_number, line in lines:
+        where = f"line {line_number}"
+        label, *values = (number(field, file, f"{where}: a value") for field in fields_of(line))
+        points: list[float] = []
+        if len(values) > 4 and (style == "keypoints" or has_marks(values)):
+            values, points = values[:4], values[4:]
+        elif _starts_with_its_box(values):
+            values = values[4:]
+        x0, y0, x1, y1 = _corners(values, file, where)
+        if not label.is_integer() or not 0 <= label < limits.CLASSES:
+            raise Fault(file, f"{where}: the class is {label:g}, not a whole number from 0")
+        if names is not None and label >= len(names):
+            if request.options.choice("unknown_classes") != "skip":
+                known = ClassList(f"{position} ({name})" for position, name in enumerate(names))
+                raise Fault(file, f"{where}: {known.why_unknown(f'{label:g}')}")
+            repairs.append(f"box of an unknown class left out: {label:g}")
+            continue
+        box = (f"{label:g}" if names is None else names[int(label)], x0, y0, x1, y1, False)
+        if box in boxes:
+            repairs.append(f"repeated row merged: {where}")
+        polygons, _ = boxes.setdefault(box, ([], array("f", points)))
+        if len(values) > 4 and (polygon := array("f", values)) not in polygons:
+            polygons.append(polygon)
+    masks, keypoints = [own for own, _ in boxes.values()], [own for _, own in boxes.values()]
+    held: dict[Extra, bool] = {"masks": any(masks), "keypoints": any(keypoints)}
+    extras = [extra for extra, is_held in held.items() if is_held]
+    wanted = request.extras
+    return Rows(
+        list(boxes),
+        repairs,
+        extras,
+        masks if "masks" in wanted else (),
+        keypoints if "keypoints" in wanted else (),
+    )
+
+
+def _starts_with_its_box(values: list[float]) -> bool:
+    """Some converters write the box before the polygon, where it would pass for two more corners."""
+    if len(values) < 10 or len(values) % 2:
+        return False
+    xs, ys = values[4::2], values[5::2]
+    box = (min(xs) + max(xs)) / 2, (min(ys) + max(ys)) / 2, max(xs) - min(xs), max(ys) - min(ys)
+    return all(abs(own - written) < _SAME_BOX for own, written in zip(box, values, strict=False))
+
+
+def _corners(values: list[float], file: Path, where: str) -> tuple[float, float, float, float]:
+    starts_in_pixels = max(values[:2], default=0) > _FRACTIONS[1]
+    keypoints = ""
+    if values[5:] and not starts_in_pixels:
+        keypoints = "; if a box and its keypoints are meant, set the option long_rows=keypoints"
+    if len(values) < 4 or (len(values) % 2 and not starts_in_pixels):
+        found = f"found {len(values)} values after the class"
+        hint = (
+            "; rotated boxes, confidences and track ids cannot be served" if len(values) == 5 else keypoints
+        )
+        raise Fault(
+            file, f"{where}: expected centre x, centre y, width and height, or a polygon; {found}{hint}"
+        )
+    if min(values) < _FRACTIONS[0] or max(values) > _FRACTIONS[1]:
+        cause = f"{quoted(values)} look like pixels; YOLO needs fractions of the image"
+        raise Fault(file, f"{where}: {cause}{keypoints}")
+    if len(values) > 4:
+        return min(values[::2]), min(values[1::2]), max(values[::2]), max(values[1::2])
+    x, y, width, height = values
+    return x - width / 2, y - height / 2, x + width / 2, y + height / 2
+
+
+def _dota_box(fields: list[str], file: Path, where: str) -> Box:
+    if len(fields) not in (9, 10):
+        raise Fault(file, f"{where}: expected DOTA's four corners and a class, as in the other rows")
+    values = [number(field, file, f"{where}: a corner") for field in fields[:8]]
+    difficult = any(flag(field, file, f"{where}: its difficulty") for field in fields[9:])
+    return fields[8], min(values[::2]), min(values[1::2]), max(values[::2]), max(values[1::2]), difficult

@@ -1,0 +1,69 @@
+"""One source's samples in flat columns: all that serving needs, and what is kept between runs."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+
+from augfeed_augment.program import Extra, Keypoints, Masks
+from augfeed_server.datasets.decode.images import ImageRules
+from augfeed_server.datasets.decode.shrinking import shrunk_sizes
+from augfeed_server.datasets.decode.truth import TruthRules
+from augfeed_server.datasets.entries import Database, Task
+from augfeed_server.datasets.labels.boxes import Boxes
+from augfeed_server.datasets.problems import Problem
+from augfeed_server.storage.spans import Spans
+from augfeed_server.storage.texts import Texts
+
+# A pair's files, in the order of its row in `Index.files`.
+PAIR_ROLES = FIRST, SECOND, TRUTH, RIGHT_TRUTH, MASK = range(5)
+
+
+@dataclass(frozen=True)
+class Index:
+    task: Task
+    title: str  # the format and the part of it that was taken
+    names: Texts
+    source_ids: Texts
+    # A row for each sample: its image, or a pair's roles with "" for those it lacks. In a database, keys.
+    files: Texts
+    file_lengths: NDArray[np.uint32]  # 0 where it is not known, as for a record
+    file_checksums: NDArray[np.uint32]
+    plain_jpegs: NDArray[np.bool_]
+    sizes: NDArray[np.int32]
+    orientations: NDArray[np.uint8]  # the EXIF turn to apply
+    checksums: NDArray[np.uint32]
+    boxes: Boxes
+    crowds: NDArray[np.bool_]  # for each box
+    extras: list[Extra]  # those that the files hold
+    masks: Masks | None  # only if they were asked for, like the keypoints
+    keypoints: Keypoints | None
+    keypoint_names: list[str]
+    sparse: bool
+    classes: list[str]  # without the background
+    source_class_ids: list[str]
+    training_classes: int  # how many of them, from the first, the training split has
+    rules: TruthRules
+    image_rules: ImageRules
+    database: Database | None
+    problems: list[Problem]
+    unreadable: dict[int, int]  # a sample's place in `problems`
+    spans: Spans | None = None  # for each of `files`, if any lies in an archive or a bucket
+
+    @cached_property
+    def decoded_sizes(self) -> NDArray[np.int32]:
+        return shrunk_sizes(self.sizes, self.image_rules.max_side)
+
+    @property
+    def later_rules(self) -> str:
+        """The settings that `rules` does not show, or "" if they are the defaults."""
+        settings = self.image_rules, self.rules.flow_scale
+        return "" if settings == (ImageRules(), None) else repr(settings)
+
+    @property
+    def files_per_sample(self) -> int:
+        return 1 if self.task == "detection" else len(PAIR_ROLES)
+
+    def files_of(self, sample: int) -> list[str]:
+        return self.files[sample * self.files_per_sample : (sample + 1) * self.files_per_sample]

@@ -1,0 +1,1 @@
+"""Which files belong together: splits, lists, and the image of each label."""
