@@ -205,6 +205,46 @@ class DeriveResponse(google.protobuf.message.Message):
 global___DeriveResponse = DeriveResponse
 
 @typing.final
+class DigestTruthRequest(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    FEED_FIELD_NUMBER: builtins.int
+    FINGERPRINT_FIELD_NUMBER: builtins.int
+    CHOICES_FIELD_NUMBER: builtins.int
+    feed: builtins.str
+    fingerprint: builtins.str
+    """As in DeriveRequest."""
+    @property
+    def choices(self) -> global___Choices: ...
+    def __init__(
+        self,
+        *,
+        feed: builtins.str = ...,
+        fingerprint: builtins.str = ...,
+        choices: global___Choices | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["choices", b"choices"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["choices", b"choices", "feed", b"feed", "fingerprint", b"fingerprint"]) -> None: ...
+
+global___DigestTruthRequest = DigestTruthRequest
+
+@typing.final
+class DigestTruthResponse(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    DIGEST_FIELD_NUMBER: builtins.int
+    digest: builtins.str
+    """Covers every byte of the feed's disparity or flow. Empty while the feeder is still reading them."""
+    def __init__(
+        self,
+        *,
+        digest: builtins.str = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["digest", b"digest"]) -> None: ...
+
+global___DigestTruthResponse = DigestTruthResponse
+
+@typing.final
 class ReloadRequest(google.protobuf.message.Message):
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
@@ -380,6 +420,7 @@ class Feed(google.protobuf.message.Message):
     TENSORS_FIELD_NUMBER: builtins.int
     DATASETS_FIELD_NUMBER: builtins.int
     DRAWS_PER_STEP_FIELD_NUMBER: builtins.int
+    PROBLEMS_FIELD_NUMBER: builtins.int
     name: builtins.str
     task: global___Task.ValueType
     training: builtins.bool
@@ -417,6 +458,10 @@ class Feed(google.protobuf.message.Message):
     def datasets(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
         """What `datasets` counts: the datasets that the feed joins, by their titles."""
 
+    @property
+    def problems(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Problem]:
+        """What was repaired, guessed, noted or dropped when the dataset was read, one for each code."""
+
     def __init__(
         self,
         *,
@@ -436,11 +481,39 @@ class Feed(google.protobuf.message.Message):
         tensors: collections.abc.Iterable[global___TensorSpec] | None = ...,
         datasets: collections.abc.Iterable[builtins.str] | None = ...,
         draws_per_step: builtins.bool = ...,
+        problems: collections.abc.Iterable[global___Problem] | None = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["pixels", b"pixels"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["batch_size", b"batch_size", "classes", b"classes", "datasets", b"datasets", "decoder", b"decoder", "device", b"device", "draws_per_step", b"draws_per_step", "fingerprint", b"fingerprint", "name", b"name", "pixels", b"pixels", "samples", b"samples", "shuffle", b"shuffle", "source_class_ids", b"source_class_ids", "task", b"task", "tensors", b"tensors", "training", b"training", "truth_scale", b"truth_scale"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["batch_size", b"batch_size", "classes", b"classes", "datasets", b"datasets", "decoder", b"decoder", "device", b"device", "draws_per_step", b"draws_per_step", "fingerprint", b"fingerprint", "name", b"name", "pixels", b"pixels", "problems", b"problems", "samples", b"samples", "shuffle", b"shuffle", "source_class_ids", b"source_class_ids", "task", b"task", "tensors", b"tensors", "training", b"training", "truth_scale", b"truth_scale"]) -> None: ...
 
 global___Feed = Feed
+
+@typing.final
+class Problem(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    CODE_FIELD_NUMBER: builtins.int
+    OUTCOME_FIELD_NUMBER: builtins.int
+    COUNT_FIELD_NUMBER: builtins.int
+    MESSAGE_FIELD_NUMBER: builtins.int
+    code: builtins.str
+    """Such as "box-clipped"."""
+    outcome: builtins.str
+    """"repaired", "guessed", "noted" or "dropped"."""
+    count: builtins.int
+    message: builtins.str
+    """One line, with what is counted and a few examples."""
+    def __init__(
+        self,
+        *,
+        code: builtins.str = ...,
+        outcome: builtins.str = ...,
+        count: builtins.int = ...,
+        message: builtins.str = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["code", b"code", "count", b"count", "message", b"message", "outcome", b"outcome"]) -> None: ...
+
+global___Problem = Problem
 
 @typing.final
 class TensorSpec(google.protobuf.message.Message):

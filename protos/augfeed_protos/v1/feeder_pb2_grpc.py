@@ -56,6 +56,11 @@ class FeederStub(object):
                 request_serializer=augfeed__protos_dot_v1_dot_feeder__pb2.DeriveRequest.SerializeToString,
                 response_deserializer=augfeed__protos_dot_v1_dot_feeder__pb2.DeriveResponse.FromString,
                 _registered_method=True)
+        self.DigestTruth = channel.unary_unary(
+                '/augfeed.v1.Feeder/DigestTruth',
+                request_serializer=augfeed__protos_dot_v1_dot_feeder__pb2.DigestTruthRequest.SerializeToString,
+                response_deserializer=augfeed__protos_dot_v1_dot_feeder__pb2.DigestTruthResponse.FromString,
+                _registered_method=True)
         self.Reload = channel.unary_unary(
                 '/augfeed.v1.Feeder/Reload',
                 request_serializer=augfeed__protos_dot_v1_dot_feeder__pb2.ReloadRequest.SerializeToString,
@@ -110,6 +115,13 @@ class FeederServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def DigestTruth(self, request, context):
+        """Replicas compare this, since a fingerprint covers only the length and the start of each file.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def Reload(self, request, context):
         """Reads the config file again. FAILED_PRECONDITION says why nothing was changed.
         """
@@ -146,6 +158,11 @@ def add_FeederServicer_to_server(servicer, server):
                     servicer.Derive,
                     request_deserializer=augfeed__protos_dot_v1_dot_feeder__pb2.DeriveRequest.FromString,
                     response_serializer=augfeed__protos_dot_v1_dot_feeder__pb2.DeriveResponse.SerializeToString,
+            ),
+            'DigestTruth': grpc.unary_unary_rpc_method_handler(
+                    servicer.DigestTruth,
+                    request_deserializer=augfeed__protos_dot_v1_dot_feeder__pb2.DigestTruthRequest.FromString,
+                    response_serializer=augfeed__protos_dot_v1_dot_feeder__pb2.DigestTruthResponse.SerializeToString,
             ),
             'Reload': grpc.unary_unary_rpc_method_handler(
                     servicer.Reload,
@@ -268,6 +285,33 @@ class Feeder(object):
             '/augfeed.v1.Feeder/Derive',
             augfeed__protos_dot_v1_dot_feeder__pb2.DeriveRequest.SerializeToString,
             augfeed__protos_dot_v1_dot_feeder__pb2.DeriveResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def DigestTruth(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/augfeed.v1.Feeder/DigestTruth',
+            augfeed__protos_dot_v1_dot_feeder__pb2.DigestTruthRequest.SerializeToString,
+            augfeed__protos_dot_v1_dot_feeder__pb2.DigestTruthResponse.FromString,
             options,
             channel_credentials,
             insecure,

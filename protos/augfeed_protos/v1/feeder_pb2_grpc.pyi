@@ -58,6 +58,12 @@ class FeederStub:
     ask again.
     """
 
+    DigestTruth: grpc.UnaryUnaryMultiCallable[
+        augfeed_protos.v1.feeder_pb2.DigestTruthRequest,
+        augfeed_protos.v1.feeder_pb2.DigestTruthResponse,
+    ]
+    """Replicas compare this, since a fingerprint covers only the length and the start of each file."""
+
     Reload: grpc.UnaryUnaryMultiCallable[
         augfeed_protos.v1.feeder_pb2.ReloadRequest,
         augfeed_protos.v1.feeder_pb2.ReloadResponse,
@@ -109,6 +115,12 @@ class FeederAsyncStub:
     feeder does not allow; RESOURCE_EXHAUSTED, too many different choices are in use; UNAVAILABLE,
     ask again.
     """
+
+    DigestTruth: grpc.aio.UnaryUnaryMultiCallable[
+        augfeed_protos.v1.feeder_pb2.DigestTruthRequest,
+        augfeed_protos.v1.feeder_pb2.DigestTruthResponse,
+    ]
+    """Replicas compare this, since a fingerprint covers only the length and the start of each file."""
 
     Reload: grpc.aio.UnaryUnaryMultiCallable[
         augfeed_protos.v1.feeder_pb2.ReloadRequest,
@@ -169,6 +181,14 @@ class FeederServicer(metaclass=abc.ABCMeta):
         feeder does not allow; RESOURCE_EXHAUSTED, too many different choices are in use; UNAVAILABLE,
         ask again.
         """
+
+    @abc.abstractmethod
+    def DigestTruth(
+        self,
+        request: augfeed_protos.v1.feeder_pb2.DigestTruthRequest,
+        context: _ServicerContext,
+    ) -> typing.Union[augfeed_protos.v1.feeder_pb2.DigestTruthResponse, collections.abc.Awaitable[augfeed_protos.v1.feeder_pb2.DigestTruthResponse]]:
+        """Replicas compare this, since a fingerprint covers only the length and the start of each file."""
 
     @abc.abstractmethod
     def Reload(

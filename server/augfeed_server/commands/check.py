@@ -10,6 +10,7 @@ from rich.console import Console
 from rich.progress import Progress
 
 from augfeed_server.datasets import Source, printable
+from augfeed_server.datasets.codes import Code
 from augfeed_server.datasets.decode.headers import size_text
 from augfeed_server.datasets.decode.shrinking import shrinking_advice
 from augfeed_server.datasets.inspection import Inspection
@@ -51,7 +52,7 @@ def check(
         contents, problems = _content_lines(inspection), inspection.problems
     except Fault as fault:
         samples, counts, extras, contents = 0, {}, {}, []
-        problems = [Problem(fault.file, fault.cause, "error")]
+        problems = [Problem(fault.file, fault.cause, Code.FAULTY_SAMPLE, refuses=True)]
     if as_json:
         print(_as_json(samples, counts, extras, problems))
     else:
@@ -72,7 +73,7 @@ def _inspect(source: Source, purpose: Purpose, workers: int, state_dir: Path | N
 
 
 def _severity(problem: Problem) -> str:
-    return "repaired" if problem.level == "repaired" else "error"
+    return "error" if problem.is_error else "repaired"
 
 
 def _as_json(samples: int, classes: dict[str, int], extras: dict[str, int], problems: list[Problem]) -> str:

@@ -54,6 +54,9 @@ class Dataset:
         self.boxes = _renumbered_boxes(indexes, classes)
         self.crowds = _joined([index.crowds for index in indexes])
         self.sparse = _joined([np.full(len(index.names), index.sparse) for index in indexes])
+        self.groups = _joined([index.groups for index in indexes])
+        self.indexes = indexes
+        self.problems = [problem for index in indexes for problem in index.problems]
         self._extras = Extras(indexes, reopeners)
         self.extras = self._extras.offered
         self._digests: dict[Extra, str] = {}
@@ -91,7 +94,7 @@ class Dataset:
 
     @property
     def places(self) -> str:
-        """Covers where the samples' bytes lie: their paths, and their spans in that version of an archive."""
+        """Covers where the samples' bytes lie: their files' paths, lengths, times and spans."""
         return _digest(self._places)
 
     def masks(self) -> Masks:
@@ -181,8 +184,8 @@ def _digest(arrays: Sequence[NDArray[Any]]) -> str:
 
 def _places(index: Index) -> list[NDArray[Any]]:
     if index.spans is None:
-        return [index.files.data]
-    return [index.files.data, index.spans.holders.data, index.spans.table]
+        return [index.files.data, index.versions]
+    return [index.files.data, index.versions, index.spans.holders.data, index.spans.table]
 
 
 def _joined(arrays: Sequence[NDArray[Any]]) -> NDArray[Any]:

@@ -96,6 +96,10 @@ class Disk:
         """The files of a pattern, or the file or archive that the path is; none for a folder."""
         return self._entered.get(os.fspath(path)) or ([path] if self.is_file(path) else [])
 
+    def version(self, path: StrPath) -> int:
+        """Changes with the file's length and times. It means nothing on another machine."""
+        return hash(self._stamp(path))
+
     def is_file(self, path: StrPath) -> bool:
         return stat.S_ISREG(self._stamp(path)[0])
 

@@ -1,14 +1,15 @@
 """What a reader lists: a dataset's samples, as its files describe them."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Literal
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from types import MappingProxyType
+from typing import Any, Literal
 
-from augfeed_augment.program import Extra
 from augfeed_server.datasets.decode.headers import FileHeader
 from augfeed_server.datasets.index.classes import ClassList
-from augfeed_server.datasets.labels.instances import Floats, Mask
-from augfeed_server.datasets.problems import Fault, StrPath
+from augfeed_server.datasets.problems import Fault, Note, StrPath
+
+_NO_LABELS: Mapping[str, Sequence[Any]] = MappingProxyType({})
 
 Task = Literal["detection", "stereo", "flow"]
 
@@ -33,17 +34,20 @@ class Annotated:
 
     name: str
     image: StrPath
-    boxes: list[Box]
+    boxes: Sequence[Box]  # a list, unless the reader keeps millions of them packed
     label_file: StrPath
     source_id: str | None = None  # the name, if None
     declared_size: tuple[int, int] | None = None  # height, width
-    repairs: Sequence[str] = ()
+    notes: Sequence[Note] = ()
     # For a record of a database, whose key is `image`: what it holds, and each box's group and instance.
     probe: FileHeader | Fault | None = None
     numbering: Sequence[tuple[int, int]] = ()
-    # One for each box, or none at all. They are needed only if they are among the request's `extras`.
-    masks: Sequence[Mask] = ()
-    keypoints: Sequence[Floats] = ()  # x, y and visibility in turn
+    # By the name of their kind, one for each box. Only those among the request's `kinds` are needed.
+    labels: Mapping[str, Sequence[Any]] = field(default_factory=lambda: _NO_LABELS)
+    # How many objects its labels hold, counted before any is judged. Those that are neither among the boxes
+    # nor dropped by a note are reported as unexplained.
+    objects: int | None = None
+    group: str | None = None  # samples that are nearly the same, such as a video's frames, share one
 
     @property
     def files(self) -> tuple[StrPath]:
@@ -62,6 +66,7 @@ class Pair:
     mask: StrPath | None = None  # truth is unknown wherever this is not the listing's `visible`
     source_id: str | None = None
     probe: FileHeader | Fault | None = None
+    group: str | None = None  # samples that are nearly the same, such as a scene's frames, share one
 
     @property
     def files(self) -> tuple[StrPath | None, ...]:
@@ -75,6 +80,9 @@ class Faulty:
     name: str
     fault: Fault
     source_id: str | None = None
+    objects: int = 0  # how many its labels hold, as far as they can be read
+    files: Sequence[StrPath] = ()  # its image and its own label file, where they are known
+    is_image: bool = True  # False for an annotation that belongs to no image
 
 
 Entry = Annotated | Pair | Faulty
@@ -95,7 +103,9 @@ class Listing:
     database: Database | None = None
     disparity_scale: float | None = None  # the format's own, which the option overrides
     sparse: bool | None = None  # truth is measured only here and there; if None, a few files are looked at
-    extras: Sequence[Extra] = ()  # those that the files hold, wanted or not
+    kinds: Sequence[str] = ()  # the kinds of label that the files hold beside boxes, wanted or not
+    is_labelled: bool = True  # False for images that are published without their labels
+    guesses: Mapping[str, Any] = field(default_factory=dict)  # the request's, once it is read
     keypoint_names: Sequence[str] = ()
     flipped: Sequence[int] = ()  # the row that each keypoint takes after a flip, if that is known
 

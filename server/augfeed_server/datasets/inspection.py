@@ -11,6 +11,7 @@ import numpy as np
 from augfeed_server.datasets.decode.loading import BadFile, SampleLoader, files_of
 from augfeed_server.datasets.labels.instances import has_keypoints, has_mask
 
+from .codes import Code
 from .dataset import Dataset
 from .disk import Disk
 from .opening import Purpose, index_source
@@ -28,7 +29,7 @@ class Inspection:
         self._index = disk.reads.watch(source.path, lambda: index_source(source, purpose, disk))
         self.dataset = Dataset([self._index], [lambda extra: self._index])
         self._files = files_of(self._index, None)
-        self.problems = list(self._index.problems)
+        self.problems, self.books = list(self._index.problems), self._index.books
 
     def class_counts(self) -> dict[str, int]:
         counts = np.bincount(self.dataset.boxes.labels, minlength=len(self.dataset.classes))
@@ -63,5 +64,5 @@ class Inspection:
             problems.append(error.problem)
         except OSError as error:
             file = error.filename or loader.place(sample)
-            problems.append(Problem(file, f"cannot be read: {error.strerror or error}", "unreadable"))
+            problems.append(Problem(file, f"cannot be read: {error.strerror or error}", Code.UNREADABLE))
         return problems

@@ -15,16 +15,18 @@ from augfeed_augment.program import Extra
 from augfeed_protos.v1.recipe_pb2 import DataParameter
 from augfeed_server.datasets.formats.registry import choose_reader, plugged_in
 from augfeed_server.datasets.index.building import build_index
+from augfeed_server.datasets.index.census import take_census
 from augfeed_server.datasets.index.classes import fixed_classes, read_label_map
 from augfeed_server.datasets.index.index import Index
 from augfeed_server.datasets.index.storing import index_path, load_index, save_index
-from augfeed_server.datasets.locate.training_split import note_shared_samples, training_listing
+from augfeed_server.datasets.locate.training_split import TrainingSplit, note_shared_samples
 from augfeed_server.storage.disk_cache import DiskCache
 from augfeed_server.storage.spans import NO_SPAN, Spans
 from augfeed_server.storage.tree import Tree
-from augfeed_server.system.text import printable
 
 from . import options
+from .account import Account
+from .codes import Code
 from .dataset import Dataset
 from .disk import Disk
 from .entries import Task
@@ -68,10 +70,6 @@ def open_dataset(
     """
     if not sources:
         raise DatasetError("no dataset was given")
-    if label_map and not label_map.is_file():
-        # Caffe's data layer never opens this file, so working prototxts often name one that is gone.
-        logger.warning("the recipe's label map %s does not exist and is not used", printable(str(label_map)))
-        label_map = None
     fixed = None if classes is None else tuple(classes)
     purpose = Purpose(
         tuple(sorted(tasks)), training, fixed, data_param, label_map and label_map.absolute(), knows_training
@@ -85,8 +83,8 @@ def _servable(source: Source, purpose: Purpose, state_dir: Path, said: Collectio
     disk = Disk(state_dir)
     index = disk.reads.watch(source.path, partial(_stored_or_built, source, purpose, state_dir, disk))
     _refuse_unless_servable(index, source)
-    for line in summarise([problem for problem in index.problems if problem not in said]):
-        logger.warning("%s", line)
+    for summary in summarise(problem for problem in index.problems if problem not in said):
+        logger.warning("%s", summary)
     return index
 
 
@@ -131,6 +129,8 @@ def _with_spans(index: Index, tree: Tree) -> Index:
 def _index(source: Source, purpose: Purpose, request: Request) -> Index:
     reader = choose_reader(request, source.format)
     _require_task(request, reader.title, reader.tasks)
+    training_split = TrainingSplit(reader, request)
+    request.training_split = lambda: training_split.listing
     listing = reader.read(request)
     _require_task(request, reader.title, [listing.task])
     shared = options.DETECTION if listing.task == "detection" else options.PAIRS
@@ -138,9 +138,12 @@ def _index(source: Source, purpose: Purpose, request: Request) -> Index:
     if not listing.entries:
         raise Fault(source.path, f"no {reader.title} samples found")
     include = source.include and source.include.absolute()
-    training = training_listing(reader, request, listing)
-    if training and not include and not purpose.knows_training:
-        note_shared_samples(listing, training, request)
+    take_census(reader, listing, request)
+    training = training_split.listing or (listing if training_split.is_served else None)
+    if training and training.task != listing.task:
+        training = None
+    if training and not include:
+        note_shared_samples(listing, training, request, by_path=not purpose.knows_training)
     return build_index(reader.title, listing, training, request, include)
 
 
@@ -148,6 +151,12 @@ def _request(source: Source, purpose: Purpose, disk: Disk) -> Request:
     path, labels = disk.enter(source.path), source.labels and disk.enter(source.labels)
     chosen = options.Options(source.options)
     label_map = chosen.path("label_map") or purpose.label_map
+    account = Account(chosen.accepted())
+    # Caffe's data layer never opens this file, so working prototxts often name one that is gone.
+    if label_map and label_map == purpose.label_map and not disk.is_file(label_map):
+        message = "the recipe's label map does not exist and is not used"
+        account.add(Problem(str(label_map), message, Code.UNUSED_SETTING))
+        label_map = None
     if labels and labels.suffix.lower() == ".prototxt":
         label_map, labels = labels, None
     tasks = [task for task in purpose.tasks if chosen.choice("task") in ("auto", task)]
@@ -165,7 +174,8 @@ def _request(source: Source, purpose: Purpose, disk: Disk) -> Request:
         label_map=read_label_map(disk, label_map) if label_map and "detection" in tasks else None,
         data_param=purpose.data_param or DataParameter(),
         disk=disk,
-        extras=purpose.extras,
+        account=account,
+        kinds=purpose.extras,
         has_include=source.include is not None,
     )
 
@@ -177,11 +187,11 @@ def _require_task(request: Request, title: str, offered: Sequence[Task]) -> None
 
 
 def _refuse_unless_servable(index: Index, source: Source) -> None:
-    if errors := [problem for problem in index.problems if problem.level == "error"]:
+    if errors := [problem for problem in index.problems if problem.refuses]:
         others = f" ({counted(len(errors) - 1, 'more error')}; augfeed check lists all)" if errors[1:] else ""
         raise DatasetError(f"{errors[0]}{others}")
     if len(index.unreadable) == len(index.names):
-        cause = index.problems[index.unreadable.get(0, -1)]
+        cause = index.unreadable.get(0) or index.problems[-1]
         raise Fault(source.path, f"no sample can be used; for one, {cause}")
 
 

@@ -1,6 +1,7 @@
 """What a user says of a dataset: where it is, and its `options`."""
 
 import math
+import re
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -8,6 +9,7 @@ from pathlib import Path
 from augfeed_server.datasets.labels.keypoint_flips import SWAPS_RULE, parse_swaps
 from augfeed_server.storage.urls import location
 
+from .codes import BY_NAME, Code
 from .problems import DatasetError, quoted
 
 # The first word is the default.
@@ -19,6 +21,9 @@ _CHOICES = {
     "exif": ("displayed", "stored"),
     "long_rows": ("auto", "polygons", "keypoints"),
     "box_format": ("auto", "xyxy", "xywh", "cxcywh", "yxyx"),
+    "first_class": ("auto", "0", "1"),
+    "first_pixel": ("0", "1"),
+    "crowds": ("auto", "marked", "none"),
     "disparity_sign": ("auto", "positive", "negative"),
     "sparse": ("auto", "true", "false"),
     "pass": ("auto", "clean", "final", "both"),
@@ -30,8 +35,8 @@ _NUMBERS = ("disparity_scale", "flow_scale", "max_truth")
 _WHOLE_NUMBERS = {"max_side": range(1, 1 << 27), "image_bits": range(8, 17)}
 PATHS = ("label_map", "root")
 
-COMMON = ("task", "faulty_samples", *_WHOLE_NUMBERS)
-DETECTION = ("unknown_classes", "boxes_refer_to", "exif", "label_map", "flip_idx")
+COMMON = ("task", "accept", "faulty_samples", *_WHOLE_NUMBERS)
+DETECTION = ("unknown_classes", "boxes_refer_to", "exif", "label_map", "flip_idx", "crowds")
 PAIRS = ("disparity_sign", "sparse", *_NUMBERS)
 
 
@@ -55,8 +60,10 @@ class Source:
 class Options:
     def __init__(self, given: Mapping[str, object]) -> None:
         self.given = {name: value for name, value in given.items() if value is not None}
-        if "sparse" in self.given:  # YAML makes a bool of it
-            self.given["sparse"] = str(self.given["sparse"]).lower()
+        for name, value in self.given.items():
+            if name in _CHOICES and isinstance(value, int):  # YAML makes bools and numbers of some words
+                self.given[name] = str(value).lower()
+        self.accepted()
         self.swaps("flip_idx")
         for name, value in self.given.items():
             if name in _CHOICES and value not in _CHOICES[name]:
@@ -65,6 +72,12 @@ class Options:
                 self.number(name)
             if name in _WHOLE_NUMBERS:
                 self.whole_number(name)
+
+    def accepted(self) -> list[Code]:
+        names = re.findall(r"[\w-]+", str(self.given.get("accept", "")))
+        if unknown := [name for name in names if name not in BY_NAME]:
+            raise DatasetError(f"option accept has {quoted(unknown[0])}; use codes of {', '.join(BY_NAME)}")
+        return [BY_NAME[name] for name in names]
 
     def allow_only(self, names: Collection[str], title: str) -> None:
         for name in self.given:

@@ -4,25 +4,53 @@ import os
 import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 from augfeed_server.storage.urls import shown
 from augfeed_server.system.errors import OneLineError
 from augfeed_server.system.text import printable
 
+from .codes import Code
+
 StrPath = str | os.PathLike[str]
 
-# A repaired sample is served, an unreadable one fails when it is decoded, and an error stops the dataset.
-Level = Literal["repaired", "unreadable", "error"]
+_EXAMPLES = 3
 
 
 class Problem(NamedTuple):
     file: str
-    message: str  # the text before the first colon is the kind, by which repairs are summarised
-    level: Level
+    message: str
+    code: Code
+    amount: int = 1  # in the code's unit
+    refuses: bool = False  # the feed does not start
+
+    @property
+    def is_error(self) -> bool:
+        """An unreadable sample does not stop the feed, but fails when it is decoded."""
+        return self.refuses or self.code is Code.UNREADABLE
 
     def __str__(self) -> str:
         return printable(shown(f"{self.file}: {self.message}"))
+
+
+class Note(NamedTuple):
+    """A problem of one sample's labels. It counts only if that sample is served."""
+
+    code: Code
+    message: str
+    amount: int = 1
+    class_name: str = ""  # of its objects, if they have one
+
+
+class Summary(NamedTuple):
+    """All problems of one code."""
+
+    code: Code
+    amount: int
+    examples: str
+
+    def __str__(self) -> str:
+        return f"{self.code} ({self.code.outcome}, {counted(self.amount, self.code.unit)}): {self.examples}"
 
 
 class DatasetError(OneLineError):
@@ -67,19 +95,15 @@ def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else plural}"
 
 
-def summarise(problems: Sequence[Problem]) -> list[str]:
-    """A line for each kind of repair with the details of its first, and one for all unreadable files."""
-    files: defaultdict[str, dict[str, None]] = defaultdict(dict)
-    firsts: dict[str, str] = {}
+def summarise(problems: Iterable[Problem]) -> list[Summary]:
+    by_code = defaultdict(list)
     for problem in problems:
-        if problem.level == "repaired":
-            kind, _, detail = problem.message.partition(":")
-            files[kind][problem.file] = None
-            firsts.setdefault(kind, detail and f" ({detail.strip()})")
-    lines = [
-        f"{kind}, in {counted(len(names), 'file')}: {some(names, 3)}{firsts[kind]}"
-        for kind, names in files.items()
+        by_code[problem.code].append(problem)
+    return [
+        Summary(code, sum(problem.amount for problem in own), _examples(own)) for code, own in by_code.items()
     ]
-    if unreadable := [problem for problem in problems if problem.level == "unreadable"]:
-        lines.append(f"{counted(len(unreadable), 'sample')} cannot be read; the first is {unreadable[0]}")
-    return [printable(shown(line)) for line in lines]
+
+
+def _examples(problems: Sequence[Problem]) -> str:
+    more = f"; augfeed check lists the other {len(problems) - _EXAMPLES:,}" if problems[_EXAMPLES:] else ""
+    return "; ".join(map(str, problems[:_EXAMPLES])) + more

@@ -3,31 +3,35 @@
 A reader finds files and parses labels. Sizes, repairs, class numbers, storage and decoding are done for it.
 """
 
+import os
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import islice
 from pathlib import Path
-from typing import ParamSpec
+from typing import Any, ParamSpec
 
-from augfeed_augment.program import Extra
 from augfeed_protos.v1.recipe_pb2 import DataParameter
 from augfeed_server.datasets.index.classes import ClassList
 
 from . import limits
+from .account import Account
+from .codes import Code
 from .disk import Disk, Folder
 from .entries import CROWD, Annotated, Box, Entry, Faulty, Listing, Pair, Task
 from .options import Options
-from .problems import Fault, Problem, StrPath
+from .problems import Fault, Note, Problem, StrPath, counted
 
 __all__ = [
     "CROWD",
     "Annotated",
     "Box",
+    "Code",
     "Entry",
     "Fault",
     "Faulty",
     "Listing",
+    "Note",
     "Pair",
     "Reader",
     "Request",
@@ -49,12 +53,19 @@ class Request:
     label_map: ClassList | None
     data_param: DataParameter
     disk: Disk
-    problems: list[Problem] = field(default_factory=list)
+    account: Account = field(default_factory=Account)
     splits: list[str] = field(default_factory=list)  # those on offer, once one is picked; that one first
-    # Only the classes and the images' paths are wanted, so boxes that name no class may be left unread.
+    # Only the classes, the guesses and the files' paths are wanted, so boxes may be left unread.
     skimming: bool = False
-    extras: Sequence[Extra] = ()  # those that are wanted
+    kinds: Sequence[str] = ()  # the kinds of label that are wanted beside boxes
     has_include: bool = False  # a list of samples will be applied, so no other is looked for
+    # What was settled from the data, by name. All splits of a dataset must agree on it.
+    guesses: dict[str, Any] = field(default_factory=dict)
+    # The training split, skimmed; None if that is this one, or is not to be had. Pick the split first.
+    training_split: Callable[[], Listing | None] = lambda: None
+    # What the reader has said of files that no entry has. The rest are reported as dropped.
+    set_aside: list[StrPath] = field(default_factory=list)  # all of the other splits' images or label files
+    passed_over: set[str] = field(default_factory=set)  # reported already, or no part of any sample
 
     @property
     def root(self) -> Path:
@@ -72,16 +83,36 @@ class Request:
     def _glance(self, root: Path) -> list[Folder]:
         return list(islice(self.disk.walk(root, limits.RECOGNITION_DEPTH), limits.RECOGNITION_FOLDERS))
 
-    def note(self, file: StrPath, message: str) -> None:
-        """Counts something that was put right or left out."""
-        self.problems.append(Problem(str(file), message, "repaired"))
+    def afresh(self, **changes: Any) -> "Request":
+        """For a trial reading, of which nothing goes into this request's account."""
+        blank = replace(self, account=Account(), splits=[], guesses={}, set_aside=[], passed_over=set())
+        return replace(blank, kinds=(), training_split=lambda: None, **changes)
 
-    def refuse_extra(self, fault: Fault) -> None:
+    def note(self, file: StrPath, message: str, code: Code = Code.OTHER, amount: int = 1) -> None:
+        """Reports what was repaired, guessed, noted or dropped. An amount of 0 reports nothing."""
+        if amount:
+            self.account.add(Problem(os.fspath(file), message, code, amount))
+
+    def drop(self, files: Sequence[StrPath], message: str, code: Code) -> None:
+        """Reports files that are not served, for a reason that the reader knows."""
+        self.passed_over.update(os.fspath(file) for file in files)
+        if files:
+            self.note(files[0], f"{message}: {counted(len(files), code.unit)} such as this", code, len(files))
+
+    def refuse(self, file: StrPath, message: str, code: Code, amount: int = 1) -> None:
+        """Stops the feed, unless the option accept names the code."""
+        self.account.refuse(Problem(os.fspath(file), message, code, amount))
+
+    def refuse_label(self, fault: Fault) -> None:
         """For a wrong mask or keypoint. Its sample stays, since jobs that ask for neither can use it."""
-        if self.options.choice("faulty_samples") == "skip":
-            self.note(fault.file, f"faulty mask or keypoints left empty: {fault.cause}")
-        else:
-            self.problems.append(Problem(fault.file, fault.cause, "error"))
+        refuses = self.options.choice("faulty_samples") == "error"
+        message = fault.cause if refuses else f"faulty mask or keypoints left empty: {fault.cause}"
+        self.account.add(Problem(fault.file, message, Code.MISSING_LABEL, 0, refuses))
+
+    def training_guess(self, name: str) -> Any:
+        """What the training split has settled under this name, or None."""
+        training = self.training_split()
+        return training.guesses.get(name) if training else None
 
     def pick_task(self, offered: Sequence[Task]) -> Task:
         """The first that was asked for; failing that the first, which the caller then refuses."""
@@ -98,6 +129,8 @@ class Reader:
     options: Sequence[str] = ()  # its own, beside those that all formats share
     # A closer look, asked for only if other readers recognise the dataset too.
     confirms: Callable[[Request], bool] = lambda request: True
+    # For a format with a label file for each image: how many objects these bytes hold. 0 for another file.
+    count_objects: Callable[[bytes], int] | None = None
 
 
 _Arguments = ParamSpec("_Arguments")

@@ -88,11 +88,14 @@ def test_the_manuals_plug_in_reader(root, tmp_path):
     write(
         site / "csv_reader-1.0.dist-info/METADATA", "Metadata-Version: 2.1\nName: csv-reader\nVersion: 1.0\n"
     )
-    points = "[augfeed.readers]\ncsv = csv_reader:READER\nbroken = csv_reader:ABSENT\n"
+    points = "[augfeed.readers]\ncsv = csv_reader:READER\n"
     write(site / "csv_reader-1.0.dist-info/entry_points.txt", points)
     write_image(root / "a.jpg")
     write(root / "boxes.csv", "a.jpg,cat,8,4,48,24\na.jpg,dog,20,10,99,30\n")
     result = check(root, PYTHONPATH=str(site))
     assert result.returncode == 0
     assert says(result.stdout, "CSV, 1 sample, 2 classes", "boxes.csv: box clipped")
-    assert "plug-in broken is not used" in result.stderr
+    write(site / "csv_reader-1.0.dist-info/entry_points.txt", points + "broken = csv_reader:ABSENT\n")
+    result = check(root, PYTHONPATH=str(site))
+    assert result.returncode == 1
+    assert "plug-in broken does not load" in result.stderr

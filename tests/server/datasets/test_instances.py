@@ -136,7 +136,9 @@ def test_missing_and_stray_masks_are_said(root, load, caplog):
     coco(root, {"segmentation": [[0.1, 0.1, 0.6, 0.1, 0.35, 0.6]]})
     dataset = load()
     assert "mask" not in caplog.text.replace(str(root), "")
-    dataset.masks()
+    with pytest.raises(DatasetError, match=r"far outside its box.*accept=mask-outside-box"):
+        dataset.masks()
+    load(accept="mask-outside-box").masks()
     assert says(caplog.text, "box without a mask", "far outside its box")
 
 

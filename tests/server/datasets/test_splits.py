@@ -92,6 +92,7 @@ def test_the_classes_flag(root):
 def test_a_lone_test_feed_on_the_training_samples(root, load, caplog):
     write_yolo(root, CAT_ROW)
     write_yolo(root, DOG_ROW, split="val")
+    write_image(root / "images/val/a.jpg", seed=1)
     load(training=False)
     load()
     assert not caplog.text
@@ -138,7 +139,7 @@ def test_files_outside_the_splits_are_counted(root, load, caplog):
     for name in ("train", "val", "more"):
         write_split(root / name, "cat")
     assert load().names == ["train/a"]
-    assert says(caplog.text, "outside the splits", "more/a.xml")
+    assert says(caplog.text, "other-label-file", "more/a.xml", "other-image", "more/a.jpg")
 
 
 def write_chair(folder, number):

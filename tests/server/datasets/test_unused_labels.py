@@ -81,7 +81,7 @@ def test_annotations_that_no_list_names(root, load, caplog):
     write(root / "ImageSets/Main/train.txt", "a")
     write(root / "ImageSets/Main/val.txt", "b")
     assert load().names == ["a"]
-    assert says(caplog.text, "no list names", "in 1 file", "c.xml")
+    assert says(caplog.text, "no list names", "dropped, 1 label file", "c.xml")
 
 
 def test_fractions_in_place_of_pixels(root, load, refusal, caplog):
@@ -184,7 +184,7 @@ def test_a_label_file_without_an_image_is_counted(root, load, caplog, stray):
     write_yolo(root, CAT_ROW, "b", split="val")
     write(root / stray, CAT_ROW)
     assert load().names == load(labels=root / "labels").names == ["train/a"]
-    assert sum(says(line, "without an image", "in 1 file", stray) for line in caplog.messages) == 2
+    assert sum(says(line, "left unused", "dropped, 1 label file", stray) for line in caplog.messages) == 2
 
 
 @pytest.mark.parametrize("line_end", ["\r\n", "\r"])

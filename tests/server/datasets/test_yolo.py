@@ -57,7 +57,7 @@ def test_an_empty_or_absent_label_file_means_no_boxes(root, load, caplog):
     write_yolo(root, "", "b")
     write_yolo(root, "", "c").unlink()
     assert load().boxes.offsets.tolist() == [0, 1, 1, 1]
-    assert says(caplog.text, "no label file", "in 1 file", "c.jpg")
+    assert says(caplog.text, "no label file", "guessed, 1 image", "c.jpg")
 
 
 def test_no_image_has_a_label_file(root, refusal):

@@ -6,6 +6,7 @@ from itertools import islice
 import numpy as np
 from numpy.typing import NDArray
 
+from augfeed_server.datasets.codes import Code
 from augfeed_server.datasets.index.index import FIRST, MASK, PAIR_ROLES, RIGHT_TRUTH, SECOND, TRUTH, Index
 from augfeed_server.datasets.problems import DecodeError, Problem
 from augfeed_server.storage.disk_cache import DiskCache
@@ -46,7 +47,7 @@ class SampleLoader:
 
     def cache_key(self, sample: int) -> Hashable:
         index = self._index
-        contents = index.checksums.item(sample), index.orientations.item(sample)
+        contents = index.checksums.item(sample), index.versions.item(sample), index.orientations.item(sample)
         return self._decoding, *contents, *index.decoded_sizes[sample].tolist(), *index.files_of(sample)
 
     def is_upright(self, sample: int) -> bool:
@@ -109,7 +110,7 @@ class SampleLoader:
     def decode(self, sample: int, stored: Sequence[bytes]) -> DecodedSource:
         index = self._index
         if sample in index.unreadable:
-            raise BadFile(index.problems[index.unreadable[sample]])
+            raise BadFile(index.unreadable[sample])
         if index.task != "detection" and not index.database:
             return self._decode_pair(sample, stored)
         wanted = self._wanted(sample, FIRST)
@@ -134,7 +135,13 @@ class SampleLoader:
             (index.decoded_sizes.item(sample, 0), index.decoded_sizes.item(sample, 1)),
             index.orientations.item(sample),
             index.image_rules.bits,
-            lambda repair: self._on_repair(Problem(self.place(sample, role), repair, "repaired")),
+            lambda repair: self._on_repair(
+                Problem(
+                    self.place(sample, role),
+                    repair,
+                    Code.IMAGE_RANGE if role in (FIRST, SECOND) else Code.TRUTH_SCALE,
+                )
+            ),
         )
 
     def _decode_pair(self, sample: int, stored: Sequence[bytes]) -> DecodedSource:
@@ -159,10 +166,10 @@ class SampleLoader:
 
     def _finish(self, truth: Planes, sample: int, role: int) -> None:
         if finish_truth(truth, self._index.rules, right_view=role == RIGHT_TRUTH):
-            self._on_repair(Problem(self.place(sample, role), NEGATED, "repaired"))
+            self._on_repair(Problem(self.place(sample, role), NEGATED, Code.TRUTH_SCALE))
 
     def _bad_file(self, sample: int, role: int, error: FormatError) -> BadFile:
-        return BadFile(Problem(self.place(sample, role), str(error), "unreadable"))
+        return BadFile(Problem(self.place(sample, role), str(error), Code.UNREADABLE))
 
     def place(self, sample: int, role: int = FIRST) -> str:
         """A file's path or a record's key, for messages."""

@@ -23,7 +23,6 @@ from .pending import (
     files_on_offer,
     locate_images,
     note_counts,
-    note_unlisted_images,
 )
 
 _Element = etree._Element
@@ -51,7 +50,6 @@ def read(request: Request) -> Listing:
         _add_tracks(tracks, frames, file, counts)
         entries += list(frames.values())[len(entries) :]
     locate_images(entries, file, split, request)
-    note_unlisted_images(entries, split, request)
     note_counts(counts, file, request)
     finished = [entry.finished() for entry in entries]
     return Listing("detection", finished, split_details(split), _classes(root, entries))

@@ -126,21 +126,6 @@ def locate_images(entries: Sequence[PendingEntry], file: Path, split: str, reque
             entry.refuse(image)
         else:
             entry.image = image
-    counts = Counter(image for image in found if isinstance(image, str))
-    if repeated := [image for image, count in counts.items() if count > 1]:
-        request.note(file, f"image listed several times served for each: {some(repeated, 3)}")
-
-
-def note_unlisted_images(entries: Sequence[PendingEntry], split: str, request: Request) -> None:
-    """Those beside the listed ones. A folder that is no one split's may hold the other splits' images."""
-    used = {entry.image for entry in entries}
-    left: list[str] = []
-    for folder in sorted({entry.image.rpartition("/")[0] for entry in entries if not entry.fault}):
-        if len(request.splits) < 2 or split_kind(split) in map(split_kind, Path(folder).parts[-2:]):
-            names = request.disk.folder(Path(folder)).with_suffix(*IMAGE_SUFFIXES)
-            left += (image for name in names if (image := f"{folder}/{name}") not in used)
-    if left:
-        request.note(left[0], f"images that the labels do not name left out: {len(left):,} such as this")
 
 
 def note_counts(counts: Counter[str], file: StrPath, request: Request) -> None:

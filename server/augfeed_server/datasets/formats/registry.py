@@ -1,14 +1,12 @@
 """The readers, ours and those that other packages plug in, and which of them fits a dataset."""
 
-import logging
-from dataclasses import replace
 from functools import cache
 from importlib.metadata import entry_points
 
 from augfeed_augment.plugins.registry import in_files
+from augfeed_server.datasets.codes import Code
 from augfeed_server.datasets.problems import DatasetError, Fault, quoted
 from augfeed_server.datasets.reader import Reader, Request
-from augfeed_server.system.text import printable
 
 from . import cvat, kitti_object, unlabelled
 from .caffe import caffe_list, lmdb
@@ -29,8 +27,6 @@ from .tables import csv_boxes, jsonl, parquet, webdataset
 from .unrecognised import nothing_found
 from .voc import reader as voc
 from .yolo import reader as yolo
-
-logger = logging.getLogger(__name__)
 
 ENTRY_POINT_GROUP = "augfeed.readers"
 
@@ -59,10 +55,10 @@ def _installed() -> dict[str, Reader]:
             reader = entry_point.load()
             if not isinstance(reader, Reader):
                 raise TypeError(f"{entry_point.value} is not a Reader")
-        except Exception as error:  # another package's defect must not stop the formats that work
-            logger.warning("the reader plug-in %s is not used: %s", entry_point.name, printable(str(error)))
-        else:
-            readers[f"{entry_point.value} {entry_point.dist and entry_point.dist.version}"] = reader
+        except Exception as error:  # without it, another reader might take its datasets and misread them
+            cause = f"the reader plug-in {entry_point.name} does not load: {error}; mend or uninstall it"
+            raise DatasetError(cause) from None
+        readers[f"{entry_point.value} {entry_point.dist and entry_point.dist.version}"] = reader
     return readers
 
 
@@ -85,7 +81,9 @@ def choose_reader(request: Request, format_name: str | None) -> Reader:
     if chosen and (not rivals or chosen.confirms(request) or _can_read(chosen, request)):
         for rival in rivals:
             way = f"--format {rival.name} reads them"
-            request.note(request.path, f"labels of another format left unused: {rival.title}; {way}")
+            request.note(
+                request.path, f"labels of another format left unused: {rival.title}; {way}", Code.UNUSED_FIELD
+            )
         return chosen
     if not fitting and not fallbacks:
         raise nothing_found(request, ", ".join(readers))
@@ -119,6 +117,6 @@ def _recognises_too(reader: Reader, request: Request, *, is_spare: bool) -> bool
 def _can_read(reader: Reader, request: Request) -> bool:
     """A data.yaml makes a folder look like YOLO's, though its boxes may be in a CSV."""
     try:
-        return bool(reader.read(replace(request, problems=[], splits=[])).entries)
+        return bool(reader.read(request.afresh()).entries)
     except Fault:
         return False

@@ -22,7 +22,7 @@ def read(request: Request) -> Listing:
     if request.split is not None:
         split, images = in_chosen_split(request, images, root)
     entries = [Annotated(sample_name(image, root), image, [], image, stem(image.name)) for image in images]
-    return Listing("detection", entries, split_details(split))
+    return Listing("detection", entries, split_details(split), is_labelled=False)
 
 
 READER = Reader("images", "unlabelled images", ("detection",), lambda request: False, read)

@@ -1,25 +1,37 @@
 """From a reader's listing to an index."""
 
+import os
+import re
+from array import array
 from collections import Counter
-from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
+from typing import cast
 
 import numpy as np
+from numpy.typing import NDArray
 
+from augfeed_augment.program import Extra
+from augfeed_server.datasets.codes import Code
 from augfeed_server.datasets.decode.images import ImageRules
 from augfeed_server.datasets.decode.truth import TruthRules
-from augfeed_server.datasets.labels.boxes import all_fractions, find_crowds, flatten_boxes
+from augfeed_server.datasets.labels.boxes import BoxColumns, all_fractions
 from augfeed_server.datasets.labels.collecting import collect_keypoints, collect_masks
 from augfeed_server.datasets.problems import Fault, Problem, folded, some
-from augfeed_server.datasets.reader import Annotated, Entry, Faulty, Listing, Request
+from augfeed_server.datasets.reader import CROWD, Annotated, Entry, Faulty, Listing, Pair, Request
+from augfeed_server.storage.store import number_of
 from augfeed_server.storage.texts import Texts
 from augfeed_server.system.text import printable
 
+from .booking import book_faulty, book_others, book_served, close_books
 from .classes import ClassList
 from .including import included
 from .index import Index
-from .surveying import guess_image_bits, guess_sparse
+from .merging import merge_repeats
+from .surveying import survey
 from .vetting import Probes, Vetted, probe_entries, vet_annotated, vet_pair
+
+_ROBOFLOW_COPY = re.compile(r"([^/]+)\.rf\.[0-9A-Za-z]{16,}")
 
 
 def build_index(
@@ -31,59 +43,111 @@ def build_index(
     if listing.task == "detection" and not listing.fractions and all_fractions(listing.entries):
         listing.fractions = True
         file = next(entry.label_file for entry in listing.entries if isinstance(entry, Annotated))
-        request.note(file, "boxes taken as fractions of the image, since none reaches past its first pixel")
-    entries: list[Entry] = []
-    samples: list[Vetted] = []
-    unreadable = {}
+        message = "boxes taken as fractions of the image, since none reaches past its first pixel"
+        request.note(file, message, Code.BOX_FORMAT)
     wanted = included(listing.entries, include, request) if include else listing.entries
-    for entry, probes in zip(wanted, probe_entries(request.disk, wanted), strict=True):
+    book_others(listing.entries, wanted, request)
+    wanted = wanted if listing.database else merge_repeats(wanted, request)
+    columns = _Columns(listing, request)
+    for listed, probes in zip(wanted, probe_entries(request.disk, wanted), strict=True):
+        entry = _unpacked(listed, request)
         try:
             sample = _vet(entry, probes, listing, classes, rules, request)
         except Fault as fault:
-            _leave_out(fault, request)
-            continue
-        if sample.unreadable:
-            unreadable[len(samples)] = len(request.problems)
-            request.problems.append(Problem(sample.unreadable.file, sample.unreadable.cause, "unreadable"))
-        entries.append(entry)
-        samples.append(sample)
-    numbering = [numbers for sample in samples for numbers in sample.numbering]
-    stamps = np.array([number for sample in samples for number in sample.stamps or (0, 0)], np.uint32)
-    boxes = flatten_boxes([s.rows for s in samples], [s.frame for s in samples], numbering)
-    sparse, details = guess_sparse(samples, listing, rules, request)
-    wanted_extras = set(request.extras) & set(listing.extras)
+            book_faulty(entry, fault, request)
+        else:
+            assert not isinstance(entry, Faulty)
+            assert not isinstance(listed, Faulty)
+            book_served(entry, sample, request)
+            columns.add(listed, sample)
+    entries, (boxes, crowds) = columns.entries, columns.boxes.finish()
+    close_books(listing, entries, boxes, crowds, classes, request)
+    readable = [entry for at, entry in enumerate(entries) if at not in columns.unreadable]
+    found = survey(readable, columns.deep, listing, rules, request)
+    stamps = np.frombuffer(columns.stamps, np.uint32)
+    kinds = set(request.kinds) & set(listing.kinds)
+    masks = collect_masks(entries, columns.samples, boxes, classes, request) if "masks" in kinds else None
+    keypoints = collect_keypoints(columns.samples, boxes, listing, request) if "keypoints" in kinds else None
     return Index(
         task=listing.task,
-        title=printable(f"{title} ({', '.join(details)})" if details else title),
+        title=printable(f"{title} ({', '.join(found.details)})" if found.details else title),
         names=Texts.of(printable(entry.name) for entry in entries),
         source_ids=Texts.of(printable(entry.source_id or entry.name) for entry in entries),
-        files=Texts.of(file for sample in samples for file in sample.files),
+        files=Texts.of(os.fspath(file or "") for entry in entries for file in entry.files),
         file_lengths=stamps[0::2].copy(),
         file_checksums=stamps[1::2].copy(),
-        plain_jpegs=np.array([sample.plain_jpeg for sample in samples], bool),
-        sizes=np.array(_sizes(samples), np.int32).reshape(-1, 2),
-        orientations=np.array([sample.orientation for sample in samples], np.uint8),
-        checksums=np.array([sample.checksum for sample in samples], np.uint32),
+        plain_jpegs=np.frombuffer(columns.plain_jpegs, np.bool_),
+        sizes=columns.sizes(),
+        orientations=np.frombuffer(columns.orientations, np.uint8),
+        checksums=np.frombuffer(columns.checksums, np.uint32),
+        versions=np.frombuffer(columns.versions, np.int64),
+        groups=np.fromiter(map(_group_number, entries), np.int64, len(entries)),
         boxes=boxes,
-        crowds=find_crowds([sample.rows for sample in samples]),
-        extras=list(listing.extras),
-        masks=collect_masks(entries, samples, boxes, request) if "masks" in wanted_extras else None,
-        keypoints=collect_keypoints(samples, boxes, listing, request)
-        if "keypoints" in wanted_extras
-        else None,
+        crowds=crowds,
+        extras=cast("list[Extra]", list(listing.kinds)),
+        masks=masks,
+        keypoints=keypoints,
         keypoint_names=list(listing.keypoint_names),
-        sparse=sparse,
+        sparse=found.sparse,
         classes=classes.names,
         source_class_ids=classes.source_ids_in(listing.classes or classes),
         training_classes=training_classes,
         rules=rules,
-        image_rules=ImageRules(
-            guess_image_bits(samples, listing, request), request.options.whole_number("max_side")
-        ),
+        image_rules=ImageRules(found.image_bits, request.options.whole_number("max_side")),
         database=listing.database,
-        problems=request.problems,
-        unreadable=unreadable,
+        problems=request.account.problems(),
+        books=request.account.books(),
+        unreadable=columns.unreadable,
     )
+
+
+class _Columns:
+    """Vetted samples, with no Python object for each but its entry: a dataset may have millions."""
+
+    def __init__(self, listing: Listing, request: Request) -> None:
+        self._database, self._request = listing.database, request
+        self.entries: list[Annotated | Pair] = []
+        self.samples: list[Vetted] = []  # only if other labels than boxes are wanted
+        self.unreadable: dict[int, Problem] = {}
+        self.deep: list[str] = []  # the first images that have 16 bits
+        self.boxes = BoxColumns()
+        self.stamps, self.checksums, self.versions = array("I"), array("I"), array("q")
+        self.plain_jpegs, self.orientations, self._sizes = bytearray(), bytearray(), array("i")
+
+    def add(self, entry: Annotated | Pair, sample: Vetted) -> None:
+        if fault := sample.unreadable:
+            self.unreadable[len(self.entries)] = Problem(fault.file, fault.cause, Code.UNREADABLE)
+            self._request.account.add(self.unreadable[len(self.entries)])
+        self.entries.append(entry)
+        self.boxes.add(sample.rows, sample.frame, sample.numbering)
+        self.stamps.extend(sample.stamps or (0, 0))
+        self.checksums.append(sample.checksum)
+        files = [self._database.path] if self._database else filter(None, sample.files)
+        self.versions.append(hash(tuple(map(self._request.disk.version, files))))
+        self.plain_jpegs.append(sample.plain_jpeg)
+        self.orientations.append(sample.orientation)
+        self._sizes.extend(sample.size or (0, 0))
+        if sample.deep and not self._database:
+            self.deep.append(sample.files[0])
+        if self._request.kinds:
+            self.samples.append(replace(sample, rows=(), notes=()))
+
+    def sizes(self) -> NDArray[np.int32]:
+        """A sample of unknown size is never decoded. It gets the commonest, so no crop is refused for it."""
+        sizes = np.frombuffer(self._sizes, np.int32).reshape(-1, 2)
+        if not (is_known := sizes[:, 0] > 0).all():
+            commonest = Counter(map(tuple, sizes[is_known].tolist())).most_common(1)
+            sizes[~is_known] = commonest[0][0] if commonest else (1, 1)
+        return sizes
+
+
+def _unpacked(entry: Entry, request: Request) -> Entry:
+    """With its boxes as a list, which is made for one entry at a time."""
+    if not isinstance(entry, Annotated):
+        return entry
+    if request.options.choice("crowds") == "none":
+        return replace(entry, boxes=[(*box[:5], box[5] != CROWD and box[5]) for box in entry.boxes])
+    return entry if isinstance(entry.boxes, list) else replace(entry, boxes=list(entry.boxes))
 
 
 def _vet(
@@ -97,18 +161,11 @@ def _vet(
     return vet_pair(entry, probes, rules, request)
 
 
-def _leave_out(fault: Fault, request: Request) -> None:
-    if request.options.choice("faulty_samples") == "skip":
-        request.note(fault.file, f"faulty sample left out: {fault.cause}")
-    else:
-        request.problems.append(Problem(fault.file, fault.cause, "error"))
-
-
-def _sizes(samples: Sequence[Vetted]) -> list[tuple[int, int]]:
-    """A sample of unknown size is never decoded. It gets the commonest, so that no crop is refused for it."""
-    commonest = Counter(sample.size for sample in samples if sample.size).most_common(1)
-    stand_in = commonest[0][0] if commonest else (1, 1)
-    return [sample.size or stand_in for sample in samples]
+def _group_number(entry: Annotated | Pair) -> int:
+    """Roboflow exports several altered copies of a photo, in any format, and starts their names alike."""
+    copy = _ROBOFLOW_COPY.search(entry.name) if ".rf." in entry.name else None
+    group = entry.group or (copy and copy[1])
+    return number_of(group) if group else 0
 
 
 def _choose_classes(listing: Listing, training: Listing | None, request: Request) -> tuple[ClassList, int]:
@@ -124,13 +181,21 @@ def _choose_classes(listing: Listing, training: Listing | None, request: Request
     plain = {name: folded(name).rstrip(".") for name in own.names}
     spellings = Counter(plain.values())
     if not listing.classes and (alike := [name for name in own.names if spellings[plain[name]] > 1]):
-        request.note(request.path, f"classes that differ only in case or form kept apart: {some(alike)}")
+        request.note(
+            request.path,
+            f"classes that differ only in case or form kept apart: {some(alike)}",
+            Code.ODD_CLASSES,
+        )
     trained = training.own_classes() if training else own
     classes = trained.followed_by(own)
     if len(classes.names) == len(trained.names) + len(own.names) and own.names and len(request.splits) < 2:
         return own, len(own.names)  # what lies beside it under the name of a training split is another set
     if added := classes.names[len(trained.names) :]:
-        request.note(request.path, f"classes that the training split lacks numbered last: {some(added)}")
+        request.note(
+            request.path,
+            f"classes that the training split lacks numbered last: {some(added)}",
+            Code.ODD_CLASSES,
+        )
     return classes, len(trained.names)
 
 

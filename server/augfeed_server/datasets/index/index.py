@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from augfeed_augment.program import Extra, Keypoints, Masks
+from augfeed_server.datasets.account import Books
 from augfeed_server.datasets.decode.images import ImageRules
 from augfeed_server.datasets.decode.shrinking import shrunk_sizes
 from augfeed_server.datasets.decode.truth import TruthRules
@@ -34,6 +35,8 @@ class Index:
     sizes: NDArray[np.int32]
     orientations: NDArray[np.uint8]  # the EXIF turn to apply
     checksums: NDArray[np.uint32]
+    versions: NDArray[np.int64]  # changes with the lengths and times of a sample's files
+    groups: NDArray[np.int64]  # equal for samples that are nearly the same; 0 for one that has no group
     boxes: Boxes
     crowds: NDArray[np.bool_]  # for each box
     extras: list[Extra]  # those that the files hold
@@ -48,7 +51,8 @@ class Index:
     image_rules: ImageRules
     database: Database | None
     problems: list[Problem]
-    unreadable: dict[int, int]  # a sample's place in `problems`
+    books: Books
+    unreadable: dict[int, Problem]  # by sample
     spans: Spans | None = None  # for each of `files`, if any lies in an archive or a bucket
 
     @cached_property

@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from augfeed_augment.program import Keypoints, Masks
+from augfeed_server.datasets.codes import BY_NAME
 from augfeed_server.datasets.decode.images import ImageRules
 from augfeed_server.datasets.decode.truth import TruthRules
 from augfeed_server.datasets.disk import Disk
@@ -30,9 +31,19 @@ from .index import Index
 logger = logging.getLogger(__name__)
 
 # Raise it when the stored form changes, or when a reader would give other results for the same files.
-FORMAT_VERSION = 5
+FORMAT_VERSION = 6
 
-_ARRAYS = ("sizes", "orientations", "checksums", "file_lengths", "file_checksums", "plain_jpegs", "crowds")
+_ARRAYS = (
+    "sizes",
+    "orientations",
+    "checksums",
+    "versions",
+    "groups",
+    "file_lengths",
+    "file_checksums",
+    "plain_jpegs",
+    "crowds",
+)
 _COLUMNS = ("names", "source_ids", "files")
 _TEXTS = (
     "task",
@@ -43,6 +54,7 @@ _TEXTS = (
     "extras",
     "keypoint_names",
     "sparse",
+    "books",
 )
 _EXTRAS: dict[str, Any] = {"masks": Masks, "keypoints": Keypoints}
 
@@ -103,10 +115,18 @@ def _restore(stored: Any, texts: dict[str, Any]) -> Index:
         rules=TruthRules(**texts["rules"]),
         image_rules=ImageRules(*texts["image_rules"]),
         database=database and Database(database[0], tuple(database[1]), tuple(database[2])),
-        problems=[Problem(*problem) for problem in texts["problems"]],
-        unreadable=dict(texts["unreadable"]),
+        problems=[*map(_problem_from, texts["problems"])],
+        unreadable={at: _problem_from(stored) for at, stored in texts["unreadable"]},
         spans=Spans(_column(stored, "holders"), stored["spans"]) if "spans" in stored else None,
     )
+
+
+def _problem_as_json(problem: Problem) -> dict[str, Any]:
+    return problem._asdict() | {"code": str(problem.code)}
+
+
+def _problem_from(fields: dict[str, Any]) -> Problem:
+    return Problem(**fields)._replace(code=BY_NAME[fields["code"]])
 
 
 def save_index(path: Path, index: Index, disk: Disk) -> None:
@@ -115,8 +135,8 @@ def save_index(path: Path, index: Index, disk: Disk) -> None:
         "rules": asdict(index.rules),
         "image_rules": index.image_rules,
         "database": database and (database.path, database.channels, database.encodings),
-        "problems": index.problems,
-        "unreadable": list(index.unreadable.items()),
+        "problems": [*map(_problem_as_json, index.problems)],
+        "unreadable": [(at, _problem_as_json(problem)) for at, problem in index.unreadable.items()],
         "digest": _digest_of(disk.tree.stamps.values()),
     }
     arrays = {name: getattr(index, name) for name in _ARRAYS}

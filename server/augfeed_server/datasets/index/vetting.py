@@ -3,10 +3,11 @@
 import os
 import zlib
 from array import array
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 
 from augfeed_server.datasets import limits
+from augfeed_server.datasets.codes import Code
 from augfeed_server.datasets.decode.headers import (
     FileHeader,
     FormatError,
@@ -17,9 +18,9 @@ from augfeed_server.datasets.decode.headers import (
 )
 from augfeed_server.datasets.decode.truth import TruthRules
 from augfeed_server.datasets.disk import Disk
-from augfeed_server.datasets.labels.boxes import check_pixels, label_boxes, pack_rows, repair_boxes
+from augfeed_server.datasets.labels.boxes import Row, check_pixels, label_boxes, repair_boxes
 from augfeed_server.datasets.labels.instances import Floats, Mask, Runs
-from augfeed_server.datasets.problems import Fault
+from augfeed_server.datasets.problems import Fault, Note
 from augfeed_server.datasets.reader import Annotated, Entry, Faulty, Listing, Pair, Request
 
 from .classes import ClassList
@@ -37,7 +38,8 @@ class Vetted:
     orientation: int = 1
     checksum: int = 0
     unreadable: Fault | None = None
-    rows: bytes = b""  # its boxes, packed
+    rows: Collection[Row] = ()  # its boxes
+    notes: Sequence[Note] = ()
     frame: tuple[int, int] = (1, 1)  # what the rows' corners are divided by
     numbering: Sequence[tuple[int, int]] = ()
     masks: Sequence[Mask] = ()
@@ -79,12 +81,12 @@ def vet_annotated(
     entry: Annotated, probe: FileHeader | Fault, listing: Listing, classes: ClassList, request: Request
 ) -> Vetted:
     """Raises a Fault for wrong labels."""
-    repairs = list(entry.repairs)
+    notes = [*entry.notes, *_unexplained(entry)]
     skip_unknown = request.options.choice("unknown_classes") == "skip"
-    rows = label_boxes(entry, classes, skip_unknown=skip_unknown, repairs=repairs)
-    sample = Vetted([os.fspath(entry.image)])
+    rows = label_boxes(entry, classes, skip_unknown=skip_unknown, notes=notes)
+    sample = Vetted([os.fspath(entry.image)], notes=notes)
     if not listing.fractions:
-        check_pixels(entry, repairs)
+        check_pixels(entry, notes)
     if isinstance(probe, Fault):
         sample.unreadable = probe
         declared = entry.declared_size
@@ -98,19 +100,33 @@ def vet_annotated(
         sample.size = (width, height) if sample.orientation >= 5 else (height, width)
     if sample.size:
         turned = isinstance(probe, FileHeader) and probe.header.orientation >= 5
-        sample.frame = (1, 1) if listing.fractions else _frame(entry, sample.size, turned, request, repairs)
-        kept = repair_boxes(entry, rows, sample.frame, repairs)
-        sample.rows = pack_rows(kept.values())
+        sample.frame = (1, 1) if listing.fractions else _frame(entry, sample.size, turned, request, notes)
+        kept = repair_boxes(entry, rows, sample.frame, sample.size, classes.names, notes)
+        sample.rows = kept.values()
         if entry.numbering:
             sample.numbering = [entry.numbering[number - 1] for number in kept]
-        if "masks" in request.extras:
-            masks = [entry.masks[number - 1] if entry.masks else () for number in kept]
+        if "masks" in request.kinds:
+            masks = [
+                entry.labels["masks"][number - 1] if entry.labels.get("masks") else () for number in kept
+            ]
             sample.masks = [_fitting(mask, entry, sample.size, request) for mask in masks]
-        if "keypoints" in request.extras:
-            sample.keypoints = [entry.keypoints[at - 1] if entry.keypoints else array("f") for at in kept]
-    for repair in repairs:
-        request.note(entry.label_file, repair)
+        if "keypoints" in request.kinds:
+            sample.keypoints = [
+                entry.labels["keypoints"][at - 1] if entry.labels.get("keypoints") else array("f")
+                for at in kept
+            ]
     return sample
+
+
+def _unexplained(entry: Annotated) -> list[Note]:
+    """The objects that the reader has counted, and then neither listed nor reported."""
+    missing = (entry.objects or 0) - len(entry.boxes) - dropped_objects(entry.notes)
+    message = f"objects of {entry.name} left out for no known reason: {missing:,}"
+    return [Note(Code.UNEXPLAINED, message, missing)] if missing > 0 else []
+
+
+def dropped_objects(notes: Sequence[Note]) -> int:
+    return sum(note.amount for note in notes if (note.code.outcome, note.code.unit) == ("dropped", "object"))
 
 
 def _fitting(mask: Mask, entry: Annotated, size: tuple[int, int], request: Request) -> Mask:
@@ -121,7 +137,7 @@ def _fitting(mask: Mask, entry: Annotated, size: tuple[int, int], request: Reque
     if abs(own_height * width - own_width * height) <= max(*size, *mask.size):
         return mask
     cause = f"a mask of {entry.name} is {size_text(mask.size)}, but its image is {size_text(size)}"
-    request.refuse_extra(Fault(entry.label_file, cause))
+    request.refuse_label(Fault(entry.label_file, cause))
     return ()
 
 
@@ -143,7 +159,7 @@ def _orientation(entry: Annotated, header: Header, listing: Listing, request: Re
         displayed, reason = False, "as Caffe ignores it"
     else:
         displayed, reason = asked is not False, "as the option exif says"
-    request.note(entry.image, f"EXIF turn {'applied' if displayed else 'ignored'}, {reason}")
+    request.note(entry.image, f"EXIF turn {'applied' if displayed else 'ignored'}, {reason}", Code.EXIF_TURN)
     return header.orientation if displayed else 1
 
 
@@ -177,7 +193,7 @@ def _option_wins(entry: Annotated, listing: Listing, request: Request) -> bool:
 
 
 def _frame(
-    entry: Annotated, size: tuple[int, int], turned: bool, request: Request, repairs: list[str]
+    entry: Annotated, size: tuple[int, int], turned: bool, request: Request, notes: list[Note]
 ) -> tuple[int, int]:
     """The size that the boxes' pixels refer to. An EXIF turn explains sides that are swapped."""
     if entry.declared_size in (None, size) or (turned and entry.declared_size == size[::-1]):
@@ -189,7 +205,7 @@ def _frame(
     choice = request.options.choice("boxes_refer_to")
     if choice == "both":
         raise Fault(entry.label_file, f"{sizes}; set the option boxes_refer_to to declared or image")
-    repairs.append(f"boxes taken to refer to the {choice} size: {sizes}")
+    notes.append(Note(Code.DECLARED_SIZE, f"boxes taken to refer to the {choice} size: {sizes}"))
     return entry.declared_size if choice == "declared" else size
 
 
@@ -208,7 +224,7 @@ def vet_pair(
         stamps[2 * role : 2 * role + 2] = probe.length, probe.checksum
         sample.deep |= role == FIRST and probe.header.bits == 16
         if probe.header.orientation != 1:
-            request.note(file, "EXIF turn ignored, as truth refers to the stored pixels")
+            request.note(file, "EXIF turn ignored, as truth refers to the stored pixels", Code.EXIF_TURN)
         sample.size = sample.size or probe.header.size
         if probe.header.size != sample.size and not sample.unreadable:
             sizes = f"{size_text(probe.header.size)}, but {sample.files[0]} is {size_text(sample.size)}"

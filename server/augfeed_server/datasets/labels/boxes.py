@@ -1,21 +1,26 @@
 """The checks and repairs that the boxes of every format get, and their flat form."""
 
 import struct
-from collections.abc import Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from itertools import starmap
 from math import inf
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from augfeed_server.datasets import limits
+from augfeed_server.datasets.codes import Code
 from augfeed_server.datasets.entries import CROWD, Annotated, Entry
 from augfeed_server.datasets.index.classes import ClassList
-from augfeed_server.datasets.problems import Fault
+from augfeed_server.datasets.problems import Fault, Note
 
-# Overshoot below this share of a side is the rounding of an export, and is clipped without a word.
-_ROUNDING = 1e-5
+# Overshoot below this share of a side comes from writing a float, and is clipped without a word.
+_UNSEEN = 1e-5
+# Up to this share of a side and a pixel, it comes from rounding, and nothing of the object is lost.
+_ROUNDING = 0.01
 
 # A box that ends within this many pixels of the corner was meant in fractions of the image, or is a slip.
 _FIRST_PIXEL = 1.5
@@ -23,6 +28,7 @@ _LARGEST_FRACTION = 1.05
 
 Row = tuple[int, float, float, float, float, int]  # a box with its label in place of its name
 _ROW = struct.Struct("6f")
+_PAGE_BYTES = 4 << 20
 
 
 @dataclass(frozen=True)
@@ -38,7 +44,7 @@ class Boxes:
     instances: NDArray[np.int32]  # the box's number within its group
 
 
-def label_boxes(entry: Annotated, classes: ClassList, *, skip_unknown: bool, repairs: list[str]) -> list[Row]:
+def label_boxes(entry: Annotated, classes: ClassList, *, skip_unknown: bool, notes: list[Note]) -> list[Row]:
     """Label 0 marks a box that is left out, so that rows keep the numbers that they have in the file."""
     if len(entry.boxes) > limits.BOXES_PER_IMAGE:
         cause = f"{len(entry.boxes):,} boxes is over the limit of {limits.BOXES_PER_IMAGE:,} an image"
@@ -49,9 +55,13 @@ def label_boxes(entry: Annotated, classes: ClassList, *, skip_unknown: bool, rep
         if label is None:
             if not skip_unknown:
                 raise Fault(entry.label_file, classes.why_unknown(name))
-            repairs.append(f"box of an unknown class left out: {name[:80]}")
+            notes.append(unknown_class(name))
         rows.append((label or 0, x0, y0, x1, y1, difficult))
     return rows
+
+
+def unknown_class(name: str) -> Note:
+    return Note(Code.UNKNOWN_CLASS, f"box of an unknown class left out: {name[:80]}")
 
 
 def all_fractions(entries: Sequence[Entry]) -> bool:
@@ -65,7 +75,7 @@ def all_fractions(entries: Sequence[Entry]) -> bool:
     return between
 
 
-def check_pixels(entry: Annotated, repairs: list[str]) -> None:
+def check_pixels(entry: Annotated, notes: list[Note]) -> None:
     """For a dataset in pixels, finds boxes that are in fractions."""
     if not (tiny := [box for box in entry.boxes if box[3] <= _FIRST_PIXEL and box[4] <= _FIRST_PIXEL]):
         return
@@ -77,11 +87,17 @@ def check_pixels(entry: Annotated, repairs: list[str]) -> None:
             "lie between 0 and 1; write them all in pixels",
         )
     if tiny:
-        repairs.append(f"box within the first pixel kept, though it may be in fractions: {entry.name}")
+        message = f"box within the first pixel kept, though it may be in fractions: {entry.name}"
+        notes.append(Note(Code.ODD_BOXES, message, len(tiny)))
 
 
 def repair_boxes(
-    entry: Annotated, rows: list[Row], frame: tuple[int, int], repairs: list[str]
+    entry: Annotated,
+    rows: list[Row],
+    frame: tuple[int, int],
+    size: tuple[int, int],
+    class_names: Sequence[str],
+    notes: list[Note],
 ) -> dict[int, Row]:
     """Clips boxes to the frame (height, width) and drops those with nothing left. Keys count from 1."""
     height, width = frame
@@ -99,39 +115,69 @@ def repair_boxes(
         if x0 > x1 or y0 > y1:
             cause = "either its corners are swapped, or a width and height stand in the wrong place"
             raise Fault(entry.label_file, f"{where} ends before it starts: {cause}")
+        name = class_names[label - 1]
         if x0 == x1 or y0 == y1:
-            repairs.append(f"box without area dropped: {where}")
+            notes.append(Note(Code.BOX_WITHOUT_AREA, f"box without area dropped: {where}", 1, name))
         elif x0 >= width or y0 >= height or x1 <= 0 or y1 <= 0:
-            repairs.append(f"box outside the image dropped: {where}")
+            notes.append(Note(Code.BOX_OUTSIDE, f"box outside the image dropped: {where}", 1, name))
         else:
-            if max(-x0 / width, -y0 / height, x1 / width - 1, y1 / height - 1) > _ROUNDING:
-                repairs.append(f"box clipped to the image: {where}")
+            past = max(-x0, x1 - width) / width, max(-y0, y1 - height) / height
+            if max(past) > _UNSEEN:
+                is_rounding = all(
+                    share <= _ROUNDING + 1 / side for share, side in zip(past, size[::-1], strict=True)
+                )
+                code = Code.BOX_ROUNDED if is_rounding else Code.BOX_CLIPPED
+                notes.append(Note(code, f"box clipped to the image: {where}", 1, name))
             kept[number] = label, max(x0, 0), max(y0, 0), min(x1, width), min(y1, height), difficult
     return kept
 
 
-def pack_rows(rows: Iterable[Row]) -> bytes:
-    return b"".join(starmap(_ROW.pack, rows))
+class BoxColumns:
+    """Gathers the boxes of one sample after another. Millions of them take little more than their arrays."""
 
+    def __init__(self) -> None:
+        self._rows, self._counts = bytearray(), list[int]()
+        self._frames, self._numbering = list[tuple[int, int]](), list[tuple[int, int]]()
+        self._columns: defaultdict[str, bytearray] = defaultdict(bytearray)
 
-def flatten_boxes(
-    rows: Sequence[bytes],
-    frames: Sequence[tuple[int, int]],
-    numbering: Sequence[tuple[int, int]] = (),
-) -> Boxes:
-    """From each sample's packed rows and frame. Groups and instances are worked out unless they are given."""
-    counts = np.array([len(sample) // _ROW.size for sample in rows], np.int64)
-    table = np.frombuffer(b"".join(rows), np.float32).reshape(-1, 6)
-    owners = np.repeat(np.arange(len(rows)), counts)
-    sides = np.array(frames, np.float32).reshape(-1, 2)[:, [1, 0, 1, 0]]
-    labels = table[:, 0].astype(np.int32)
-    groups, instances = np.array(numbering, np.int32).T.copy() if numbering else _number(owners, labels)
-    offsets = np.concatenate([np.zeros(1, np.int64), np.cumsum(counts)])
-    return Boxes(offsets, table[:, 1:5] / sides[owners], labels, table[:, 5] != 0, groups, instances)
+    def add(
+        self, rows: Collection[Row], frame: tuple[int, int], numbering: Sequence[tuple[int, int]]
+    ) -> None:
+        """Groups and instances are worked out, unless `numbering` gives them for all samples."""
+        self._rows += b"".join(starmap(_ROW.pack, rows))
+        self._counts.append(len(rows))
+        self._frames.append(frame)
+        self._numbering += numbering
+        if len(self._rows) > _PAGE_BYTES:
+            self._flush()
 
+    def finish(self) -> tuple[Boxes, NDArray[np.bool_]]:
+        """The boxes, and which of them are crowds."""
+        self._flush()
 
-def find_crowds(rows: Sequence[bytes]) -> NDArray[np.bool_]:
-    return np.asarray(np.frombuffer(b"".join(rows), np.float32)[5::6] == CROWD)
+        def column(name: str, dtype: type) -> NDArray[Any]:
+            return np.frombuffer(self._columns[name], dtype)
+
+        boxes = Boxes(
+            offsets=np.concatenate([np.zeros(1, np.int64), column("counts", np.int64).cumsum()]),
+            corners=column("corners", np.float32).reshape(-1, 4),
+            labels=column("labels", np.int32),
+            difficult=column("difficult", np.bool_),
+            groups=column("groups", np.int32),
+            instances=column("instances", np.int32),
+        )
+        return boxes, column("crowds", np.bool_)
+
+    def _flush(self) -> None:
+        table, counts = np.frombuffer(self._rows, np.float32).reshape(-1, 6), np.array(self._counts, np.int64)
+        owners, labels = np.repeat(np.arange(len(counts)), counts), table[:, 0].astype(np.int32)
+        sides = np.array(self._frames, np.float32).reshape(-1, 2)[:, [1, 0, 1, 0]]
+        numbers = np.array(self._numbering, np.int32).T if self._numbering else _number(owners, labels)
+        page = {"counts": counts, "corners": table[:, 1:5] / sides[owners], "labels": labels}
+        page |= {"difficult": table[:, 5] != 0, "crowds": table[:, 5] == CROWD}
+        for name, values in (page | {"groups": numbers[0], "instances": numbers[1]}).items():
+            self._columns[name] += values.tobytes()
+        self._rows, self._counts, self._frames, self._numbering = bytearray(), [], [], []
 
 
 def _number(owners: NDArray[np.int64], labels: NDArray[np.int32]) -> NDArray[np.int32]:

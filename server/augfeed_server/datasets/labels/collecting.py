@@ -6,6 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from augfeed_augment.program import Keypoints, Masks
+from augfeed_server.datasets.codes import Code
+from augfeed_server.datasets.index.classes import ClassList
 from augfeed_server.datasets.index.vetting import Vetted
 from augfeed_server.datasets.problems import DatasetError, counted
 from augfeed_server.datasets.reader import Annotated, Entry, Listing, Request
@@ -15,17 +17,19 @@ from .instances import flatten_keypoints, flatten_masks, has_mask, stray_outline
 
 
 def collect_masks(
-    entries: Sequence[Entry], samples: Sequence[Vetted], boxes: Boxes, request: Request
+    entries: Sequence[Entry], samples: Sequence[Vetted], boxes: Boxes, classes: ClassList, request: Request
 ) -> Masks:
     masks = flatten_masks([mask for sample in samples for mask in sample.masks], _frames(samples, boxes))
-    for rows, kind in (
-        (np.flatnonzero(~has_mask(masks)), "box without a mask gets an empty one"),
-        (stray_outlines(masks, boxes), "polygon lies far outside its box"),
+    request.account.wholes[Code.MASK_OUTSIDE_BOX] = int(has_mask(masks).sum())
+    for rows, what, code in (
+        (np.flatnonzero(~has_mask(masks)), "box without a mask gets an empty one", Code.MISSING_LABEL),
+        (stray_outlines(masks, boxes), "mask lies far outside its box", Code.MASK_OUTSIDE_BOX),
     ):
         if len(rows):
             entry = entries[int(np.searchsorted(boxes.offsets, rows[0], "right")) - 1]
             assert isinstance(entry, Annotated)
-            request.note(entry.label_file, f"{kind}: {counted(len(rows), 'box')}, first in {entry.name}")
+            message = f"{what}: {counted(len(rows), 'box')}, first in {entry.name}"
+            request.note(entry.label_file, message, code, len(rows))
     return masks
 
 
@@ -41,7 +45,11 @@ def collect_keypoints(
         keypoints.flipped[:] = given
     elif (keypoints.flipped < 0).any():
         cause = f"the option flip_idx gives the row that each of the {count} takes, such as 0,2,1"
-        request.note(request.labels or request.path, f"keypoints of unknown sides cannot be flipped: {cause}")
+        request.note(
+            request.labels or request.path,
+            f"keypoints of unknown sides cannot be flipped: {cause}",
+            Code.UNKNOWN_SIDES,
+        )
     return keypoints
 
 

@@ -70,7 +70,8 @@ def _tells_apart(folder: str) -> bool:
 class Finder:
     """The files under a root, by stem. It takes none that is another sample's, and notes each guess.
 
-    `queries` gives what all samples ask for. `is_spare` says whether a file in another split's folder is free.
+    `queries` gives what all samples ask for. `is_spare` says whether a file in another split's folder is
+    free.
     """
 
     def __init__(

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Sequence
 from pathlib import Path
 
+from augfeed_server.datasets.codes import Code
 from augfeed_server.datasets.problems import Fault, quoted, some
 from augfeed_server.datasets.reader import Request
 
@@ -43,6 +44,10 @@ def pick_split(request: Request, available: Collection[str], natural: Sequence[s
     """The split that was named, the only one, or the first of the `natural` kinds. "" is an unnamed split."""
     split = _picked(request, available, natural)
     request.splits[:] = [split, *(name for name in available if name != split)]
+    alike = [name for name in request.splits[1:] if split_kind(name) == split_kind(split) is not None]
+    if alike and request.split is None:
+        message = f"only the split {split} is served, and not {some(alike)}; --split takes another"
+        request.note(request.labels or request.path, message, Code.SPLIT)
     return split
 
 
@@ -81,10 +86,7 @@ def in_chosen_split(
         is_sorted = "" not in by_partner and len(set(map(split_kind, by_partner))) > 1
         groups = by_partner if is_sorted else groups_by_lists(request, groups[""]) or groups
     split = pick_split(request, groups)
-    if split and (outside := groups.get("")):
-        request.note(outside[0], f"files outside the splits left out: {len(outside):,} such as this")
-    if not split and (others := [name for name in groups if name]):
-        request.note(request.path, f"files of other splits left out: {some(others)}")
+    request.set_aside += (file for name, own in groups.items() if name not in ("", split) for file in own)
     return split, groups.get(split, [])
 
 

@@ -12,7 +12,7 @@ from augfeed_server.datasets.formats.parsing import declared_size, fields_of, nu
 from augfeed_server.datasets.formats.voc.annotation import read_voc_file
 from augfeed_server.datasets.locate.lists import ListRoot, first_fields, is_image, list_rows
 from augfeed_server.datasets.problems import Fault, quoted
-from augfeed_server.datasets.reader import Annotated, Box, Entry, Listing, Reader, Request, attempt
+from augfeed_server.datasets.reader import Annotated, Box, Entry, Listing, Note, Reader, Request, attempt
 
 from .labels import class_name, classes_of, label_map_for
 
@@ -41,16 +41,16 @@ def _entry(line: int, fields: list[str], root: ListRoot, request: Request) -> An
             request.path, f"line {line}: expected an image and a label file, found {len(fields)} fields"
         )
     image, file = root.find(fields[0], line, is_label=False), root.find(fields[1], line, is_label=True)
-    size, repairs = None, []
+    size, notes = None, list[Note]()
     if file.suffix.lower() == ".xml":
         found = read_voc_file(request.disk, file)
-        boxes, size, repairs = found.boxes, found.size, found.repairs
+        boxes, size, notes = found.boxes, found.size, found.notes
     elif file.suffix.lower() == ".json":
         boxes, size = _from_json(file, request)
     else:
         boxes = _from_text(file, request)
     name = stem(image.name if fields[0].startswith("/") else fields[0])
-    return Annotated(name, image, boxes, file, stem(image.name), size, repairs)
+    return Annotated(name, image, boxes, file, stem(image.name), size, notes)
 
 
 def _from_json(file: Path, request: Request) -> tuple[list[Box], tuple[int, int] | None]:

@@ -92,11 +92,12 @@ def _annotated_entry(records: Records, key: str, request: Request) -> Annotated:
         return entry
     entry.declared_size = record.datum.height, record.datum.width
     entry.numbering = numbering = []
+    entry.boxes = boxes = []
     for position, group in enumerate(record.annotation_group):
         name = class_name(group.group_label, request, place)
         for annotation in group.annotation:
             box = annotation.bbox
-            entry.boxes.append((name, box.xmin, box.ymin, box.xmax, box.ymax, box.difficult))
+            boxes.append((name, box.xmin, box.ymin, box.xmax, box.ymax, box.difficult))
             numbering.append((position, annotation.instance_id))
     return entry
 

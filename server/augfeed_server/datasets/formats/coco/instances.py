@@ -80,7 +80,7 @@ def attach_instances(
             return parse(msgspec.json.decode(getattr(instance, field)))
         except (ValueError, TypeError, OverflowError) as error:
             cause = f"annotation {position} (id {quoted(instance.id)}): cannot read its {field}: {error}"
-            request.refuse_extra(Fault(file, cause))
+            request.refuse_label(Fault(file, cause))
             return parse(None)
 
     def mask(value: Any) -> Mask:
@@ -88,12 +88,12 @@ def attach_instances(
 
     for entry in entries.values():
         if isinstance(entry, Annotated):
-            entry.masks, entry.keypoints = [], []
+            entry.labels = {kind: [] for kind in wanted}
     for position, instance, entry in _of_boxes(file, entries, names, request):
-        if "masks" in wanted and isinstance(entry.masks, list):
-            entry.masks.append(read(mask, "segmentation", instance, position))
-        if "keypoints" in wanted and isinstance(entry.keypoints, list):
-            entry.keypoints.append(read(_keypoints, "keypoints", instance, position))
+        if isinstance(masks := entry.labels.get("masks"), list):
+            masks.append(read(mask, "segmentation", instance, position))
+        if isinstance(keypoints := entry.labels.get("keypoints"), list):
+            keypoints.append(read(_keypoints, "keypoints", instance, position))
 
 
 def _of_boxes(

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from pathlib import Path
+from typing import cast
 
 from augfeed_augment.program import Extra
 from augfeed_server.datasets import limits
@@ -12,7 +13,7 @@ from augfeed_server.datasets.labels.keypoint_flips import common_swaps
 from augfeed_server.datasets.locate.finding import forward_slashes
 from augfeed_server.datasets.locate.splits import split_details, split_kind
 from augfeed_server.datasets.problems import Fault, StrPath, quoted, some
-from augfeed_server.datasets.reader import Annotated, Entry, Faulty, Listing, Reader, Request
+from augfeed_server.datasets.reader import Annotated, Box, Entry, Faulty, Listing, Reader, Request
 
 from .fields import Annotation, Category, CocoImage, Content, Outline, coco_box, coco_id, parse
 from .files import choose_file, coco_files, confirms, find_images
@@ -33,11 +34,12 @@ def read(request: Request) -> Listing:
             request.note(file, "images served without boxes, as there is no list of annotations")
         strays = _attach(content.annotations or [], entries, names, file, request)
     details = split_details(split) if split_kind(split) else [file.name]
-    listing = Listing("detection", [*entries.values(), *strays], details, classes, extras=extras)
-    if wanted := set(extras) & set(request.extras):
+    listing = Listing("detection", [*entries.values(), *strays], details, classes, kinds=extras)
+    if wanted := {extra for extra in extras if extra in request.kinds}:
         attach_instances(file, entries, names, wanted, request)
     if "keypoints" in wanted:
         _name_keypoints(content.categories, listing)
+    listing.is_labelled = getattr(content, "annotations", None) is not None
     _note_empty_parents(content.categories, listing, file, request)
     return listing
 
@@ -101,8 +103,6 @@ def _entries(images: list[CocoImage], file: Path, split: str, request: Request) 
     paths = _paths(images)
     listed = [forward_slashes(path.strip()) for path in paths if isinstance(path, str)]
     found = find_images(listed, file, split, request)
-    if repeated := [path for path, count in Counter(listed).items() if count > 1]:
-        request.note(file, f"image listed under several ids served for each: {some(repeated, 3)}")
     places = zip(listed, found, strict=True)
     entries: dict[str, Entry] = {}
     for image, path in zip(images, paths, strict=True):
@@ -161,7 +161,7 @@ def _attach(
                 continue
             category = coco_id(annotation.category_id, file, "its category_id")
             if name := names.get(category):
-                entry.boxes.append(coco_box(annotation, name, file))
+                cast(list[Box], entry.boxes).append(coco_box(annotation, name, file))
             elif request.options.choice("unknown_classes") == "skip":
                 request.note(file, f"box of an unknown class left out: {quoted(category)}")
             else:

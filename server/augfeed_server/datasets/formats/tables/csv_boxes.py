@@ -14,7 +14,6 @@ from augfeed_server.datasets.formats.pending import (
     files_on_offer,
     locate_images,
     note_counts,
-    note_unlisted_images,
 )
 from augfeed_server.datasets.locate.finding import forward_slashes
 from augfeed_server.datasets.locate.splits import pick_split, split_details
@@ -70,7 +69,6 @@ def read(request: Request) -> Listing:
         rows.counts["images of no split left out"] = len(by_split[""]) if split else 0
     entries = list(by_split[split if has_splits else ""].values())
     locate_images(entries, file, split, request)
-    note_unlisted_images(entries, split, request)
     convert_boxes(entries, USUAL_FORMATS if headings[file].is_made_up else rows.formats, request)
     classes = name_classes(entries, file.parent, request)
     note_counts(rows.counts, file, request)

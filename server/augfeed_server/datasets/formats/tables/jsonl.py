@@ -11,7 +11,6 @@ from augfeed_server.datasets.formats.pending import (
     choose_label_files,
     files_on_offer,
     locate_images,
-    note_unlisted_images,
     only_file,
 )
 from augfeed_server.datasets.problems import Fault, quoted
@@ -40,7 +39,6 @@ def read(request: Request) -> Listing:
         own = objects.gathered([_entry(file, *line, objects) for line in _lines(file, request)])
         locate_images(own, file, split, request)
         entries += own
-    note_unlisted_images(entries, split, request)
     home = files[0].parent
     return objects.listing(entries, files[0], split, home, names_on_card(home, request))
 

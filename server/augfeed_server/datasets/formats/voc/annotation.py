@@ -11,7 +11,7 @@ from lxml import etree
 from augfeed_server.datasets.disk import Disk
 from augfeed_server.datasets.formats.parsing import declared_size, flag, number, read_xml
 from augfeed_server.datasets.problems import Fault, quoted, some
-from augfeed_server.datasets.reader import Box
+from augfeed_server.datasets.reader import Box, Code, Note
 
 _Element = etree._Element
 _Children = dict[str, _Element]
@@ -32,7 +32,7 @@ class VocFile(NamedTuple):
     filename: str | None
     official: bool  # it names the VOC challenge as its source
     folders: list[str]  # where it says the image was
-    repairs: list[str]
+    notes: list[Note]
 
 
 class NoAnnotation(Fault):
@@ -54,7 +54,7 @@ def read_voc_file(disk: Disk, path: Path) -> VocFile:
         raise NoAnnotation(path, f"expected the root element 'annotation', found {quoted(tag_of(root))}")
     top = _children(root)
     size = _children(top.get("size"))
-    counts: Counter[str] = Counter()
+    counts: Counter[tuple[Code, str]] = Counter()
     was_at = re.split(r"[/\\]", _text(top, "path") or "")[-2:-1]
     return VocFile(
         boxes=list(_boxes_among(root, path, counts)),
@@ -62,7 +62,7 @@ def read_voc_file(disk: Disk, path: Path) -> VocFile:
         filename=_text(top, "filename"),
         official="VOC" in (_text(_children(top.get("source")), "database") or ""),
         folders=[*was_at, *filter(None, [_text(top, "folder")])],
-        repairs=[f"{what}: {count:,}" for what, count in counts.items()],
+        notes=[Note(code, f"{what}: {count:,}", count) for (code, what), count in counts.items()],
     )
 
 
@@ -75,7 +75,9 @@ def _text(children: _Children, tag: str) -> str | None:
     return (children[tag].text or "").strip() if tag in children else None
 
 
-def _boxes_among(elements: Iterable[_Element], path: Path, counts: Counter[str]) -> Iterator[Box]:
+def _boxes_among(
+    elements: Iterable[_Element], path: Path, counts: Counter[tuple[Code, str]]
+) -> Iterator[Box]:
     """Objects may be wrapped in other elements. Any other shape is counted as unused."""
     for child in elements:
         tag = tag_of(child)
@@ -83,11 +85,18 @@ def _boxes_among(elements: Iterable[_Element], path: Path, counts: Counter[str])
             yield from _object(child, path, counts)
         elif tag in _SHAPES:
             parent = next(child.iterancestors())
-            counts[f"box in <{tag_of(parent)[:40]}> left unused, as it is not an object's own"] += 1
+            message = f"box in <{tag_of(parent)[:40]}> left unused, as it is not an object's own"
+            counts[_code_of_unused(child), message] += 1
         elif tag not in _NO_ANNOTATION and _holds_a_place(child):
-            counts[f"shape in <{tag[:40]}> left unused"] += 1
+            counts[_code_of_unused(child), f"shape in <{tag[:40]}> left unused"] += 1
         elif len(child) and tag not in _NO_ANNOTATION:
             yield from _boxes_among(child, path, counts)
+
+
+def _code_of_unused(shape: _Element) -> Code:
+    """A <part> belongs to an object that is served. A shape outside all objects is one that is not."""
+    is_part = any(tag_of(above) in _OBJECTS for above in shape.iterancestors())
+    return Code.UNUSED_FIELD if is_part else Code.UNUSED_SHAPE
 
 
 def _holds_a_place(element: _Element) -> bool:
@@ -95,12 +104,12 @@ def _holds_a_place(element: _Element) -> bool:
     return "xmin" not in map(tag_of, element) and any(map(_PLACE.fullmatch, names))
 
 
-def _object(element: _Element, path: Path, counts: Counter[str]) -> Iterator[Box]:
+def _object(element: _Element, path: Path, counts: Counter[tuple[Code, str]]) -> Iterator[Box]:
     where = f"line {element.sourceline}: the object"
     tagged = [(tag_of(child), child) for child in element]
     fields = dict(tagged)
     if "deleted" in fields and flag(_text(fields, "deleted"), path, f"{where}'s deleted"):
-        counts["object marked as deleted left out"] += 1
+        counts[Code.IGNORED_OBJECT, "object marked as deleted left out"] += 1
         return
     if _SHAPES.isdisjoint(fields):
         if not (boxes := list(_boxes_among(element, path, counts))) and tag_of(element) == "object":
@@ -129,7 +138,11 @@ def _names(tagged: list[tuple[str, _Element]], path: Path, where: str) -> list[s
 
 
 def _shapes(
-    element: _Element, tagged: list[tuple[str, _Element]], path: Path, where: str, counts: Counter[str]
+    element: _Element,
+    tagged: list[tuple[str, _Element]],
+    path: Path,
+    where: str,
+    counts: Counter[tuple[Code, str]],
 ) -> list[_Corners]:
     """Every box of the object; failing that, the bounds of its outlines."""
     fields = dict(tagged)
@@ -141,9 +154,9 @@ def _shapes(
     outlines = [child for tag, child in tagged if tag in _OUTLINES]
     if boxes and not ("x1" in values[0] and "xmin" not in values[0]):
         if outlines:
-            counts["polygon left unused, as its object has a box"] += len(outlines)
+            counts[Code.UNUSED_FIELD, "polygon left unused, as its object has a box"] += len(outlines)
         return [_corners(own, path, where) for own in values]
-    counts["polygon served as its bounds"] += len(boxes or outlines)
+    counts[Code.BOX_FROM_SHAPE, "polygon served as its bounds"] += len(boxes or outlines)
     return [_bounds(outline, path, where) for outline in boxes or outlines]
 
 

@@ -76,7 +76,10 @@ def _entry(name: str, file: Path, found: VocFile | Fault, part: Part, request: R
     if isinstance(found, Fault):
         raise found
     image = _image(file, found, part, request)
-    return Annotated(name, image, found.boxes, file, stem(file.name), found.size, found.repairs)
+    boxes = found.boxes
+    if request.options.choice("first_pixel") == "1":  # the last pixel's number is then already the far edge
+        boxes = [(label, x0 - 1, y0 - 1, x1, y1, mark) for label, x0, y0, x1, y1, mark in boxes]
+    return Annotated(name, image, boxes, file, stem(file.name), found.size, found.notes)
 
 
 def _image(file: Path, found: VocFile, part: Part, request: Request) -> Path:
@@ -133,4 +136,8 @@ def _refuse_copies(entries: list[Entry]) -> None:
             entries[at] = Faulty(entry.name, Fault(entry.label_file, f"{cause}: {entry.image}"))
 
 
-READER = Reader("voc", "VOC", ("detection",), recognises, read)
+def _count_boxes(data: bytes) -> int:
+    return len(re.findall(rb"<bndbox[\s>]", data))
+
+
+READER = Reader("voc", "VOC", ("detection",), recognises, read, ("first_pixel",), count_objects=_count_boxes)

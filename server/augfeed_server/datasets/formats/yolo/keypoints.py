@@ -20,20 +20,21 @@ _VISIBILITIES = {0, 1, 2}
 
 def settle_keypoints(listing: Listing, config: Config, request: Request) -> None:
     """Turns the values after each box into x, y and visibility. One row seldom tells whether it has three."""
-    entries = [entry for entry in listing.entries if isinstance(entry, Annotated)]
-    rows = [row for entry in entries for row in entry.keypoints if row]
+    entries = [each for each in listing.entries if isinstance(each, Annotated) and "keypoints" in each.labels]
+    rows = [row for entry in entries for row in entry.labels["keypoints"] if row]
     count, width = config.kpt_shape or (0, 0)
     if not count:
         length = max(map(len, rows))
         width = 3 if length % 3 == 0 and (length % 2 or all(map(_has_visibility, rows))) else 2
         count = length // width
     for entry in entries:
-        if cause := next(filter(None, (_why_wrong(row, count, width) for row in entry.keypoints)), None):
-            request.refuse_extra(Fault(entry.label_file, cause))
-        entry.keypoints = [] if cause else [_triples(row, width) for row in entry.keypoints]
+        own = entry.labels["keypoints"]
+        if cause := next(filter(None, (_why_wrong(row, count, width) for row in own)), None):
+            request.refuse_label(Fault(entry.label_file, cause))
+        entry.labels = {**entry.labels, "keypoints": [] if cause else [_triples(row, width) for row in own]}
     listing.flipped = parse_swaps(config.flip_idx) or ([0] if count == 1 else [])
     if config.flip_idx and "flip_idx" not in request.options.given and len(listing.flipped) != count:
-        request.refuse_extra(Fault(config.file, f"flip_idx is {quoted(config.flip_idx)}; {SWAPS_RULE}"))
+        request.refuse_label(Fault(config.file, f"flip_idx is {quoted(config.flip_idx)}; {SWAPS_RULE}"))
 
 
 def _why_wrong(row: Floats, count: int, width: int) -> str | None:

@@ -1,17 +1,15 @@
-"""Finds the label file of each image of a YOLO set, and the label files that no image has."""
+"""Finds the label file of each image of a YOLO set."""
 
 from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 
 from augfeed_server.datasets.disk import IMAGE_SUFFIXES, stem
-from augfeed_server.datasets.locate.finding import FileQuery, Finder, folders_below
-from augfeed_server.datasets.locate.splits import split_folder
-from augfeed_server.datasets.problems import Fault, folded
+from augfeed_server.datasets.locate.finding import FileQuery, Finder
+from augfeed_server.datasets.problems import Fault
 from augfeed_server.datasets.reader import Request
 
 from .config import NAME_FILES
-from .rows import looks_like_rows
 
 
 class LabelFinder:
@@ -82,43 +80,3 @@ class LabelFinder:
         if len(fitting) > 1:
             raise Fault(image, f"two label files fit, so choose with --labels: {fitting[0]} and {fitting[1]}")
         return fitting[0] if fitting else None
-
-    def note_strays(self) -> None:
-        """Call it once every image has had its label."""
-        strays = self._unowned()
-        if strays and (others := self._all_images().difference(self._images)):
-            if self._finder:
-                stems = {folded(stem(image.name)) for image in others}
-                strays = [file for file in strays if folded(stem(file.name)) not in stems]
-            else:
-                owned = {label for image in others for label in self._in_usual_folders(image)}
-                strays = [file for file in strays if file not in owned]
-        folders = map(self._disk.folder, {image.parent for image in self._images} if strays else ())
-        unread = {stem(name): name for folder in folders for name in folder.files if not _is_known(name)}
-        for file, head in zip(
-            strays, self._disk.reads.map("label files", self._disk.head, strays), strict=True
-        ):
-            if looks_like_rows(head):
-                other = unread.get(stem(file.name))
-                why = f": {other} is of a format that is not read" if other else ""
-                self._request.note(file, f"label file without an image left unused{why}")
-
-    def _unowned(self) -> list[Path]:
-        """In the trees and the splits that this split's labels are in."""
-        homes = {label.parent: image.parent for label, image in self._owners.items()}
-        splits: dict[Path, set[str]] = {}
-        for home, folder in homes.items():
-            top = self._finder.root if self._finder else self._usual(folder)[home]
-            splits.setdefault(top, set()).add(split_folder(folders_below(home / "label", top)))
-        return [
-            file
-            for top, wanted in splits.items()
-            for folder in self._disk.walk(top)
-            if split_folder(folder.path.parts[len(top.parts) :]) in wanted
-            for name in folder.with_suffix(".txt")
-            if (file := folder.path / name) not in self._owners
-        ]
-
-
-def _is_known(name: str) -> bool:
-    return name.lower().endswith((".txt", ".xml", ".json", ".npy", *IMAGE_SUFFIXES))

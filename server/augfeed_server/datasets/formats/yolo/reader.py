@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from augfeed_augment.program import Extra
 from augfeed_server.datasets.disk import IMAGE_SUFFIXES, stem
 from augfeed_server.datasets.index.classes import ClassList
 from augfeed_server.datasets.locate.finding import RARE_SUFFIXES, folders_below, forward_slashes, sample_name
@@ -12,12 +11,12 @@ from augfeed_server.datasets.locate.lists import first_fields, is_image
 from augfeed_server.datasets.locate.no_photos import holds_no_photos
 from augfeed_server.datasets.locate.splits import in_chosen_split, pick_split, split_details
 from augfeed_server.datasets.problems import Fault, counted
-from augfeed_server.datasets.reader import Annotated, Entry, Faulty, Listing, Reader, Request
+from augfeed_server.datasets.reader import Annotated, Code, Entry, Faulty, Listing, Note, Reader, Request
 
 from .config import Config, find_config, read_config
 from .keypoints import settle_keypoints
 from .label_finder import LabelFinder
-from .rows import Rows, Style, choose_style, looks_like_rows, read_rows
+from .rows import Rows, Style, choose_style, count_rows, looks_like_rows, read_rows
 
 
 def recognises(request: Request) -> bool:
@@ -49,7 +48,7 @@ def read(request: Request) -> Listing:
     found = [image for image in images if isinstance(image, Path)]
     entries: list[Entry] = [image for image in images if isinstance(image, Faulty)]
     style: Style = "polygons"
-    extras: set[Extra] = set()
+    extras: set[str] = set()
     if request.skimming and names:
         entries += (Annotated(_name(image, request), image, [], image) for image in found)
     else:
@@ -69,9 +68,9 @@ def read(request: Request) -> Listing:
         )
     classes = ClassList.distinct(names, map(str, range(len(names))))
     listing = Listing(
-        "detection", entries, split_details(split), classes, fractions=True, extras=sorted(extras)
+        "detection", entries, split_details(split), classes, fractions=True, kinds=sorted(extras)
     )
-    if "keypoints" in extras and "keypoints" in request.extras:
+    if "keypoints" in extras and "keypoints" in request.kinds:
         settle_keypoints(listing, config, request)
     return listing
 
@@ -97,7 +96,6 @@ def _with_labels(images: list[Path], request: Request) -> list[tuple[Path, Path 
     if images and not labels.any_found:
         cause = f"neither this nor any other image has a label file under {request.labels or request.root}"
         raise Fault(images[0], f"{cause}; --labels says where they are")
-    labels.note_strays()
     return labelled
 
 
@@ -105,7 +103,7 @@ def _entries(
     labelled: list[tuple[Path, Path | Fault | None]],
     names: list[str] | None,
     style: Style,
-    extras: set[Extra],
+    extras: set[str],
     request: Request,
 ) -> list[Entry]:
     """Adds to `extras` what the files hold."""
@@ -114,7 +112,7 @@ def _entries(
         try:
             if isinstance(label, Path):
                 return read_rows(request, label, names, style)
-            return label or Rows([], ["no label file, so no boxes"])
+            return label or Rows([], [Note(Code.MISSING_LABEL_FILE, "no label file, so no boxes")])
         except Fault as fault:
             return fault.with_traceback(None)
 
@@ -126,12 +124,12 @@ def _entries(
             entries.append(Faulty(_name(image, request), rows))
             continue
         file = label if isinstance(label, Path) else image
-        entry = Annotated(
-            _name(image, request), image, rows.boxes, file, stem(image.name), None, rows.repairs
-        )
-        entry.masks, entry.keypoints = rows.masks, rows.keypoints
+        entry = Annotated(_name(image, request), image, rows.boxes, file, stem(image.name), None, rows.notes)
+        entry.objects = rows.objects
+        if labels := {kind: own for kind, own in rows.labels.items() if kind in request.kinds}:
+            entry.labels = labels
         entries.append(entry)
-        extras.update(rows.extras)
+        extras.update(rows.labels)
         if style == "dota" and rows.boxes:
             remarked[file] = len(rows.boxes)
     if remarked:
@@ -197,4 +195,6 @@ def _listed(file: Path, request: Request) -> list[Path | Faulty]:
     ]
 
 
-READER = Reader("yolo", "YOLO", ("detection",), recognises, read, ("long_rows",), confirms)
+READER = Reader(
+    "yolo", "YOLO", ("detection",), recognises, read, ("long_rows", "first_class"), confirms, count_rows
+)

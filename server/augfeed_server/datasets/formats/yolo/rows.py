@@ -2,20 +2,19 @@
 
 import re
 from array import array
-from collections.abc import Collection, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
-from augfeed_augment.program import Extra
 from augfeed_server.datasets import limits
 from augfeed_server.datasets.disk import Disk
 from augfeed_server.datasets.formats.parsing import fields_of, flag, number
 from augfeed_server.datasets.index.classes import ClassList
-from augfeed_server.datasets.labels.instances import Floats, Mask
+from augfeed_server.datasets.labels.boxes import unknown_class
 from augfeed_server.datasets.problems import Fault, quoted
-from augfeed_server.datasets.reader import Box, Request
+from augfeed_server.datasets.reader import Box, Code, Note, Request
 
 from .keypoints import are_keypoints, has_marks
 
@@ -33,10 +32,9 @@ _SAME_BOX = 0.002
 
 class Rows(NamedTuple):
     boxes: list[Box]
-    repairs: list[str]
-    extras: Collection[Extra] = ()  # those that the file holds
-    masks: Sequence[Mask] = ()
-    keypoints: Sequence[Floats] = ()  # the values after each box, as written
+    notes: list[Note]
+    objects: int = 0  # how many rows the file has
+    labels: Mapping[str, Sequence[Any]] = {}  # of the kinds that the file holds; keypoints are as written
 
 
 def looks_like_rows(head: bytes) -> bool:
@@ -82,10 +80,12 @@ def read_rows(request: Request, file: Path, names: list[str] | None, style: Styl
     """Without `names`, a class is named by its number."""
     lines = request.disk.lines(file, limits.LABEL_FILE_BYTES)
     if style == "dota":
-        rows = (row for row in lines if not row[1].lower().startswith(_DOTA_HEADINGS))
-        return Rows([_dota_box(fields_of(line), file, f"line {at}") for at, line in rows], [])
-    boxes: dict[Box, tuple[list[Floats], Floats]] = {}  # with their polygons and keypoints
-    repairs: list[str] = []
+        rows = [row for row in lines if not row[1].lower().startswith(_DOTA_HEADINGS)]
+        return Rows([_dota_box(fields_of(line), file, f"line {at}") for at, line in rows], [], len(rows))
+    first = int(request.options.choice("first_class") == "1")
+    # Two polygons, or two sets of keypoints, may have the same box and still be two objects.
+    objects: dict[tuple[Box, tuple[float, ...], tuple[float, ...]], None] = {}
+    notes: list[Note] = []
     for line_number, line in lines:
         where = f"line {line_number}"
         label, *values = (number(field, file, f"{where}: a value") for field in fields_of(line))
@@ -95,31 +95,34 @@ def read_rows(request: Request, file: Path, names: list[str] | None, style: Styl
         elif _starts_with_its_box(values):
             values = values[4:]
         x0, y0, x1, y1 = _corners(values, file, where)
-        if not label.is_integer() or not 0 <= label < limits.CLASSES:
-            raise Fault(file, f"{where}: the class is {label:g}, not a whole number from 0")
-        if names is not None and label >= len(names):
+        if not label.is_integer() or not first <= label < limits.CLASSES:
+            raise Fault(file, f"{where}: the class is {label:g}, not a whole number from {first}")
+        if names is not None and label - first >= len(names):
             if request.options.choice("unknown_classes") != "skip":
-                known = ClassList(f"{position} ({name})" for position, name in enumerate(names))
-                raise Fault(file, f"{where}: {known.why_unknown(f'{label:g}')}")
-            repairs.append(f"box of an unknown class left out: {label:g}")
+                raise Fault(file, f"{where}: {_why_unknown(int(label), names, first)}")
+            notes.append(unknown_class(f"{label:g}"))
             continue
-        box = (f"{label:g}" if names is None else names[int(label)], x0, y0, x1, y1, False)
-        if box in boxes:
-            repairs.append(f"repeated row merged: {where}")
-        polygons, _ = boxes.setdefault(box, ([], array("f", points)))
-        if len(values) > 4 and (polygon := array("f", values)) not in polygons:
-            polygons.append(polygon)
-    masks, keypoints = [own for own, _ in boxes.values()], [own for _, own in boxes.values()]
-    held: dict[Extra, bool] = {"masks": any(masks), "keypoints": any(keypoints)}
-    extras = [extra for extra, is_held in held.items() if is_held]
-    wanted = request.extras
-    return Rows(
-        list(boxes),
-        repairs,
-        extras,
-        masks if "masks" in wanted else (),
-        keypoints if "keypoints" in wanted else (),
-    )
+        name = str(int(label) - first) if names is None else names[int(label) - first]
+        key = (name, x0, y0, x1, y1, False), tuple(values) if values[4:] else (), tuple(points)
+        if key in objects:
+            notes.append(Note(Code.REPEATED_OBJECT, f"repeated row merged: {where}"))
+        objects[key] = None
+    labels: dict[str, Sequence[Any]] = {}
+    if any(polygon for _, polygon, _ in objects):
+        labels["masks"] = [[array("f", polygon)] if polygon else [] for _, polygon, _ in objects]
+    if any(keypoints for _, _, keypoints in objects):
+        labels["keypoints"] = [array("f", keypoints) for _, _, keypoints in objects]
+    return Rows([box for box, _, _ in objects], notes, len(lines), labels)
+
+
+def count_rows(data: bytes) -> int:
+    return sum(map(looks_like_rows, data.splitlines())) if looks_like_rows(data[:4096]) else 0
+
+
+def _why_unknown(label: int, names: list[str], first: int) -> str:
+    known = ClassList(f"{position} ({name})" for position, name in enumerate(names, first))
+    from_one = "; if the numbers count from 1, set first_class=1" if label == len(names) and not first else ""
+    return known.why_unknown(str(label)) + from_one
 
 
 def _starts_with_its_box(values: list[float]) -> bool:
