@@ -26,6 +26,7 @@ from .reads import Reads
 logger = logging.getLogger(__name__)
 
 IMAGE_SUFFIXES = (".jpg", ".jpeg", ".jfif", ".png", ".webp", ".bmp", ".ppm", ".pgm", ".tif", ".tiff", ".gif")
+_HIDDEN = (".", "__MACOSX", "lost+found", "@eaDir")
 
 
 class Folder(NamedTuple):
@@ -121,7 +122,7 @@ class Disk:
         files: list[str] = []
         try:
             for name, kind in self.reads.call(self.tree.entries, os.fspath(path)):
-                if not name.startswith((".", "__MACOSX", "lost+found", "@eaDir")):
+                if not name.startswith(_HIDDEN):
                     # A link may come to lead elsewhere while its folder stays the same.
                     is_folder = self.is_folder(path / name) if kind == "link" else kind == "folder"
                     if is_folder and kind == "link":
@@ -130,6 +131,19 @@ class Disk:
         except OSError as error:
             raise self.failure(path, error) from None
         return Folder(path, sorted(folders), sorted(files))
+
+    def repeats(self, archive: Path) -> dict[str, list[Path]]:
+        """The names that come more than once in an archive, or under a folder in one, with all their files.
+
+        The files are in the archive's order. A listing shows only the last, as unpacking would.
+        """
+        with self._reading(archive):
+            repeats = self.reads.call(self.tree.repeats, os.fspath(archive))
+        return {
+            name: [archive / member for member in members]
+            for name, members in repeats.items()
+            if not any(part.startswith(_HIDDEN) for part in name.split("/"))
+        }
 
     def walk(self, root: Path, depth: int = limits.FOLDER_DEPTH) -> Iterator[Folder]:
         """The root and the folders under it, nearest first."""

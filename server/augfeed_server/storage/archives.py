@@ -9,10 +9,10 @@ import stat
 import struct
 import tarfile
 import zipfile
-from collections import defaultdict
-from collections.abc import Iterator
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from typing import BinaryIO
+from typing import BinaryIO, NamedTuple
 
 from augfeed_server.storage.store import ABSENT, FOLDER, Packing, Span, Stamp, Stat, StorageError
 from augfeed_server.storage.urls import shown
@@ -28,9 +28,16 @@ _ZIP_PACKINGS = {zipfile.ZIP_STORED: Packing.STORED, zipfile.ZIP_DEFLATED: Packi
 _ENCRYPTED, _UTF8 = 1, 1 << 11
 _MOST_ZIP_HEADER_BYTES = 30 + 2 * 0xFFFF
 _LONGEST_NAME = 4096
+# A member that a later one of its name replaces is kept in a hidden folder beside that one.
+_REPLACED = ".replaced-"
+_IS_REPLACED = re.compile(rf"(.*/)?{re.escape(_REPLACED)}\d+/([^/]+)", re.DOTALL)
 
 # A member's span, or why it cannot be read.
 Members = dict[str, Span | str]
+
+
+class _Link(NamedTuple):
+    target: str
 
 
 class Archive:
@@ -66,6 +73,15 @@ class Archive:
             raise StorageError(errno.EINVAL, member, path)
         return member
 
+    def repeats(self, folder: str) -> dict[str, Sequence[str]]:
+        """For each name that comes more than once under the folder, all its members in their order."""
+        prefix = f"{folder}/"[self._skipped :]
+        earlier = defaultdict[str, list[str]](list)
+        for key in self.members:
+            if _REPLACED in key and key.startswith(prefix) and (match := _IS_REPLACED.fullmatch(key)):
+                earlier[((match[1] or "") + match[2])[len(prefix) :]].append(key[len(prefix) :])
+        return {name: [*keys, name] for name, keys in earlier.items()}
+
 
 def read_members(whole: Span, stream: BinaryIO) -> Members:
     """Of the archive that has this span and these bytes."""
@@ -74,10 +90,22 @@ def read_members(whole: Span, stream: BinaryIO) -> Members:
         if start.startswith(_COMPRESSED) or not whole.holder.lower().endswith((".zip", ".tar")):
             command = f"tar -xf {shlex.quote(posixpath.basename(whole.holder))}"
             raise _refusal(whole, f"a compressed tar cannot be read in place; unpack it with: {command}")
-        return dict(_zip(whole, stream) if whole.holder.lower().endswith(".zip") else _tar(whole, stream))
+        return _keeping_repeats((_zip if whole.holder.lower().endswith(".zip") else _tar)(whole, stream))
     except (zipfile.BadZipFile, tarfile.TarError, ValueError, NotImplementedError, struct.error):
         kind = whole.holder[-3:].lower()
         raise _refusal(whole, f"the archive is truncated or damaged, or is no {kind}") from None
+
+
+def _keeping_repeats(listed: Iterable[tuple[str, Span | str]]) -> Members:
+    """The last member of a name has that name, as after unpacking."""
+    members, replaced = Members(), Counter[str]()
+    for key, member in listed:
+        if key in members:
+            replaced[key] += 1
+            folder, name = posixpath.split(key)
+            members[posixpath.join(folder, f"{_REPLACED}{replaced[key]}", name)] = members[key]
+        members[key] = member
+    return members
 
 
 def _refusal(whole: Span, cause: str) -> StorageError:
@@ -115,8 +143,9 @@ def _zip_member(whole: Span, entry: zipfile.ZipInfo, end: int) -> Span | str:
     return Span(whole.holder, whole.version, start, end, entry.file_size, packing, entry.CRC)
 
 
-def _tar(whole: Span, stream: BinaryIO) -> Members:
-    members, links = Members(), dict[str, str]()
+def _tar(whole: Span, stream: BinaryIO) -> list[tuple[str, Span | str]]:
+    listed: list[tuple[str, Span | str | _Link]] = []
+    latest = Members()
     if whole.length % tarfile.BLOCKSIZE:  # spares the walk through all that is there
         raise ValueError
     stream.seek(0)
@@ -127,19 +156,25 @@ def _tar(whole: Span, stream: BinaryIO) -> Members:
             if size < 0:
                 raise ValueError
             if entry.issparse():
-                members[key] = "a sparse file cannot be read in place; unpack the archive"
+                latest[key] = "a sparse file cannot be read in place; unpack the archive"
+                listed.append((key, latest[key]))
             elif entry.isfile() and key:
-                members[key] = Span(whole.holder, whole.version, start, start + size, size, Packing.TAR)
-            elif entry.islnk() or entry.issym():
-                base = posixpath.dirname(key) if entry.issym() else ""
-                links[key] = _key(whole, posixpath.join(base, entry.linkname))
+                latest[key] = Span(whole.holder, whole.version, start, start + size, size, Packing.TAR)
+                listed.append((key, latest[key]))
+            elif entry.issym():
+                target = posixpath.join(posixpath.dirname(key), entry.linkname)
+                listed.append((key, _Link(_key(whole, target))))
+            # GNU tar stores a file that it is given twice as a link to itself, which adds nothing.
+            elif entry.islnk() and (target := _key(whole, entry.linkname)) != key:
+                listed.append((key, latest.get(target) or _Link(target)))
         # tarfile takes a damaged or missing header for the end.
         stream.seek(archive.offset)
         if stream.read(tarfile.BLOCKSIZE) != bytes(tarfile.BLOCKSIZE):
             raise ValueError
     if any(rest.strip(b"\0") for rest in iter(lambda: stream.read(1 << 16), b"")):
         raise _refusal(whole, "data follows its end, as when tars are joined by cat; join them with tar -A")
-    if loose := [key for key, target in links.items() if target not in members]:
+    found = [(key, latest.get(what.target) if isinstance(what, _Link) else what) for key, what in listed]
+    if loose := [key for key, member in found if member is None]:
         said = f"{whole.holder}: {len(loose):,} links lead to none of its files, such as {loose[0]}"
         log.warning("%s", printable(shown(said)))
-    return members | {key: members[target] for key, target in links.items() if target in members}
+    return [(key, member) for key, member in found if member is not None]

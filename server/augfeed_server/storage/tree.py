@@ -69,6 +69,10 @@ class Tree:
             self._noted(f"{folder}/")  # a bucket's folder has no time of its own
         return list(store.list(folder))
 
+    def repeats(self, folder: str) -> dict[str, Sequence[str]]:
+        store = self._store(folder := posixpath.normpath(folder))
+        return store.repeats(folder) if isinstance(store, Archive) else {}
+
     def span(self, path: str) -> Span:
         store, path = self._find(path)
         if isinstance(store, Archive):
