@@ -94,7 +94,7 @@ def test_polygons_as_tools_write_them(root, load, written, encoding):
 def test_masks_follow_the_boxes_that_are_kept(root, load, tmp_path):
     content = coco_content()
     content["annotations"] = [
-        {"image_id": 8, "category_id": 1, "bbox": [8, 4, 0, 0], "segmentation": [[1, 1, 2, 2, 1, 2]]},
+        {"image_id": 8, "category_id": 1, "bbox": [8, 4, 0, 0], "segmentation": [[1, 1, 2, 1, 3, 1]]},
         {"image_id": 7, "category_id": 1, "bbox": [8, 20, 4, 4], "segmentation": [CORNER]},
         {"image_id": 8, "category_id": 9, "bbox": [8, 4, 9, 9], "segmentation": [[1, 1, 3, 3, 1, 3]]},
         {"image_id": 8, "category_id": 2, "bbox": [8, 4, 40, 20], "segmentation": [TRIANGLE]},

@@ -61,7 +61,7 @@ def test_boxes_an_image(root, load, refusal):
     [
         (lambda root: write_voc(root, CAT), 16),
         (lambda root: write_yolo(root, CAT_ROW), 16),
-        (lambda root: write_coco(root, coco_content()), 4096),
+        (lambda root: write_coco(root, coco_content()), 131_072),
     ],
     ids=["VOC", "YOLO", "COCO"],
 )

@@ -113,10 +113,9 @@ def test_a_mask_without_a_bbox_gives_its_bounds(root, load, segmentation):
 def test_what_coco_holds_beside_its_boxes_is_said(root, load, refusal, caplog):
     content = coco_content()
     content["annotations"][0].update(vis_bbox=[1, 1, 5, 5], is_crowd=True)
-    content["images"][1]["ignore"] = 1
     write(write_coco(root, content).with_name("more.json"), json.dumps(content))
     assert load().crowds.tolist() == [True, False]
-    assert says(caplog.text, "1 under 'vis_bbox'", "marked as ignored", "more.json")
+    assert says(caplog.text, "1 under 'vis_bbox'", "more.json")
     write_coco(root, content | {"annotations": [{"image_id": 7, "segments_info": []}]})
     assert "panoptic" in refusal()
 

@@ -2,7 +2,8 @@
 
 import math
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TypeVar
 
@@ -13,6 +14,8 @@ from augfeed_server.datasets.disk import Disk
 from augfeed_server.datasets.problems import Fault, StrPath, quoted
 
 Parsed = TypeVar("Parsed")
+
+BLOCK_BYTES = 4 * limits.MIB  # each is a request to a bucket
 
 
 def read_xml(disk: Disk, path: Path, limit: int = limits.LABEL_FILE_BYTES) -> etree._Element:
@@ -29,14 +32,32 @@ def read_xml(disk: Disk, path: Path, limit: int = limits.LABEL_FILE_BYTES) -> et
 def read_json(
     disk: Disk, path: Path, parse: Callable[[bytes], Parsed], limit: int = limits.LABEL_FILE_BYTES
 ) -> Parsed:
-    try:
+    with json_faults(path):
         return parse(disk.read(path, limit))
+
+
+@contextmanager
+def json_faults(path: Path) -> Iterator[None]:
+    try:
+        yield
     except UnicodeDecodeError as error:
-        raise Fault(path, f"not Unicode text at byte {error.start}; save it as UTF-8") from None
+        raise not_unicode(path, error.start) from None
     except ValueError as error:
         raise Fault(path, f"not valid JSON: {error}") from None
     except RecursionError:
         raise Fault(path, "the JSON is nested too deeply") from None
+
+
+def not_unicode(path: Path, at: int) -> Fault:
+    return Fault(path, f"not Unicode text at byte {at}; save it as UTF-8")
+
+
+def read_blocks(disk: Disk, path: Path) -> Iterator[bytes]:
+    """A label file that may be larger than the memory."""
+    disk.require(path, limits.STREAMED_FILE_BYTES)
+    with disk.open(path) as stream:
+        while block := disk.reads.call(lambda _: stream.read(BLOCK_BYTES), path):
+            yield block
 
 
 def fields_of(line: str) -> list[str]:

@@ -1,12 +1,17 @@
 """The values in COCO's JSON, which Caffe's files for single images share."""
 
 import json
+import re
+from collections import Counter
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
 import msgspec
 
+from augfeed_server.datasets.disk import Disk
+from augfeed_server.datasets.formats.json_pieces import read_pieces
 from augfeed_server.datasets.formats.parsing import flag, number
 from augfeed_server.datasets.problems import Fault, quoted
 from augfeed_server.datasets.reader import CROWD, Box
@@ -20,9 +25,13 @@ _FORMATS = {
     **dict.fromkeys(("cxcywh", "yolo"), "cxcywh"),
     "yxyx": "yxyx",
 }
+_NOTHING = msgspec.Raw(b"null")
+_MARKS = ("iscrowd", "is_crowd", "ignore", "difficult", "rotation")
+_LISTS = ("images", "categories", "annotations")
+_ITEM = re.compile(r"\$\.(\w+)\[(\d+)\]")
 
 
-# Fields that are not named here, such as the polygons that fill most of a published file, are skipped.
+# Fields that are not named here are skipped.
 class Annotation(msgspec.Struct, gc=False):
     id: Any = None
     image_id: Any = None
@@ -38,6 +47,13 @@ class Annotation(msgspec.Struct, gc=False):
     rotation: Any = None
     angle: Any = None
     attributes: Any = None
+
+
+class Instance(Annotation, gc=False):
+    """Its shapes fill most of a published file, so they stay text until they are wanted."""
+
+    segmentation: msgspec.Raw = _NOTHING
+    keypoints: msgspec.Raw = _NOTHING
 
 
 class CocoImage(msgspec.Struct, gc=False):
@@ -57,30 +73,57 @@ class Category(msgspec.Struct):
     keypoints: Any = None
 
 
-class Outline(msgspec.Struct):
-    images: list[CocoImage]
-    categories: list[Category]
+class Piece(msgspec.Struct):
+    """A part of a file. A list is None if none of it lies in this part."""
 
-
-class Content(Outline):
-    annotations: list[Annotation] | None = None
+    images: list[CocoImage] | None = None
+    categories: list[Category] | None = None
+    annotations: list[Instance] | None = None
     bbox_mode: Any = None
     bbox_format: Any = None
 
 
-def parse(kind: type[Parsed], file: Path, data: bytes) -> Parsed:
-    """Only Python's own parser takes UTF-16 and the NaN that Python writes, and gives an error's line."""
-    try:
-        with suppress(msgspec.DecodeError, UnicodeError):
-            return msgspec.json.decode(data, type=kind)
-        return msgspec.convert(json.loads(data, object_hook=_without_outline), kind)
-    except msgspec.ValidationError as error:
-        raise Fault(file, f"not COCO's JSON: {error}") from None
+class _Outline(msgspec.Struct):
+    images: list[CocoImage] | None = None
+    categories: list[Category] | None = None
 
 
-def _without_outline(fields: dict[str, Any]) -> dict[str, Any]:
-    fields.pop("segmentation", None)
-    return fields
+def pieces_of(disk: Disk, file: Path, *, skimming: bool = False) -> Iterator[tuple[Piece, bytes]]:
+    """Each with its text. Skimming skips the annotations of all but the first piece that has some."""
+    counts = Counter[str]()
+
+    def parse(text: bytes) -> tuple[Piece, bytes]:
+        try:
+            if skimming and counts["annotations"]:
+                outline = _parse(_Outline, text)
+                return Piece(outline.images, outline.categories), b""
+            return _parse(Piece, text), text
+        except msgspec.ValidationError as error:
+            cause = _ITEM.sub(lambda item: f"$.{item[1]}[{counts[item[1]] + int(item[2])}]", str(error))
+            raise Fault(file, f"not COCO's JSON: {cause}") from None
+
+    for piece, text in read_pieces(disk, file, parse):
+        counts.update({key: len(items) for key in _LISTS if (items := getattr(piece, key)) is not None})
+        yield piece, text
+    if missing := [key for key in ("images", "categories") if key not in counts]:
+        raise Fault(file, f"not COCO's JSON: Object missing required field `{missing[0]}`")
+
+
+def annotations_of(disk: Disk, file: Path) -> Iterator[tuple[int, Instance]]:
+    """Each with its position, from 1."""
+    return enumerate((each for piece, _ in pieces_of(disk, file) for each in piece.annotations or ()), 1)
+
+
+def _parse(kind: type[Parsed], text: bytes) -> Parsed:
+    """Only Python's own parser takes the NaN that Python writes, and gives an error's position."""
+    with suppress(msgspec.DecodeError, UnicodeError):
+        return msgspec.json.decode(text, type=kind)
+    content = json.loads(text)
+    annotations = content.get("annotations") if isinstance(content, dict) else None
+    for fields in annotations if isinstance(annotations, list) else ():
+        for key in fields.keys() & {"segmentation", "keypoints"} if isinstance(fields, dict) else ():
+            fields[key] = msgspec.Raw(msgspec.json.encode(fields[key]))
+    return msgspec.convert(content, kind)
 
 
 def coco_id(value: object, file: Path, what: str) -> str:
@@ -111,13 +154,19 @@ def coco_box(annotation: Annotation, name: str, file: Path) -> Box:
             x0, y0, x1, y1 = x0 - x1 / 2, y0 - y1 / 2, x0 + x1 / 2, y0 + y1 / 2
         case "yxyx":
             x0, y0, x1, y1 = y0, x0, y1, x1
-    is_marked = annotation.iscrowd or annotation.ignore or annotation.difficult or annotation.attributes
-    if not (is_marked or annotation.is_crowd or annotation.rotation or annotation.angle):
-        return name, x0, y0, x1, y1, False
+    return name, x0, y0, x1, y1, coco_mark(annotation, file)
+
+
+def coco_mark(annotation: Annotation, file: Path) -> int:
+    """CROWD, or whether it is difficult."""
+    own = annotation.iscrowd or annotation.ignore or annotation.difficult or annotation.is_crowd
+    attributes = annotation.attributes if isinstance(annotation.attributes, dict) else {}
+    if not (own or annotation.rotation or annotation.angle or any(map(attributes.get, _MARKS))):
+        return False
     if _any_set(annotation, ("rotation", "angle"), file):
         raise Fault(file, "it is a rotated box; only upright boxes can be served")
     is_crowd = _any_set(annotation, ("iscrowd", "is_crowd", "ignore"), file)
-    return name, x0, y0, x1, y1, CROWD if is_crowd else _any_set(annotation, ("difficult",), file)
+    return CROWD if is_crowd else _any_set(annotation, ("difficult",), file)
 
 
 def _format(mode: object, file: Path) -> str:

@@ -9,22 +9,21 @@ from urllib.parse import unquote
 
 from augfeed_server.datasets import limits
 from augfeed_server.datasets.disk import Disk, stem
-from augfeed_server.datasets.formats.parsing import read_json
 from augfeed_server.datasets.locate.finding import forward_slashes
 from augfeed_server.datasets.locate.listed_images import find_listed
 from augfeed_server.datasets.locate.no_photos import holds_no_photos
 from augfeed_server.datasets.locate.splits import pick_split, split_folder, split_kind
 from augfeed_server.datasets.problems import Fault, some
-from augfeed_server.datasets.reader import Request
+from augfeed_server.datasets.reader import Code, Request
 
-from .fields import Outline, parse
+from .fields import pieces_of
 
 _HEAD_BYTES = 1 << 16
 _IMAGES = re.compile(rb'"images"\s*:\s*\[\s*+[^"]')
 _OTHER_LISTS = re.compile(rb'"(annotations|categories)"\s*:\s*[\[{]')
 _ANY_KEY = re.compile(rb'"(annotations|categories|licenses|info)"\s*:')
 _PUBLISHED = ("instances", "person_keypoints")
-_BESIDE_BOXES = ("captions", "person_keypoints", "stuff", "panoptic", "image_info", "labels")
+_WITHOUT_OBJECTS = ("captions", "image_info")
 _SMALL_BYTES = 64 * limits.MIB
 
 
@@ -66,16 +65,26 @@ def _looks_like_coco(disk: Disk, file: Path) -> bool:
 
 def choose_file(request: Request) -> tuple[str, Path]:
     files = _of_boxes(every := coco_files(request))
-    for file in every:
-        if file not in files and not file.name.startswith(_BESIDE_BOXES):
-            request.note(file, "annotation file left unused: --labels takes it")
     if not files:
         raise Fault(request.labels or request.path, "no COCO JSON file found")
     splits = [_split_name(file) for file in files]
     if len(set(splits)) < len(files):
         raise Fault(request.path, f"choose one annotation file with --labels: {some(map(str, files), 4)}")
     split = pick_split(request, splits)
-    return split, files[splits.index(split)]
+    chosen = files[splits.index(split)]
+    for file in every:
+        if file != chosen and not file.name.startswith(_WITHOUT_OBJECTS):
+            _book_unused(file, split, file in files, request)
+    return split, chosen
+
+
+def _book_unused(file: Path, split: str, is_on_offer: bool, request: Request) -> None:
+    """A file is another split's only if its name says so, or if the user has chosen among the names."""
+    kind = split_kind(_split_name(file))
+    if kind not in (None, split_kind(split)) or (is_on_offer and request.split is not None):
+        request.account.other_splits["label file"] += 1
+    else:
+        request.note(file, "annotation file left unused: --labels takes it", Code.OTHER_LABEL_FILE)
 
 
 def _split_name(file: Path) -> str:
@@ -122,11 +131,8 @@ def _names_in_other_files(file: Path, request: Request) -> set[str] | None:
     for other in files:
         if split_kind(_split_name(other)) not in (None, split_kind(_split_name(file))):
             with suppress(Fault):
-                outline = read_json(
-                    request.disk, other, partial(parse, Outline, other), limits.COCO_FILE_BYTES
-                )
-                listed = {
-                    forward_slashes(str(image.file_name)).rpartition("/")[2] for image in outline.images
-                }
+                pieces = pieces_of(request.disk, other, skimming=True)
+                images = (image for piece, _ in pieces for image in piece.images or ())
+                listed = {forward_slashes(str(image.file_name)).rpartition("/")[2] for image in images}
                 names = listed | (names or set())
     return names

@@ -1,9 +1,8 @@
 """COCO's polygons, run lengths and keypoints. They fill most of a file, so are parsed only if wanted."""
 
-import json
 import re
 from array import array
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import suppress
 from itertools import chain
 from math import isfinite
@@ -16,49 +15,46 @@ from numpy.typing import NDArray
 
 from augfeed_augment.program import Extra
 from augfeed_server.datasets import limits
-from augfeed_server.datasets.formats.parsing import read_json
 from augfeed_server.datasets.labels.instances import Floats, Mask, Runs
 from augfeed_server.datasets.problems import Fault, quoted
-from augfeed_server.datasets.reader import Annotated, Entry, Request
+from augfeed_server.datasets.reader import Annotated, Code, Entry, Request
 
-from .fields import Annotation, coco_id
+from .fields import Instance, annotations_of, coco_id
 
 _SIGNS: dict[Extra, re.Pattern[bytes]] = {
     "masks": re.compile(rb'"segmentation"\s*:\s*(\[[\s\[\],]*+[-\d{]|\{\s*")'),
     "keypoints": re.compile(rb'"keypoints"\s*:\s*\[[\s\[\],.0]*+[1-9]'),
 }
-_NOTHING = msgspec.Raw(b"null")
+_RUN_LENGTHS = re.compile(rb'[\s\[]*\{\s*"')
 _MOST_RUN_CHARACTERS = 7  # of five bits each
+# A box reaches this far past its keypoints, so that recipes do not drop it as too small.
+_MARGIN_PIXELS, _MARGIN_FRACTION = 4, 0.01
 
 
-class _Instance(msgspec.Struct, gc=False):
-    id: Any = None
-    image_id: Any = None
-    category_id: Any = None
-    segmentation: msgspec.Raw = _NOTHING
-    keypoints: msgspec.Raw = _NOTHING
+def extras_in(text: bytes, known: Collection[Extra]) -> list[Extra]:
+    return [extra for extra, sign in _SIGNS.items() if extra in known or sign.search(text)]
 
 
-class _Instances(msgspec.Struct):
-    annotations: list[_Instance] | None = None
+def has_run_lengths(instance: Instance) -> bool:
+    return bool(_RUN_LENGTHS.match(memoryview(instance.segmentation)))
 
 
-def extras_in(data: bytes) -> list[Extra]:
-    plain = data.replace(b"\0", b"") if b"\0" in data[:4] else data
-    return [extra for extra, sign in _SIGNS.items() if sign.search(plain)]
+def mask_bounds(instance: Instance) -> list[float] | None:
+    with suppress(ValueError, TypeError, OverflowError):  # reported to those who ask for masks
+        if mask := _mask(msgspec.json.decode(instance.segmentation), lambda _: None):
+            return _bounds(mask)
+    return None
 
 
-def bound_masks(data: bytes, annotations: list[Annotation], file: Path, request: Request) -> None:
-    """Gives the annotations without a bbox the bounds of their masks."""
-    count = 0
-    for annotation, instance in zip(annotations, _parse(data), strict=True):
-        with suppress(ValueError, TypeError, OverflowError):  # then it is reported as a box
-            if not annotation.bbox and (
-                mask := _mask(msgspec.json.decode(instance.segmentation), lambda _: None)
-            ):
-                annotation.bbox, annotation.bbox_mode, count = _bounds(mask), "xyxy", count + 1
-    if count:
-        request.note(file, f"annotation without a bbox served as the bounds of its mask: {count:,}")
+def keypoint_bounds(instance: Instance) -> list[float] | None:
+    """With a margin, as one point or a row of them has no area."""
+    with suppress(ValueError, TypeError, OverflowError):  # reported to those who ask for keypoints
+        rows = np.reshape(_keypoints(msgspec.json.decode(instance.keypoints)), (-1, 3))
+        if len(points := rows[rows[:, 2] > 0, :2]):
+            margin = _MARGIN_FRACTION if points.max() <= 1 and (points % 1).any() else _MARGIN_PIXELS
+            first, last = points.min(axis=0), points.max(axis=0)
+            return [*np.maximum(first - margin, np.minimum(first, 0)).tolist(), *(last + margin).tolist()]
+    return None
 
 
 def _bounds(mask: Mask) -> list[float]:
@@ -75,7 +71,7 @@ def attach_instances(
 ) -> None:
     """Gives each box that the entries already have its mask or its keypoints."""
 
-    def read(parse: Callable[[Any], Any], field: str, instance: _Instance, position: int) -> Any:
+    def read(parse: Callable[[Any], Any], field: str, instance: Instance, position: int) -> Any:
         try:
             return parse(msgspec.json.decode(getattr(instance, field)))
         except (ValueError, TypeError, OverflowError) as error:
@@ -84,7 +80,7 @@ def attach_instances(
             return parse(None)
 
     def mask(value: Any) -> Mask:
-        return _mask(value, lambda repair: request.note(file, repair))
+        return _mask(value, lambda repair: request.note(file, repair, Code.UNUSED_FIELD))
 
     for entry in entries.values():
         if isinstance(entry, Annotated):
@@ -98,19 +94,12 @@ def attach_instances(
 
 def _of_boxes(
     file: Path, entries: Mapping[str, Entry], names: Mapping[str, str], request: Request
-) -> Iterator[tuple[int, _Instance, Annotated]]:
-    for position, each in enumerate(read_json(request.disk, file, _parse, limits.COCO_FILE_BYTES), 1):
+) -> Iterator[tuple[int, Instance, Annotated]]:
+    for position, each in annotations_of(request.disk, file):
         with suppress(Fault):  # reported with the boxes
             entry = entries.get(coco_id(each.image_id, file, "its image_id"))
             if isinstance(entry, Annotated) and coco_id(each.category_id, file, "its category_id") in names:
                 yield position, each, entry
-
-
-def _parse(data: bytes) -> list[_Instance]:
-    with suppress(msgspec.DecodeError, UnicodeError):
-        return msgspec.json.decode(data, type=_Instances).annotations or []
-    strict = msgspec.json.encode(json.loads(data))  # from UTF-16, and with null for NaN
-    return msgspec.json.decode(strict, type=_Instances).annotations or []
 
 
 def _mask(value: Any, note: Callable[[str], None]) -> Mask:

@@ -1,65 +1,69 @@
 """COCO's JSON, as published and as labelling tools export it."""
 
 from collections import Counter
+from functools import lru_cache
 from pathlib import Path
-from typing import cast
 
-from augfeed_augment.program import Extra
-from augfeed_server.datasets import limits
 from augfeed_server.datasets.disk import stem
-from augfeed_server.datasets.formats.parsing import declared_size, read_json
+from augfeed_server.datasets.formats.parsing import declared_size
 from augfeed_server.datasets.index.classes import ClassList
 from augfeed_server.datasets.labels.keypoint_flips import common_swaps
 from augfeed_server.datasets.locate.finding import forward_slashes
 from augfeed_server.datasets.locate.splits import split_details, split_kind
-from augfeed_server.datasets.problems import Fault, StrPath, quoted, some
-from augfeed_server.datasets.reader import Annotated, Box, Entry, Faulty, Listing, Reader, Request
+from augfeed_server.datasets.problems import Fault, Problem, StrPath, counted, quoted, some
+from augfeed_server.datasets.reader import Annotated, Code, Entry, Faulty, Listing, Reader, Request
 
-from .fields import Annotation, Category, CocoImage, Content, Outline, coco_box, coco_id, parse
+from .attaching import attach_boxes
+from .content import Content
+from .fields import Category, CocoImage, coco_id
 from .files import choose_file, coco_files, confirms, find_images
-from .instances import attach_instances, bound_masks, extras_in
-from .packing import boxes_by_image
-from .warnings import note_unused, settle_modes
+from .guesses import settle_box_format, settle_crowd_marks
+from .instances import attach_instances
+
+_IGNORED = (1, "1", "true", "True")
 
 
 def read(request: Request) -> Listing:
     split, file = choose_file(request)
-    content, extras = _read_content(request, file)
+    content = _read_content(file, request, skimming=request.skimming)
     names = _category_names(content.categories, file)
-    classes = ClassList.distinct(names.values(), names)
-    entries = _entries(content.images, file, split, request)
-    strays = []
-    if isinstance(content, Content):
-        if content.annotations is None:
-            request.note(file, "images served without boxes, as there is no list of annotations")
-        strays = _attach(content.annotations or [], entries, names, file, request)
+    single_marks = settle_crowd_marks(content, request)
+    if content.is_skimmed and _boxes_decide(names, request):
+        request.guesses.clear()
+        content = _read_content(file, request, skimming=False)
+        single_marks = settle_crowd_marks(content, request)
+    content.report(request)
+    entries = _entries(content, split, request)
+    strays = [] if content.is_skimmed else attach_boxes(content, entries, names, single_marks, request)
     details = split_details(split) if split_kind(split) else [file.name]
-    listing = Listing("detection", [*entries.values(), *strays], details, classes, kinds=extras)
-    if wanted := {extra for extra in extras if extra in request.kinds}:
+    classes = ClassList.distinct(names.values(), names)
+    listing = Listing("detection", [*entries.values(), *strays], details, classes, kinds=content.extras)
+    listing.is_labelled = content.has_annotations
+    if wanted := {extra for extra in content.extras if extra in request.kinds}:
         attach_instances(file, entries, names, wanted, request)
     if "keypoints" in wanted:
         _name_keypoints(content.categories, listing)
-    listing.is_labelled = getattr(content, "annotations", None) is not None
     _note_empty_parents(content.categories, listing, file, request)
     return listing
 
 
-def _read_content(request: Request, file: Path) -> tuple[Outline, list[Extra]]:
-    def parse_noting_others(data: bytes) -> tuple[Outline, list[Extra]]:
-        if request.skimming:
-            outline = parse(Outline, file, data)
-            names = _category_names(outline.categories, file).values()
-            if ClassList(names).without_background(()).names == list(names):  # else its boxes decide
-                return outline, []
-        content = parse(Content, file, data)
-        note_unused(data, content, file, request)
-        settle_modes(content, file, request)
-        extras = extras_in(data)
-        if "masks" in extras and not all(each.bbox for each in content.annotations or ()):
-            bound_masks(data, content.annotations or [], file, request)
-        return content, extras
+def _read_content(file: Path, request: Request, *, skimming: bool) -> Content:
+    """What a bbox means may only show at the file's end. If that is unusual, the file is read again."""
+    content = Content(file, request, skimming=skimming)
+    if (mode := settle_box_format(content, request)) is None:
+        return content
+    del content  # its memory is wanted
+    return Content(file, request, mode, skimming=skimming)
 
-    return read_json(request.disk, file, parse_noting_others, limits.COCO_FILE_BYTES)
+
+def _boxes_decide(names: dict[str, str], request: Request) -> bool:
+    """Whether the first annotations are too few to skim the classes and the guesses from."""
+    has_background = len(ClassList(names.values()).without_background(()).names) < len(names)
+    return (
+        has_background
+        or request.guesses.get("box_format") == "xyxy"
+        or bool(request.guesses.get("crowd_marks"))
+    )
 
 
 def _category_names(categories: list[Category], file: Path) -> dict[str, str]:
@@ -87,25 +91,27 @@ def _note_empty_parents(categories: list[Category], listing: Listing, file: Path
     parents = {str(each.supercategory).strip() for each in categories if each.supercategory != each.name}
     empty = [name for name in listing.classes.names if name in parents]
     for entry in listing.entries:
-        if isinstance(entry, Annotated) and not (
-            empty := [n for n in empty if all(b[0] != n for b in entry.boxes)]
-        ):
+        if not empty:
             break
+        used = {box[0] for box in entry.boxes} if isinstance(entry, Annotated) else ()
+        empty = [name for name in empty if name not in used]
     if empty and not (request.classes or request.label_map):
         others = ",".join(name for name in listing.classes.names if name not in empty)
         way = f"--classes {others}" if len(others) < 200 else "--classes with the others"
-        request.note(
-            file, f"class without boxes is only the parent of others: {some(empty)}; {way} leaves it out"
-        )
+        message = f"class without boxes is only the parent of others: {some(empty)}; {way} leaves it out"
+        request.note(file, message, Code.ODD_CLASSES)
 
 
-def _entries(images: list[CocoImage], file: Path, split: str, request: Request) -> dict[str, Entry]:
-    paths = _paths(images)
+def _entries(content: Content, split: str, request: Request) -> dict[str, Entry]:
+    """By id, and without boxes. The content's images are used up."""
+    file, images, paths = content.file, content.images, _paths(content.images)
     listed = [forward_slashes(path.strip()) for path in paths if isinstance(path, str)]
-    found = find_images(listed, file, split, request)
-    places = zip(listed, found, strict=True)
+    places = zip(listed, find_images(listed, file, split, request), strict=True)
     entries: dict[str, Entry] = {}
-    for image, path in zip(images, paths, strict=True):
+    ignored = []
+    images.reverse()
+    for path in paths:
+        image = images.pop()  # each entry takes the memory of its image
         source_id = coco_id(image.id, file, "an image's id")
         if source_id in entries:
             raise Fault(file, f"the image id {quoted(source_id)} is repeated")
@@ -113,7 +119,26 @@ def _entries(images: list[CocoImage], file: Path, split: str, request: Request) 
             entries[source_id] = _entry(image, source_id, file, *next(places))
         else:
             entries[source_id] = Faulty(source_id, Fault(file, f"image {quoted(source_id)} has no file_name"))
+        if image.ignore in _IGNORED:
+            ignored.append(source_id)
+    if ignored:
+        _leave_out(ignored, entries, content, request)
     return entries
+
+
+def _leave_out(ignored: list[str], entries: dict[str, Entry], content: Content, request: Request) -> None:
+    message = f"images marked as ignored left out: {counted(len(ignored), 'image')}, such as"
+    fault = Fault(content.file, f"{message} {entries[ignored[0]].name}")
+    objects = sum(map(content.count_of, ignored))
+    problem = Problem(fault.file, fault.cause, Code.IGNORED_IMAGE, len(ignored))
+    request.account.add(problem, with_it={"object": objects})
+    for source_id in ignored:
+        entry = entries.pop(source_id)
+        files = list(filter(None, entry.files))
+        content.rows.pop(source_id, None)
+        request.passed_over.update(map(str, files))
+        if request.skimming:  # another split's census must know that the file is this split's
+            entries[source_id] = Faulty(entry.name, fault, source_id, files=files)
 
 
 def _paths(images: list[CocoImage]) -> list[object]:
@@ -133,48 +158,18 @@ def _entry(image: CocoImage, source_id: str, file: Path, listed: str, found: Str
     try:
         if isinstance(found, Fault):
             raise found
-        return Annotated(name, found, [], file, source_id, declared_size(image.height, image.width, file))
+        return Annotated(
+            name, found, (), file, source_id, _shared(declared_size(image.height, image.width, file))
+        )
     except Fault as fault:
-        return Faulty(name, Fault(fault.file, f"image {source_id}: {fault.cause}"), source_id)
+        located = Fault(fault.file, f"image {source_id}: {fault.cause}")
+        return Faulty(name, located, source_id, files=() if isinstance(found, Fault) else (found,))
 
 
-def _attach(
-    annotations: list[Annotation],
-    entries: dict[str, Entry],
-    names: dict[str, str],
-    file: Path,
-    request: Request,
-) -> list[Faulty]:
-    """Gives each image its boxes, or its fault. Returns the annotations that belong to no image."""
-    for image_id, boxes in (boxes_by_image(annotations, names, entries) or {}).items():
-        if isinstance(listed := entries[image_id], Annotated):
-            listed.boxes = boxes
-    strays = []
-    for position, annotation in enumerate(annotations, 1):
-        entry = None
-        try:
-            image_id = coco_id(annotation.image_id, file, "its image_id")
-            entry = entries.get(image_id)
-            if entry is None:
-                raise Fault(file, f"its image_id {quoted(image_id)} is not among the images")
-            if not isinstance(entry, Annotated):
-                continue
-            category = coco_id(annotation.category_id, file, "its category_id")
-            if name := names.get(category):
-                cast(list[Box], entry.boxes).append(coco_box(annotation, name, file))
-            elif request.options.choice("unknown_classes") == "skip":
-                request.note(file, f"box of an unknown class left out: {quoted(category)}")
-            else:
-                raise Fault(
-                    file, ClassList(f"{id_} ({name})" for id_, name in names.items()).why_unknown(category)
-                )
-        except Fault as fault:
-            located = Fault(file, f"annotation {position} (id {quoted(annotation.id)}): {fault.cause}")
-            if entry is None:
-                strays.append(Faulty(f"annotation {position}", located))
-            else:
-                entries[image_id] = Faulty(entry.name, located, image_id)
-    return strays
+@lru_cache(1 << 14)
+def _shared(size: tuple[int, int] | None) -> tuple[int, int] | None:
+    """Millions of images have few sizes."""
+    return size
 
 
 READER = Reader(
