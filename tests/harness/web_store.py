@@ -5,7 +5,9 @@ import math
 import os
 import random
 import re
+import ssl
 import threading
+from collections.abc import Callable
 from pathlib import Path
 from typing import Self
 from urllib.parse import unquote
@@ -14,18 +16,19 @@ from urllib.parse import unquote
 class WebStore:
     """Runs on a thread. Its settings may be changed at any time."""
 
-    def __init__(self, folder: Path, seconds: float = 0) -> None:
+    def __init__(self, folder: Path, seconds: float = 0, tls: ssl.SSLContext | None = None) -> None:
         self.seconds = seconds  # added to each request
         self.failing = 0.0  # the share of requests that get a 503, no answer, or half of one
         self.secret = ""  # a request that lacks this text is denied, and quoted in the answer
         self.has_ranges = True
         self.last_request = math.inf  # all after it get a 503
+        self.intercept: Callable[[str], bytes | None] = lambda _: None  # may answer a request itself
         self.requests = self.failures = 0
         self._folder, self._random = folder, random.Random(0)
         self._loop, self._connections = asyncio.new_event_loop(), set[asyncio.Transport]()
-        listening = self._loop.create_server(lambda: _Connection(self), "127.0.0.1", 0, backlog=1024)
+        listening = self._loop.create_server(lambda: _Connection(self), "127.0.0.1", 0, backlog=1024, ssl=tls)
         self._server = self._loop.run_until_complete(listening)
-        self.url = f"http://127.0.0.1:{self._server.sockets[0].getsockname()[1]}"
+        self.url = f"http{'s' if tls else ''}://127.0.0.1:{self._server.sockets[0].getsockname()[1]}"
         self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
         self._thread.start()
 
@@ -45,37 +48,37 @@ class WebStore:
 
     def _answer(self, request: str, transport: asyncio.Transport) -> None:
         self.requests += 1
-        answer = self._reply(request)
+        answer = self.intercept(request) or self._reply(request)
         if self._random.random() < self.failing:
             self.failures += 1
-            transport.write(self._random.choice([_http("503 Busy"), b"", answer[:-1]]))
+            transport.write(self._random.choice([response("503 Busy"), b"", answer[:-1]]))
             transport.close()
         elif not transport.is_closing():
             transport.write(answer)
 
     def _reply(self, request: str) -> bytes:
         if self.requests > self.last_request:
-            return _http("503 Busy")
+            return response("503 Busy")
         if self.secret not in request:
-            return _http("403 Forbidden", request.encode())
+            return response("403 Forbidden", request.encode())
         try:
             with (self._folder / unquote(request.split()[1].partition("?")[0][1:])).open("rb") as file:
                 status, wanted = os.fstat(file.fileno()), re.search(r"(?i)range: bytes=(\d+)-(\d+)", request)
                 tag = f'ETag: "{status.st_mtime_ns:x}"\r\n'
                 if not wanted or not self.has_ranges:
-                    return _http("200 OK", file.read(), tag)
+                    return response("200 OK", file.read(), tag)
                 first, last = int(wanted[1]), min(int(wanted[2]), status.st_size - 1)
                 if first > last:
-                    return _http("416 Range Not Satisfiable")
+                    return response("416 Range Not Satisfiable")
                 body = os.pread(file.fileno(), last + 1 - first, first)
         except IsADirectoryError:
-            return _http("200 OK", b"<h1>Index</h1>")
+            return response("200 OK", b"<h1>Index</h1>")
         except OSError:
-            return _http("404 Not Found")
-        return _http("206 Partial", body, f"{tag}Content-Range: bytes {first}-{last}/{status.st_size}\r\n")
+            return response("404 Not Found")
+        return response("206 Partial", body, f"{tag}Content-Range: bytes {first}-{last}/{status.st_size}\r\n")
 
 
-def _http(status: str, body: bytes = b"", headers: str = "") -> bytes:
+def response(status: str, body: bytes = b"", headers: str = "") -> bytes:
     return f"HTTP/1.1 {status}\r\n{headers}Content-Length: {len(body)}\r\n\r\n".encode() + body
 
 

@@ -10,12 +10,11 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
-from augfeed_server.storage.archives import ARCHIVE
 from augfeed_server.storage.patterns import pattern_in
 from augfeed_server.storage.repacking import repacked
 from augfeed_server.storage.store import FOLDER, Stamp, StorageError
 from augfeed_server.storage.tree import Tree
-from augfeed_server.storage.urls import shown
+from augfeed_server.storage.urls import ARCHIVE, shown
 from augfeed_server.system.resources import default_state_dir
 from augfeed_server.system.text import printable
 

@@ -20,9 +20,6 @@ from augfeed_server.system.text import printable
 
 log = logging.getLogger(__name__)
 
-# Compressed tars are among them, to be refused.
-ARCHIVE = re.compile(r"\.(zip|tar|tgz|tbz2|txz|tar\.(gz|bz2|xz|zst))(?=/|$)", re.IGNORECASE)
-
 _COMPRESSED = (b"\x1f\x8b\x08", b"BZh91AY", b"\xfd7zXZ\0", b"\x28\xb5\x2f\xfd")
 _ZIP_PACKINGS = {zipfile.ZIP_STORED: Packing.STORED, zipfile.ZIP_DEFLATED: Packing.DEFLATED}
 _ENCRYPTED, _UTF8 = 1, 1 << 11

@@ -1,16 +1,31 @@
 """A bucket of S3, GCS or Azure, or an HTTP server."""
 
 import errno
+import functools
+import math
 import stat
 from collections import Counter
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from typing import Any
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from typing import Any, TypeVar
 
 from augfeed_server.storage.client import connect, failure
 from augfeed_server.storage.once import Once
-from augfeed_server.storage.store import ABSENT, FOLDER, Span, Stamp, Stat, StorageError, changed, number_of
-from augfeed_server.storage.urls import Secret, secret_of
+from augfeed_server.storage.rate_limit import RateLimit
+from augfeed_server.storage.store import (
+    ABSENT,
+    FOLDER,
+    Span,
+    Stamp,
+    Stat,
+    StorageError,
+    changed,
+    number_of,
+    object_stamp,
+)
+from augfeed_server.storage.web import WebServer
+
+Result = TypeVar("Result")
 
 # Readers glance at folders around a dataset, which may be huge. One is listed once it is asked this much.
 _SINGLE_LOOKS = 8
@@ -19,9 +34,10 @@ _SINGLE_LOOKS = 8
 class Bucket:
     """Implements `Holders`. A folder is listed once, and that answers for all its files."""
 
-    def __init__(self, origin: str) -> None:
-        self._origin, self._is_http = origin, origin.startswith("/http")
-        self._clients = Once[Secret, Any](lambda secret: connect(origin, secret))
+    def __init__(self, origin: str, patience: float = math.inf) -> None:
+        """`patience` is how many seconds a request waits for a server that limits their rate."""
+        self._origin, self._web = origin, WebServer() if origin.startswith("/http") else None
+        self._clients, self._limit = Once(connect), RateLimit(origin, patience)
         self._listings = Once(self._list)
         self._looks = Counter[str]()
         self.refusals: dict[str, StorageError] = {}  # why paths that may well exist count as absent
@@ -36,7 +52,9 @@ class Bucket:
             with suppress(StorageError):  # its files may be open to us, and its listing not
                 return self._listings[folder].get(name, ABSENT)
         try:
-            return self._look_at_url(path) if self._is_http else self._look_at_key(path)
+            if self._web:
+                return self._limit.call(functools.partial(self._web.stamp, path))
+            return self._look_at_key(path)
         except StorageError as error:
             if error.errno == errno.EIO:
                 raise
@@ -50,60 +68,61 @@ class Bucket:
     def read_span(self, span: Span, start: int, end: int) -> bytes:
         if start == end:
             return b""
+
+        def read_key(client: Any, key: str) -> tuple[Stamp, bytes]:
+            result = client.get(key, options={"range": (start, end)})
+            return _file_stamp(result.meta), bytes(result.bytes())
+
         try:
-            with self._request(span.holder) as (client, key):
-                result = client.get(key, options={"range": (start, end)})
-                is_same = _file_stamp(result.meta)[2] == span.version
-                data = bytes(result.bytes()) if is_same else b""
+            if self._web:
+                stamp, data = self._limit.call(functools.partial(self._web.read, span.holder, start, end))
+            else:
+                stamp, data = self._request(span.holder, read_key)
         except StorageError as error:
             raise (changed(span.holder) if error.errno == errno.ERANGE else error) from None
-        if len(data) != end - start:
+        if stamp[2] != span.version or len(data) != end - start:
             raise changed(span.holder)
         return data
 
-    @contextmanager
-    def _request(self, path: str) -> Iterator[tuple[Any, str]]:
-        try:
-            yield self._clients[secret_of(path) if self._is_http else Secret()], path[len(self._origin) + 1 :]
-        except Exception as error:  # obstore raises its own kinds and several of Python's
-            raise failure(path, error) from None
+    def _request(self, path: str, call: Callable[[Any, str], Result]) -> Result:
+        """Calls it with obstore's client and the path's key."""
+
+        def request() -> Result:
+            try:
+                return call(self._clients[self._origin], path[len(self._origin) + 1 :])
+            except Exception as error:  # obstore raises its own kinds and several of Python's
+                raise failure(path, error) from None
+
+        return self._limit.call(request)
 
     def _list(self, folder: str) -> dict[str, Stamp]:
-        if self._is_http:
+        if self._web:
             raise StorageError(errno.ENOTSUP, "plain HTTP cannot list a folder", folder)
-        with self._request(folder) as (client, key):
-            found = client.list_with_delimiter(key or None)  # all its pages
+        found = self._request(
+            folder, lambda client, key: client.list_with_delimiter(key or None)
+        )  # all pages
         stamps = {meta["path"]: _file_stamp(meta) for meta in found["objects"]}
         # Consoles and some clouds mark a folder by an empty object of its name.
-        stamps.pop(key, None)
+        stamps.pop(folder[len(self._origin) + 1 :], None)
         stamps |= dict.fromkeys(found["common_prefixes"], FOLDER)
         return {path.rpartition("/")[2]: stamp for path, stamp in stamps.items()}
 
     def _look_at_key(self, path: str) -> Stamp:
         stamp = ABSENT
         try:
-            with self._request(path) as (client, key):
-                stamp = _file_stamp(client.head(key)) if key else ABSENT
+            stamp = self._request(path, lambda client, key: _file_stamp(client.head(key)) if key else ABSENT)
         except StorageError as error:
             if error.errno not in (errno.ENOENT, errno.EACCES):  # the listing tells more of these
                 raise
         if stamp[1]:
             return stamp
-        with self._request(path) as (client, key):
-            pages = client.list(key or None, chunk_size=1)
-            return FOLDER if next(pages, None) or not key else stamp
-
-    def _look_at_url(self, path: str) -> Stamp:
-        """Not by HEAD, which a signed URL does not allow."""
-        try:
-            with self._request(path) as (client, key):
-                return _file_stamp(client.get(key, options={"range": (0, 1)}).meta)
-        except StorageError as error:
-            if error.errno != errno.ERANGE:
-                raise
-            return stat.S_IFREG, 0, 0, 0
+        is_folder = self._request(
+            path, lambda client, key: next(client.list(key or None, chunk_size=1), None) or not key
+        )
+        return FOLDER if is_folder else stamp
 
 
 def _file_stamp(meta: Any) -> Stamp:
-    version = (meta["e_tag"] or "").strip('"') or int(meta["last_modified"].timestamp())
-    return stat.S_IFREG, meta["size"], number_of(f"{meta['size']} {version}"), 0
+    return object_stamp(
+        meta["size"], (meta["e_tag"] or "").strip('"') or int(meta["last_modified"].timestamp())
+    )

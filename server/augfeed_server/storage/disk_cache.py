@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from augfeed_server.storage.store import Span
+from augfeed_server.storage.urls import unescaped
 from augfeed_server.system.text import printable
 
 log = logging.getLogger(__name__)
@@ -128,7 +129,8 @@ class DiskCache:
 
 
 def _name_of(span: Span) -> str:
-    digest = hashlib.blake2b(ascii((_VERSION, *span[:4])).encode(), digest_size=16).hexdigest()
+    place = ascii((_VERSION, unescaped(span.holder), *span[1:4]))
+    digest = hashlib.blake2b(place.encode(), digest_size=16).hexdigest()
     return f"{digest[:2]}/{digest[2:]}"
 
 

@@ -6,8 +6,8 @@ import math
 import re
 from collections.abc import Callable, Sequence
 
-from augfeed_server.storage.archives import ARCHIVE
 from augfeed_server.storage.store import StorageError
+from augfeed_server.storage.urls import ARCHIVE
 
 MOST_FILES = 100_000
 

@@ -99,6 +99,11 @@ def changed(holder: str) -> StorageError:
     return StorageError(0, "has changed since its labels were read: restart the feeder", holder)
 
 
+def object_stamp(length: int, version: str | int) -> Stamp:
+    """Of an object with this ETag, or else this time. The disk cache's names depend on it."""
+    return stat.S_IFREG, length, number_of(f"{length} {version}"), 0
+
+
 def number_of(text: str) -> int:
     """A hash that fits an int64, and is the same in every process."""
     return int.from_bytes(hashlib.blake2b(text.encode(errors="surrogatepass"), digest_size=7).digest())

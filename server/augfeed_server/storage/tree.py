@@ -8,13 +8,14 @@ from collections.abc import Callable, Sequence
 from typing import BinaryIO, TypeVar
 
 from augfeed_server.storage import patterns
-from augfeed_server.storage.archives import ARCHIVE, Archive, Members, read_members
+from augfeed_server.storage.archives import Archive, Members, read_members
 from augfeed_server.storage.bucket import Bucket
 from augfeed_server.storage.files import Files
 from augfeed_server.storage.once import Once
+from augfeed_server.storage.rate_limit import MOST_WAIT_SECONDS
 from augfeed_server.storage.store import Holders, Span, Stamp, Stat, StorageError
 from augfeed_server.storage.unpacking import SpanStream
-from augfeed_server.storage.urls import origin_of
+from augfeed_server.storage.urls import ARCHIVE, origin_of
 
 Result = TypeVar("Result")
 
@@ -28,7 +29,10 @@ class Tree:
     def __init__(self) -> None:
         self.stamps: dict[str, Stamp] = {}  # of all that was looked at; an archive answers for its members
         self.failure: StorageError | None = None  # once a store has failed, no index may be made
-        self._files, self._buckets = Files(), Once(Bucket)
+        self._files, self._buckets = (
+            Files(),
+            Once[str, Bucket](lambda origin: Bucket(origin, MOST_WAIT_SECONDS)),
+        )
         self._archives = Once(self._read_archive)
         self._patterns: dict[str, Archive] = {}
         self._stores: dict[str, Holders | Archive] = {}  # by folder

@@ -12,7 +12,6 @@ from typer.testing import CliRunner
 from augfeed import FeedError
 from augfeed_server.cli import app
 from augfeed_server.feeds.config import read_config
-from augfeed_server.storage import client
 from augfeed_server.storage.urls import location
 from augfeed_server.system.errors import SetupError
 from tests.feeders import epochs, write_yaml
@@ -51,7 +50,7 @@ def test_a_restart_asks_once_and_notices_a_change(root, load, tmp_path, web):
 def test_an_outage_while_indexing_leaves_no_sample_out(root, load, refusal, tmp_path, web, monkeypatch):
     pack(tmp_path / "a.zip", write_set(root))
     load(f"{web.url}/a.zip", exif="stored")
-    monkeypatch.setitem(client._RETRIES, "max_retries", 0)
+    monkeypatch.setattr("augfeed_server.storage.web.MOST_RETRIES", 0)
     for last in range(0, web.requests, 2):
         web.last_request = web.requests + last
         assert refusal(f"{web.url}/a.zip") == f"{web.url}/a.zip: the server answers 503"
@@ -65,7 +64,7 @@ def test_what_cannot_be_read_is_said_in_a_line(root, refusal, tmp_path, web, mon
     web.has_ranges = False
     assert "sends no byte ranges" in refusal(f"{web.url}/a.zip")
     monkeypatch.setitem(sys.modules, "obstore.store", None)
-    assert "pip install 'augfeed[cloud]'" in refusal(f"{web.url}/a.zip")
+    assert "pip install 'augfeed[cloud]'" in refusal("s3://bucket/a.zip")
 
 
 @pytest.mark.parametrize(
