@@ -12,7 +12,7 @@ from tests.feeders import feed, write_yaml
 from tests.harness import eventually
 from tests.harness.probes import SlowOpen, slowed_program
 from tests.ops.browser import chromium
-from tests.server.monitoring.helpers import HOSTILE, TOKEN, training, work_of
+from tests.server.monitoring.helpers import HOSTILE, TOKEN, training, work_of, write_blemished
 
 FEED = "<b>a&b=c</b> #?"
 LONG = "coco2017_train_with_objects365_pseudolabels_and_large_scale_jitter_v2"
@@ -163,6 +163,21 @@ def test_pictures_can_be_read_paused_and_enlarged(serve_feeds, page, data, tmp_p
     page.click("dialog button")
     page.click("#pause")
     eventually(lambda: shown() != before)
+
+
+def test_a_feeds_problems_are_listed(serve_feeds, page, data, tmp_path):
+    sets = {"blemished": write_blemished(tmp_path / "set"), "whole": data / "voc"}
+    page.open(serve_feeds({name: feed(data / "ssd.yaml", path) for name, path in sets.items()}))
+    page.await_text(".problems", "box-clipped")
+    assert page.each(
+        ".problems tbody tr", "[...each.children].slice(0, 3).map((cell) => cell.textContent)"
+    ) == [
+        ["box-without-area", "dropped", "1 object"],
+        ["box-clipped", "repaired", "2 objects"],
+    ]
+    page.await_text(".problems td.name", "A box has no width or no height")
+    assert page.each(".problems", "each.hidden") == [False, True]
+    page.assert_fits()
 
 
 def test_the_verdict_measures_first_and_then_keeps_to_one_remedy(serve_ssd, page, stack):

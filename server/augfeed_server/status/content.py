@@ -5,16 +5,24 @@ from collections.abc import Sequence
 from pathlib import PurePath
 from typing import Any
 from urllib.parse import urlsplit
+from weakref import WeakKeyDictionary
 
 import cv2
 
+from augfeed_server.datasets import Dataset
+from augfeed_server.datasets.problems import Summary, counted, summarise
 from augfeed_server.drawing.labels import class_colour
 from augfeed_server.drawing.samples import Drawn
 from augfeed_server.drawing.sheet import Tile
 from augfeed_server.drawing.text import Image
 from augfeed_server.feeds.opening import Configured
 from augfeed_server.rpc.listening import Access
+from augfeed_server.storage.urls import shown
 from augfeed_server.system.text import printable
+
+_OUTCOMES = ("dropped", "guessed", "noted", "repaired")
+# The page asks each second, and a dataset may have a million problems.
+_summaries = WeakKeyDictionary[Dataset, list[Summary]]()
 
 
 def reachable_address(listen: str, host: str) -> str:
@@ -29,14 +37,16 @@ def reachable_address(listen: str, host: str) -> str:
     return f"[{name}]:{port}" if ":" in name else f"{name}:{port}"
 
 
-def describe_feed(origin: Configured, address: str, access: Access) -> dict[str, str]:
+def describe_feed(origin: Configured, address: str, access: Access) -> dict[str, Any]:
     """With only the last part of each path, since the page is open to more people than the feeds."""
     feed, options = origin.feed, [repr(address), f"feed={origin.feed.name!r}"]
     options += ["token=token"] * bool(access.token_file)
     if access.tls_cert:
         options.append("tls=augfeed.Tls(ca, cert, key)" if access.tls_ca else "tls=ca")
     *_, height, width = feed.program.outputs[0].shape
-    paths = [str(source.path) for source in origin.config.sources] or [origin.design.recipe.data_param.source]
+    paths = [shown(str(source.path)) for source in origin.config.sources] or [
+        origin.design.recipe.data_param.source
+    ]
     titles = ", ".join(PurePath(path.partition("?")[0]).name for path in paths)
     facts = (
         f"{feed.dataset.task.capitalize()} data from {titles or 'its folder'}: {feed.dataset.summary}.",
@@ -49,7 +59,26 @@ def describe_feed(origin: Configured, address: str, access: Access) -> dict[str,
         "title": printable(feed.name),
         "facts": printable(" ".join(facts)),
         "loader": f"augfeed.Loader({', '.join(options)})",
+        "problems": _problems(feed.dataset),
     }
+
+
+def _problems(dataset: Dataset) -> list[dict[str, Any]]:
+    """The gravest first. Their messages name files and classes, so only fixed words are shown."""
+    if dataset not in _summaries:
+        _summaries[dataset] = summarise(dataset.problems)
+    return [
+        {
+            "code": str(code),
+            "outcome": code.outcome,
+            "count": amount,
+            "counted": counted(amount, code.unit),
+            "meaning": code.meaning,
+        }
+        for code, amount, _ in sorted(
+            _summaries[dataset], key=lambda each: (_OUTCOMES.index(each.code.outcome), -each.amount)
+        )
+    ]
 
 
 def describe_samples(samples: Sequence[Drawn]) -> list[dict[str, Any]]:

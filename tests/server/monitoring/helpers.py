@@ -6,6 +6,7 @@ from urllib.parse import urlsplit
 
 from augfeed import Loader
 from tests.harness import endless
+from tests.server.datasets.helpers import CAT, DOG, encoded, noise, write_voc
 
 TOKEN = "open sesame"
 HOSTILE = '<img src=x onerror="document.title=1">[red]\x1b[2J'
@@ -60,3 +61,11 @@ def training(address, step_seconds, **options):
         finally:
             stop.set()
             thread.join()
+
+
+def write_blemished(root):
+    """VOC with two boxes that reach well past their images, and one that has no area."""
+    for number in range(12):
+        extra = [("cat", 5, 5, 900, 20)] * (number < 2) + [("cat", 9, 9, 9, 20)] * (number == 2)
+        write_voc(root, CAT, DOG, *extra, name=f"secret{number}", image=encoded(noise(number), "JPEG"))
+    return root

@@ -12,13 +12,14 @@ import pytest
 
 import augfeed
 from augfeed import SampleError
+from augfeed_server.datasets.codes import Code
 from augfeed_server.rpc.listening import Access
 from augfeed_server.status.content import reachable_address
 from augfeed_server.status.viewers import Viewers
 from tests.feeders import feed, take, write_yaml
 from tests.harness import eventually
 from tests.harness.probes import SlowOpen
-from tests.server.monitoring.helpers import HOSTILE, TOKEN, get, work_of
+from tests.server.monitoring.helpers import HOSTILE, TOKEN, get, work_of, write_blemished
 
 
 def test_the_status_follows_a_queue_over_time(guarded, connect):
@@ -69,6 +70,20 @@ def test_each_feed_is_described_with_a_line_that_connects(feeder, data):
         assert loader.task == "stereo"
     assert reachable_address("[::]:50051", "node-1:9464") == "node-1:50051"
     assert reachable_address("0.0.0.0:50051", "[::1]:9464") == "[::1]:50051"
+
+
+def test_problems_are_counted_without_their_files(serve, feeder, data, tmp_path):
+    blemished = serve(
+        write_blemished(tmp_path / "set"), "--recipe", data / "ssd.yaml", "--queue-memory", "16M"
+    )
+    (facts,) = (status := status_of(blemished))["feed_facts"]
+    assert [[*problem.values()] for problem in facts["problems"]] == [
+        ["box-without-area", "dropped", 1, "1 object", Code.BOX_WITHOUT_AREA.meaning],
+        ["box-clipped", "repaired", 2, "2 objects", Code.BOX_CLIPPED.meaning],
+    ]
+    assert "secret" not in str(status)
+    assert str(tmp_path) not in str(status)
+    assert {each["name"]: each["problems"] for each in status_of(feeder)["feed_facts"]}["ssd"] == []
 
 
 def test_the_pictures_are_those_of_the_job_that_was_served_last(serve_ssd, connect):

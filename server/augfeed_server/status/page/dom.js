@@ -23,3 +23,22 @@ export function keyedChildren(parent, keys, make) {
     return child;
   });
 }
+
+// A row is known by its columns that have `classes`, and keeps its cells from one second to the next.
+export function fillTable(table, columns, rows, classes) {
+  const cell = (tag, column, ...text) => {
+    const node = element(tag, classes[column] ?? "", ...text);
+    node.dataset.column = column;
+    return node;
+  };
+  keyedChildren(table.tHead, ["head"], () => element("tr", "", ...columns.map((each) => cell("th", each, each))));
+  const counts = new Map();
+  const keys = rows.map((cells) => {
+    const names = JSON.stringify(cells.filter((_, at) => classes[columns[at]]));
+    counts.set(names, (counts.get(names) ?? 0) + 1);
+    return names + counts.get(names);
+  });
+  const lines = keyedChildren(table.tBodies[0], keys, () => element("tr", "", ...columns.map((each) => cell("td", each))));
+  lines.forEach((line, number) => rows[number].forEach((text, at) => setText(line.children[at], text)));
+  return lines;
+}

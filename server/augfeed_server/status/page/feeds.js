@@ -1,5 +1,8 @@
 // What each feed is, how to connect to it, and its pictures.
-import { byId, element, keyedChildren, setText } from "./dom.js";
+import { byId, element, fillTable, keyedChildren, setText } from "./dom.js";
+
+const PROBLEM_COLUMNS = ["Problem", "Outcome", "Count", "Meaning"];
+const PROBLEM_CLASSES = { Problem: "word", Outcome: "word", Meaning: "name" };
 
 let token = ""; // kept nowhere else, so a reload forgets it
 let isPaused = false;
@@ -16,11 +19,19 @@ function feedSection() {
   return section;
 }
 
+function showProblems(part, problems) {
+  part.hidden = !problems.length;
+  const rows = problems.map(({ code, outcome, counted, meaning }) => [code, outcome, counted, meaning]);
+  const lines = fillTable(part.querySelector("table"), PROBLEM_COLUMNS, rows, PROBLEM_CLASSES);
+  lines.forEach((line, at) => (line.className = problems[at].outcome));
+}
+
 export function showFeeds(feeds) {
   keyedChildren(byId("samples"), feeds.map((feed) => feed.name), feedSection).forEach((section, at) => {
     setText(section.querySelector("h3"), feeds[at].title);
     setText(section.querySelector(".facts"), feeds[at].facts);
     setText(section.querySelector("code"), feeds[at].loader);
+    showProblems(section.querySelector(".problems"), feeds[at].problems);
   });
 }
 

@@ -1,29 +1,10 @@
-import { byId, element, keyedChildren, setText } from "./dom.js";
+import { byId, fillTable, setText } from "./dom.js";
 import { showFeeds, showSamples } from "./feeds.js";
 
 const SVG = "http://www.w3.org/2000/svg";
 const CHART = "Queue depth, last 2 minutes";
 const CLASSES = { Trainer: "name", Feed: "name", [CHART]: "chart" };
 const pause = (seconds) => new Promise((resolve) => setTimeout(resolve, 1000 * seconds));
-
-// A row is known by its names, and keeps its cells from one second to the next.
-function fillTable(table, columns, rows) {
-  const cell = (tag, column, ...text) => {
-    const node = element(tag, CLASSES[column] ?? "", ...text);
-    node.dataset.column = column;
-    return node;
-  };
-  keyedChildren(table.tHead, ["head"], () => element("tr", "", ...columns.map((each) => cell("th", each, each))));
-  const counts = new Map();
-  const keys = rows.map((cells) => {
-    const names = JSON.stringify(cells.filter((_, at) => CLASSES[columns[at]]));
-    counts.set(names, (counts.get(names) ?? 0) + 1);
-    return names + counts.get(names);
-  });
-  const lines = keyedChildren(table.tBodies[0], keys, () => element("tr", "", ...columns.map((each) => cell("td", each))));
-  lines.forEach((line, number) => rows[number].forEach((text, at) => setText(line.children[at], text)));
-  return lines;
-}
 
 // One bar a second. An empty queue keeps a sliver, to tell it from a job that was not there.
 function depthChart({ capacity, depths }) {
@@ -48,9 +29,9 @@ async function showStatus() {
   setText(byId("address"), status.address);
   setText(byId("summary"), status.summary);
   say(status.verdict, status.mood);
-  fillTable(byId("feeds"), status.feed_columns, status.feeds);
+  fillTable(byId("feeds"), status.feed_columns, status.feeds, CLASSES);
   byId("trainers").hidden = !status.jobs.length;
-  const lines = fillTable(byId("jobs"), [...status.job_columns, CHART], status.jobs);
+  const lines = fillTable(byId("jobs"), [...status.job_columns, CHART], status.jobs, CLASSES);
   lines.forEach((line, at) => line.lastChild.replaceChildren(depthChart(status.queues[at])));
   showFeeds(status.feed_facts);
 }
