@@ -2,6 +2,8 @@
 
 import json
 import sys
+from collections import Counter
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated
 
@@ -10,6 +12,7 @@ from rich.console import Console
 from rich.progress import Progress
 
 from augfeed_server.datasets import Source, printable
+from augfeed_server.datasets.account import Books
 from augfeed_server.datasets.codes import Code
 from augfeed_server.datasets.decode.headers import size_text
 from augfeed_server.datasets.decode.shrinking import shrinking_advice
@@ -47,18 +50,16 @@ def check(
     purpose = Purpose(("detection", "stereo", "flow"), training=True, classes=tuple(fixed) if fixed else None)
     try:
         inspection = _inspect(source, purpose, workers or usable_cpus(), state_dir)
-        samples, counts = len(inspection.dataset.names), inspection.class_counts()
-        extras = inspection.extra_counts()
-        contents, problems = _content_lines(inspection), inspection.problems
+        problems = inspection.problems
     except Fault as fault:
-        samples, counts, extras, contents = 0, {}, {}, []
-        problems = [Problem(fault.file, fault.cause, Code.FAULTY_SAMPLE, refuses=True)]
+        inspection, problems = None, [Problem(fault.file, fault.cause, Code.FAULTY_SAMPLE, refuses=True)]
     if as_json:
-        print(_as_json(samples, counts, extras, problems))
+        print(_as_json(inspection, problems))
     else:
+        contents = [*_content_lines(inspection), *_book_lines(inspection.books)] if inspection else []
         report = "\n".join(map(printable, [*contents, *_problem_lines(problems)]))
         print(report.encode(sys.stdout.encoding, "backslashreplace").decode(sys.stdout.encoding))
-    if any(_severity(problem) == "error" for problem in problems):
+    if any(problem.is_error for problem in problems):
         raise typer.Exit(1)
 
 
@@ -72,17 +73,30 @@ def _inspect(source: Source, purpose: Purpose, workers: int, state_dir: Path | N
     return inspection
 
 
-def _severity(problem: Problem) -> str:
-    return "error" if problem.is_error else "repaired"
-
-
-def _as_json(samples: int, classes: dict[str, int], extras: dict[str, int], problems: list[Problem]) -> str:
+def _as_json(inspection: Inspection | None, problems: list[Problem]) -> str:
     listed = [
-        {"file": shown(problem.file), "message": problem.message, "severity": _severity(problem)}
+        {
+            "file": shown(problem.file),
+            "message": shown(problem.message),
+            "severity": "error" if problem.is_error else "repaired",
+            "code": str(problem.code),
+            "outcome": problem.code.outcome,
+            "count": problem.amount,
+        }
         for problem in problems
     ]
-    report = {"samples": samples, "boxes": sum(classes.values()), **extras, "classes": classes}
-    return json.dumps(report | {"problems": listed}, indent=2)
+    classes = inspection.class_counts() if inspection else {}
+    report = {
+        "samples": len(inspection.dataset.names) if inspection else 0,
+        "boxes": sum(classes.values()),
+        **(inspection.extra_counts() if inspection else {}),
+        "classes": classes,
+        "account": {f"{unit.replace(' ', '_')}s": own for unit, own in inspection.books.items()}
+        if inspection
+        else {},
+        "problems": listed,
+    }
+    return json.dumps(report, indent=2)
 
 
 def _content_lines(inspection: Inspection) -> list[str]:
@@ -102,8 +116,25 @@ def _content_lines(inspection: Inspection) -> list[str]:
     return lines
 
 
+def _book_lines(books: Books) -> Iterator[str]:
+    for unit, balance in books.items():
+        parts = {
+            "served": balance["served"],
+            "of other splits": balance["other_splits"],
+            **balance["dropped"],
+        }
+        if balance["found"]:
+            each = ", ".join(f"{count:,} {what}" for what, count in parts.items() if count)
+            yield f"Found {counted(balance['found'], unit)}: {each}"
+
+
 def _problem_lines(problems: list[Problem]) -> list[str]:
     """Errors come last, where they are seen."""
-    lines = [f"{_severity(problem)}: {problem}" for problem in sorted(problems, key=_severity, reverse=True)]
-    errors = sum(_severity(problem) == "error" for problem in problems)
-    return [*lines, f"{counted(errors, 'error')}, {counted(len(problems) - errors, 'repair')}"]
+    outcomes = [("error" if each.is_error else each.code.outcome, each) for each in problems]
+    outcomes.sort(key=lambda pair: pair[0] == "error")
+    counts = Counter(outcome for outcome, _ in outcomes)
+    total = [
+        counted(counts.pop("error", 0), "error"),
+        *(f"{count:,} {what}" for what, count in counts.items()),
+    ]
+    return [*(f"{outcome}: {problem} [{problem.code}]" for outcome, problem in outcomes), ", ".join(total)]

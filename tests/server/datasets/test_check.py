@@ -48,6 +48,8 @@ def test_json_lists_every_problem_with_its_file(root):
     assert all(set(problem) == {"file", "message", "severity"} for problem in problems)
     found = [(Path(problem["file"]).name, problem["severity"]) for problem in problems]
     assert found == [("a.xml", "repaired"), ("b.xml", "error"), ("c.jpg", "error")]
+    images = {"found": 3, "served": 2, "other_splits": 0, "dropped": {"faulty-sample": 1}}
+    assert report.pop("account")["images"] == images
 
 
 def test_a_dataset_that_cannot_be_opened_is_reported_in_either_form(root):

@@ -36,7 +36,7 @@ def test_an_empty_file_and_an_image_without_one(root, load, caplog):
     write(root / "labels/b.txt", kitti_row(*CAT).replace("\n", " 0.8\n"))
     dataset = load()
     assert [boxes_of(dataset, at) for at in range(len(dataset.names))] == [[], [CAT]]
-    assert says(caplog.text, "c.jpg", "predictions")
+    assert says(caplog.text, "c.jpg", "prediction")
 
 
 @pytest.mark.parametrize("row", ["cat 0 0 0 8 4 48 24", kitti_row("zone 2", *CAT[1:])])

@@ -54,10 +54,13 @@ def test_a_mask_beside_a_missing_photo(root, load, refusal):
     assert says(refusal(), "a.png", "as a mask does")
 
 
-def test_a_named_image_without_labels_of_its_own_wins_over_the_stem(root, load, caplog):
+def test_a_filename_that_names_another_image_is_refused_unless_the_size_tells(root, load, refusal, caplog):
     write(root / "ann/1.xml", voc_xml(CAT, extra="<filename>photo.png</filename>"))
     write_image(root / "ann/1.png", 1)
     write_image(root / "img/photo.png")
+    assert says(refusal(), "1.xml", "photo.png", "1.png", "accept=image-match")
+    assert_array_equal(sample_of(load(accept="image-match")).images[0], noise())
+    write_image(root / "ann/1.png", 1, size=(30, 30))
     assert_array_equal(sample_of(load()).images[0], noise())
     assert "as <filename> says" in caplog.text
 

@@ -90,7 +90,7 @@ def test_what_is_not_served_is_said(folder, load, caplog):
     folder(
         {"objects": objects, "parts": [{"bbox": BOXES[0]}]}, {"objects": {"bbox": []}}, {"objects": None}, {}
     )
-    assert load().boxes.offsets.tolist() == [0, 2, 2, 2, 2]
+    assert load(accept="partial-image").boxes.offsets.tolist() == [0, 2, 2, 2, 2]
     assert says(caplog.text, "'segmentation' left unused", "'parts' left unused", "without objects")
 
 

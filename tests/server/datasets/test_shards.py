@@ -70,7 +70,7 @@ def test_parquet_that_names_its_images(root, load):
 def test_what_parquet_does_not_serve_is_said(root, load, caplog):
     mask = {"bytes": encoded(noise(3)), "path": "mask.png"}
     write_parquet(root / "train-00001-of-00003.parquet", [{"mask": mask} | row()], NAMES)
-    assert (sample_of(load()).images[0] == noise()).all()
+    assert (sample_of(load(root / "*.parquet")).images[0] == noise()).all()
     assert says(caplog.text, "column 'mask' left unused", "1 of 3")
 
 
@@ -113,7 +113,7 @@ def test_a_shard_and_its_unpacked_files_are_alike(root, load, caplog, tmp_path):
     dataset = load(shard)
     assert list(dataset.names) == ["a", "b", "c.rf.1", "c.rf.2"]
     assert [(sample_of(dataset, at).images[0] == noise(at)).all() for at in (0, 1)] == [True, True]
-    assert says(caplog.text, "'.png' files", "'.cls' files", "'.json' files")
+    assert says(caplog.text, "'.png' files", "'.cls' files", "unused-label-file", "lost.json")
     shutil.unpack_archive(shard, tmp_path / "unpacked", filter="data")
     assert load(tmp_path / "unpacked").fingerprint == dataset.fingerprint
 
@@ -121,8 +121,8 @@ def test_a_shard_and_its_unpacked_files_are_alike(root, load, caplog, tmp_path):
 def test_classes_beside_the_shards_and_a_wrong_record(root, load, refusal):
     write(root / "classes.txt", "\n".join(NAMES))
     write_tar(root / "0.tar", sample("a", (2, *CAT[1:])) | sample("b") | {"b.json": b"{"})
-    assert says(refusal(), "0.tar/b.json", "not valid JSON")
-    assert boxes_of(load(faulty_samples="skip")) == [CAT]
+    assert says(refusal(first_class=0), "0.tar/b.json", "not valid JSON")
+    assert boxes_of(load(first_class=0, faulty_samples="skip")) == [CAT]
 
 
 def test_broken_shards_beside_another_dataset_do_not_stop_it(root, load):

@@ -149,10 +149,10 @@ def test_keypoints_are_no_polygon(root, load, points):
     assert set(load().extras) == {"keypoints"}
 
 
-def test_rows_that_could_be_either_are_said_and_can_be_settled(root, load, caplog):
-    write_yolo(root, "0 0.4 0.4 0.6 0.4 0.6 0.6 0.4 0.6")
-    assert boxes_of(load()) == [("cat", 32, 16, 48, 24)]
-    assert "may hold keypoints" in caplog.text
+def test_rows_that_could_be_either_need_the_option(root, load, refusal):
+    write_yolo(root, "0 0.4 0.4 0.6 0.4 0.6 0.6 0.4 0.5")
+    assert says(refusal(), "a.txt", "long_rows")
+    assert boxes_of(load(long_rows="polygons")) == [("cat", 32, 16, 48, 24)]
     assert boxes_of(load(long_rows="keypoints")) == [("cat", 8, 8, 56, 24)]
 
 

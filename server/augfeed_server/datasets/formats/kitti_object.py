@@ -1,7 +1,6 @@
 """KITTI's object benchmark, and the tools that write its labels: a text file for each image."""
 
 import re
-from collections import Counter
 from functools import partial
 from pathlib import Path
 
@@ -11,10 +10,20 @@ from augfeed_server.datasets.formats.yolo.config import NAME_FILES
 from augfeed_server.datasets.locate.finding import FileQuery, Finder, forward_slashes
 from augfeed_server.datasets.locate.splits import in_chosen_split, pick_split, split_details, split_kind
 from augfeed_server.datasets.problems import Fault, quoted, some
-from augfeed_server.datasets.reader import Annotated, Box, Entry, Faulty, Listing, Reader, Request
+from augfeed_server.datasets.reader import (
+    CROWD,
+    Annotated,
+    Box,
+    Code,
+    Entry,
+    Faulty,
+    Listing,
+    Note,
+    Reader,
+    Request,
+)
 
 from .parsing import fields_of, number
-from .pending import note_counts
 
 # A class, truncation, occlusion and an angle; the box; seven values of the box in space; perhaps a score.
 # The rows of the tracking benchmark start with two more numbers.
@@ -23,6 +32,7 @@ _ROW = re.compile(
     rb'([" \t,;]++[-+\d.eE]++){14,15}[" \t,;]*([\r\n]|\Z)'
 )
 _VALUES = 14
+_DONT_CARE = "dontcare"
 _LEFT_VIEWS = ("image_2", "images", "image")
 
 
@@ -48,7 +58,6 @@ def read(request: Request) -> Listing:
     split, files = _listed(every, request) or in_chosen_split(request, every, root)
 
     images = Finder(request, request.root, lambda: (FileQuery.for_partner(file, root) for file in every))
-    counts: Counter[str] = Counter()
     entries: list[Entry] = []
     owners: dict[Path, Path] = {}
     contents = request.disk.reads.map("label files", partial(_rows, request), files)
@@ -59,14 +68,32 @@ def read(request: Request) -> Listing:
             image = _image(FileQuery.for_partner(file, root), images)
             if (owner := owners.setdefault(image, file)) != file:
                 raise Fault(file, f"labels the same image as {owner}; choose one folder with --labels")
-            entries.append(Annotated(stem(file.name), image, _boxes(rows, file, counts), file))
+            boxes, notes = _boxes(rows, file)
+            entries.append(Annotated(stem(file.name), image, boxes, file, notes=notes, objects=len(rows)))
         except Fault as fault:
-            entries.append(Faulty(stem(file.name), fault.with_traceback(None)))
-    labelled, folders = {stem(file.name) for file in every}, {image.parent for image in owners}
-    if left := [file for file in images.files if file.parent in folders and stem(file.name) not in labelled]:
-        request.note(left[0], f"images without a label file left out: {len(left):,} such as this")
-    note_counts(counts, files[0].parent if files else root, request)
+            objects = 0 if isinstance(rows, Fault) else len(rows)
+            entries.append(Faulty(stem(file.name), fault.with_traceback(None), None, objects, [file]))
+    _settle_regions([entry for entry in entries if isinstance(entry, Annotated)], request)
     return Listing("detection", entries, split_details(split))
+
+
+def _settle_regions(entries: list[Annotated], request: Request) -> None:
+    """A detection of any class in a DontCare region is no false alarm, so scoring needs a crowd of each."""
+    names: list[str] = []
+    if not request.training:
+        training = request.training_split()
+        own = {box[0] for entry in entries for box in entry.boxes} - {_DONT_CARE}
+        known = request.classes or request.label_map
+        names = known.names if known else sorted(own.union(training.own_classes().names if training else ()))
+    for entry in entries:
+        if regions := [box[1:5] for box in entry.boxes if box[0] == _DONT_CARE]:
+            crowds = [(name, *corners, CROWD) for corners in regions for name in names]
+            entry.boxes = [*(box for box in entry.boxes if box[0] != _DONT_CARE), *crowds]
+            if not crowds:
+                entry.notes = [
+                    *entry.notes,
+                    Note(Code.IGNORED_OBJECT, "DontCare regions left unused", len(regions)),
+                ]
 
 
 def _image(query: FileQuery, images: Finder) -> Path:
@@ -94,8 +121,7 @@ def _listed(files: list[Path], request: Request) -> tuple[str, list[Path]] | Non
         raise Fault(
             lists[split], f"lists ids that have no label file in {files[0].parent}: {some(absent, 3)}"
         )
-    if left := sorted(set(by_id).difference(*ids.values())):
-        request.note(by_id[left[0]], f"annotations that no list names left out: {len(left):,} such as this")
+    request.set_aside += (f"{id_}.txt" for name, own in ids.items() if name != split for id_ in own)
     return split, [by_id[id_] for id_ in ids[split]]
 
 
@@ -111,8 +137,8 @@ def _rows(request: Request, file: Path) -> list[tuple[int, str]] | Fault:
         return fault.with_traceback(None)
 
 
-def _boxes(rows: list[tuple[int, str]], file: Path, counts: Counter[str]) -> list[Box]:
-    boxes: list[Box] = []
+def _boxes(rows: list[tuple[int, str]], file: Path) -> tuple[list[Box], list[Note]]:
+    boxes, notes = list[Box](), list[Note]()
     for line, row in rows:
         fields = [field.strip('"') for field in fields_of(row)]
         # A name may hold spaces. If its last word is a number, the row is as long as one with a score.
@@ -121,14 +147,17 @@ def _boxes(rows: list[tuple[int, str]], file: Path, counts: Counter[str]) -> lis
         if len(values) not in (_VALUES, _VALUES + 1) or (values[_VALUES:] and not _starts_right(values)):
             cause = f"expected a class and {_VALUES} numbers, found {quoted(name)} and {len(values)}"
             raise Fault(file, f"line {line}: {cause}")
-        if name.lower() == "dontcare":
-            counts["DontCare regions left unused"] += 1
-            continue
         x0, y0, x1, y1 = (number(value, file, f"line {line}: a corner") for value in values[3:7])
         if values[_VALUES:] and number(values[_VALUES], file, f"line {line}: the score") not in (0, 1):
-            counts["boxes with a score, which may be predictions, served as labels"] += 1
-        boxes.append((name, x0, y0, x1, y1, False))
-    return boxes
+            notes.append(
+                Note(Code.ODD_BOXES, f"box with a score, which may be a prediction, served: line {line}")
+            )
+        boxes.append((_DONT_CARE if name.lower() == _DONT_CARE else name, x0, y0, x1, y1, False))
+    return boxes, notes
+
+
+def _count_rows(data: bytes) -> int:
+    return sum(bool(_ROW.search(line)) for line in data.splitlines())
 
 
 def _is_number(field: str) -> bool:
@@ -141,5 +170,10 @@ def _starts_right(values: list[str]) -> bool:
 
 
 READER = Reader(
-    "kitti-object", "KITTI objects", ("detection",), lambda request: bool(_label_folders(request)), read
+    "kitti-object",
+    "KITTI objects",
+    ("detection",),
+    lambda request: bool(_label_folders(request)),
+    read,
+    count_objects=_count_rows,
 )

@@ -1,20 +1,21 @@
 """What the readers share whose files list many images: a sample in the making, and its way to an entry."""
 
+import json
 import re
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
+from augfeed_server.datasets import limits
 from augfeed_server.datasets.disk import IMAGE_SUFFIXES, stem
 from augfeed_server.datasets.formats.coco.files import find_images
-from augfeed_server.datasets.locate.finding import folders_below, forward_slashes
-from augfeed_server.datasets.locate.splits import pick_split, split_folder, split_kind
-from augfeed_server.datasets.problems import Fault, StrPath, some
-from augfeed_server.datasets.reader import Annotated, Box, Entry, Faulty, Request
-
-_SHARD = re.compile(r"(.+)-\d+-of-(\d{1,9})(-\w+)?")
+from augfeed_server.datasets.locate.finding import forward_slashes
+from augfeed_server.datasets.locate.splits import pick_split, split_kind
+from augfeed_server.datasets.problems import Fault, StrPath
+from augfeed_server.datasets.reader import Annotated, Box, Code, Entry, Faulty, Note, Request
 
 
 @dataclass(slots=True)
@@ -30,11 +31,19 @@ class PendingEntry:
     boxes: list[Box] = field(default_factory=list)
     areas: list[float] = field(default_factory=list)  # one for each box, or none
     fault: Fault | None = None
+    notes: Sequence[Note] = ()
+    objects: int = 0  # how many its labels hold, counted before any is judged
+    group: str | None = None
+    split: str = ""  # if its record names one
+    has_own_file: bool = False  # its label file is about no other image
 
     def refuse(self, fault: Fault, place: str = "") -> None:
         """Keeps the first fault, so that the rest of the file is still read."""
         cause = ": ".join(filter(None, (place or self.place, fault.cause)))
         self.fault = self.fault or Fault(fault.file, cause)
+
+    def note(self, note: Note) -> None:
+        self.notes = [*self.notes, note]
 
     @contextmanager
     def keeping_faults(self, place: str = "") -> Iterator[None]:
@@ -46,69 +55,13 @@ class PendingEntry:
     def finished(self) -> Entry:
         name = self.name or self.place
         if self.fault:
-            return Faulty(name, self.fault, self.source_id)
-        return Annotated(name, self.image, self.boxes, self.label_file, self.source_id, self.size)
-
-
-def choose_label_files(request: Request, files: Sequence[Path], what: str) -> tuple[str, list[Path]]:
-    """The split and its files, which are named after it or lie in its folder."""
-    if not files:
-        raise Fault(request.labels or request.path, f"no {what} found")
-    by_split = defaultdict(list)
-    for file in files:
-        by_split[_split_of(file, request)].append(file)
-    split = pick_split(request, by_split)
-    for file in by_split.get("", ()) if split else ():
-        request.note(file, f"{what} of no split left unused")
-    return split, by_split[split]
-
-
-def choose_shards(request: Request, files: Sequence[Path], what: str) -> tuple[str, list[Path]]:
-    """As `choose_label_files`. A Hugging Face dataset may have several configurations, a folder for each."""
-    split, files = choose_label_files(request, files, what)
-    folders = sorted({str(file.parent) for file in files})
-    if (
-        folders[1:]
-        and len({file.name for file in files}) < len(files)
-        and not request.disk.matches(request.path)
-    ):
-        raise Fault(request.path, f"it holds several sets of shards, so give one: {some(folders, 4)}")
-    totals = {int(shard[2]) for file in files if (shard := _SHARD.fullmatch(stem(file.name)))}
-    if len(totals) > 1:
-        raise Fault(files[0].parent, f"it holds shards of several versions: {some(f.name for f in files)}")
-    if totals and len(files) != max(totals):
-        request.note(files[0], f"not all shards served: there are {len(files):,} of {max(totals):,}")
-    return split, files
-
-
-def _split_of(file: Path, request: Request) -> str:
-    """train-00000-of-00002.parquet and train-0001.tar are shards of the split train."""
-    name = stem(file.name)
-    if shard := _SHARD.fullmatch(name):
-        return shard[1]
-    if file.suffix.lower() in (".tar", ".parquet"):
-        name = re.sub(r"[-_.]\d+$|(?<=\D)0\d+$", "", name)
-    folders = (request.root.name, *folders_below(file, request.root), file.parent.name)
-    return name if split_kind(name) else split_folder(part.removeprefix("partial-") for part in folders)
-
-
-def only_file(files: Sequence[Path], request: Request) -> Path:
-    if files[1:]:
-        raise Fault(request.path, f"choose one annotation file with --labels: {some(map(str, files), 4)}")
-    return files[0]
-
-
-def choose_label_file(request: Request, files: Sequence[Path], what: str) -> tuple[str, Path]:
-    split, files = choose_label_files(request, files, what)
-    return split, only_file(files, request)
-
-
-def files_on_offer(request: Request, *suffixes: str) -> list[Path]:
-    """The file that was given, whatever its suffix, or those with these suffixes near the top."""
-    given = request.labels or request.path
-    if request.disk.is_file(given):
-        return [given]
-    return [f.path / name for f in request.nearby_labels for name in f.with_suffix(*suffixes)[:50]]
+            files = [*[self.image] * self.image.startswith("/"), *[self.label_file] * self.has_own_file]
+            return Faulty(name, self.fault, self.source_id, max(self.objects, len(self.boxes)), files)
+        entry = Annotated(
+            name, self.image, self.boxes, self.label_file, self.source_id, self.size, self.notes
+        )
+        entry.objects, entry.group = self.objects, self.group
+        return entry
 
 
 def locate_images(entries: Sequence[PendingEntry], file: Path, split: str, request: Request) -> None:
@@ -128,7 +81,39 @@ def locate_images(entries: Sequence[PendingEntry], file: Path, split: str, reque
             entry.image = image
 
 
-def note_counts(counts: Counter[str], file: StrPath, request: Request) -> None:
-    for what, count in counts.items():
-        if count:
-            request.note(file, f"{what}: {count:,}")
+def json_lines(file: Path, request: Request) -> Iterator[tuple[int, str]]:
+    # Not splitlines(), which also splits at characters that a JSON string may hold.
+    lines = re.split(r"\r\n?|\n", request.disk.text(file, limits.LIST_FILE_BYTES))
+    return ((number, line) for number, line in enumerate(lines, 1) if line.strip())
+
+
+def parsed_line(line: str, file: Path) -> Any:
+    try:
+        return json.loads(line)
+    except (ValueError, RecursionError) as error:
+        raise Fault(file, f"not valid JSON: {getattr(error, 'msg', error)}") from None
+
+
+def note_counts(counts: Counter[tuple[Code, str]], file: StrPath, request: Request) -> None:
+    for (code, what), count in counts.items():
+        request.note(file, f"{what}: {count:,}", code, count)
+
+
+def in_recorded_split(
+    entries: list[PendingEntry], split: str, request: Request
+) -> tuple[str, list[PendingEntry]]:
+    """Records may name their split. `split` is that of their files, which is not picked if it is alone."""
+    recorded = {entry.split for entry in entries}
+    if (
+        len(request.splits) > 1
+    ):  # the files are sorted, but training must still not get a record of the test set
+        is_trained = split_kind(split) in ("train", "trainval")
+        others = {name for name in recorded if is_trained and split_kind(name) in ("val", "test")}
+        kept = recorded - others
+    elif any(map(split_kind, recorded)) and (len(recorded) > 1 or not split):
+        split = pick_split(request, recorded)
+        kept, others = {split}, recorded - {split, ""}
+    else:
+        return pick_split(request, [split]), entries
+    request.set_aside += (entry.image for entry in entries if entry.split in others)
+    return split, [entry for entry in entries if entry.split in kept]

@@ -26,6 +26,7 @@ from .pairs import (
 from .tables import csv_boxes, jsonl, parquet, webdataset
 from .unrecognised import nothing_found
 from .voc import reader as voc
+from .yolo import ndjson
 from .yolo import reader as yolo
 
 ENTRY_POINT_GROUP = "augfeed.readers"
@@ -38,7 +39,7 @@ PREFERRED = (
 )
 FALLBACK = (
     *(csv_boxes.READER, cvat.READER, kitti_object.READER, jsonl.READER, parquet.READER, webdataset.READER),
-    *(stereo_folders.READER, hd1k.READER, unlabelled.READER),
+    *(ndjson.READER, stereo_folders.READER, hd1k.READER, unlabelled.READER),
 )
 
 

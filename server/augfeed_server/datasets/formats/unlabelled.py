@@ -2,9 +2,10 @@
 
 from augfeed_server.datasets.disk import IMAGE_SUFFIXES, stem
 from augfeed_server.datasets.locate.finding import RARE_SUFFIXES, UNREAD_SUFFIXES, sample_name
+from augfeed_server.datasets.locate.no_photos import without_masks
 from augfeed_server.datasets.locate.splits import in_chosen_split, split_details
 from augfeed_server.datasets.problems import Fault
-from augfeed_server.datasets.reader import Annotated, Listing, Reader, Request
+from augfeed_server.datasets.reader import Annotated, Code, Listing, Reader, Request
 
 
 def read(request: Request) -> Listing:
@@ -14,11 +15,9 @@ def read(request: Request) -> Listing:
     if request.disk.is_file(request.path):
         images = [request.path]
     else:
-        images = request.disk.files(root, *IMAGE_SUFFIXES, *RARE_SUFFIXES)
-        if unread := request.disk.files(root, *UNREAD_SUFFIXES):
-            request.note(
-                unread[0], f"images of a format that is not read left out: {len(unread):,} such as this"
-            )
+        images = without_masks(request.disk.files(root, *IMAGE_SUFFIXES, *RARE_SUFFIXES), root, request)
+        unread = request.disk.files(root, *UNREAD_SUFFIXES)
+        request.drop(unread, "images of a format that is not read left out", Code.UNLISTED_IMAGE)
     if request.split is not None:
         split, images = in_chosen_split(request, images, root)
     entries = [Annotated(sample_name(image, root), image, [], image, stem(image.name)) for image in images]

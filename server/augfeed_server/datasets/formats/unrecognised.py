@@ -6,6 +6,7 @@ from pathlib import Path
 
 from augfeed_server.datasets.disk import IMAGE_SUFFIXES
 from augfeed_server.datasets.locate.lists import ARCHIVE_START
+from augfeed_server.datasets.locate.no_photos import masks_among
 from augfeed_server.datasets.problems import Fault, quoted
 from augfeed_server.datasets.reader import Request
 
@@ -72,6 +73,10 @@ def nothing_found(request: Request, formats: str) -> Fault:
         _PAIR_FOLDER.search(name) for f in folders for name in f.folders
     ):
         return Fault(request.path, f"holds stereo or flow in no known layout ({formats}); {_LIST}")
+    images = [f.path / name for f in folders for name in f.with_suffix(*IMAGE_SUFFIXES)]
+    if masks := masks_among(images, request.path, request):
+        cause = f"holds images and their masks, such as {masks[0]}, but masks without boxes are not read"
+        return Fault(request.path, f"{cause}; export it as COCO or YOLO, with a polygon for each object")
     advice = "see --labels, or serve them without any by --format images"
     return Fault(request.path, f"holds images, but no labels in a known format ({formats}); {advice}")
 

@@ -73,7 +73,8 @@ def close_books(
     if not (is_for_prediction or request.has_include or account.books()["object"]["found"]):
         message = f"no box on any of {counted(len(entries), 'image')}, as the annotations are empty"
         request.note(file, message, Code.NO_OBJECTS, len(entries))
-    if 2 * (marked := int(crowds.sum())) > count and request.options.choice("crowds") == "auto":
+    marked = int(crowds.sum())
+    if request.training and 2 * marked > count and request.options.choice("crowds") == "auto":
         request.note(file, f"objects marked as crowds: {marked:,}", Code.CROWDS, marked)
 
 

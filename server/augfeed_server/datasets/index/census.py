@@ -13,7 +13,7 @@ from augfeed_server.datasets.codes import Code, Unit
 from augfeed_server.datasets.disk import IMAGE_SUFFIXES, stem
 from augfeed_server.datasets.entries import Annotated, Entry, Faulty, Listing, Pair
 from augfeed_server.datasets.locate.finding import RARE_SUFFIXES, UNREAD_SUFFIXES
-from augfeed_server.datasets.locate.no_photos import holds_no_photos
+from augfeed_server.datasets.locate.no_photos import holds_no_photos, photo_stem
 from augfeed_server.datasets.locate.splits import split_folder, split_kind
 from augfeed_server.datasets.problems import Fault, Problem, StrPath, counted, folded
 from augfeed_server.datasets.reader import Reader, Request
@@ -94,8 +94,10 @@ class _Census:
         paths = set(map(_plain, used))
         group.used.update(map(_folder, paths))
         folders = {folder: self._disk.folder(Path(folder)) for folder in sorted(group.used)}
+        # The members of a pattern of shards are served under their shards' own paths.
+        is_home = root and any(f"{folder}/".startswith(f"{_plain(root)}/") for folder in folders)
         with suppress(Fault):  # a folder that no sample needs must not stop the dataset
-            for listed in self._disk.walk(root) if root and self._disk.is_folder(root) else ():
+            for listed in self._disk.walk(root) if root and is_home else ():
                 folders.setdefault(_plain(listed.path), listed)
         for folder, listed in folders.items():
             for name in listed.files:
@@ -191,7 +193,7 @@ def _is_photo(file: str, used: Counter[str], used_stems: set[str]) -> bool:
     """Masks, thumbnails and the like are named after a photo, or lie in a folder that is named for them."""
     folder = _folder(file)
     if folder in used:
-        return stem(_name(file)) not in used_stems
+        return photo_stem(_name(file)) not in used_stems
     return not any(map(holds_no_photos, folder.split("/")[-2:]))
 
 

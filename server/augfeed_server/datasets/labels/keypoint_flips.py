@@ -30,7 +30,9 @@ def is_swap(rows: Sequence[int]) -> bool:
 
 def parse_swaps(value: object) -> list[int] | None:
     """From a list of rows, or from their text. None if it is no swap."""
-    rows = [int(row) for row in re.findall(r"-?\d{1,6}", str(value))]
+    if not re.fullmatch(r"""[\[(]?[\d\s,;'"]+[\])]?""", str(value).strip()):
+        return None  # such as pairs that change places, which would pass for rows that stay
+    rows = [int(row) for row in re.findall(r"\d{1,6}", str(value))]
     return rows if rows and is_swap(rows) else None
 
 

@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 from augfeed_server.datasets.disk import IMAGE_SUFFIXES, stem
 from augfeed_server.datasets.problems import Fault, folded, quoted, some
-from augfeed_server.datasets.reader import Request
+from augfeed_server.datasets.reader import Code, Request
 
-from .no_photos import MASK_FOLDER, has_few_colours, holds_no_photos
+from .no_photos import MASK_FOLDER, MASK_SUFFIXES, has_few_colours, holds_no_photos
 from .splits import split_folder, split_kind
 
 # Of formats that are read. Such a file is an image only if a label asks for it and no other fits.
@@ -23,7 +23,6 @@ _KIND = re.compile(
     r"im(ag|g)|jpe?g|png|photo|pic|frame|data|obj|label|ann|xml|txt|json|^\.*$|:$", re.IGNORECASE
 )
 _IMAGES = re.compile(r"(jpeg)?(images?|imgs?|photos?|pictures?)[-_\d]*", re.IGNORECASE)
-_MASK_SUFFIXES = (".png", ".bmp", ".gif", ".tif", ".tiff")
 _NAMING = 4  # how many parts of a rank
 
 
@@ -128,7 +127,9 @@ class Finder:
                 raise Fault(query.asker, cause)
         if files and (doubt := self._doubt(files[0], files[1:], query)):
             self._request.note(
-                query.asker, f"{'image' if self._of_images else 'label file'} guessed: {doubt}"
+                query.asker,
+                f"{'image' if self._of_images else 'label file'} guessed: {doubt}",
+                Code.IMAGE_MATCH,
             )
         return files[0] if files else None
 
@@ -187,7 +188,7 @@ class Finder:
 
     def _is_flat(self, file: Path) -> bool:
         """Whether it seems to be a mask, by the first file of its folder and suffix that was asked about."""
-        if not file.name.lower().endswith(_MASK_SUFFIXES):
+        if not file.name.lower().endswith(MASK_SUFFIXES):
             return False
         if (kind := (file.parent, file.suffix)) not in self._flat:
             self._flat[kind] = has_few_colours(self._request, file)

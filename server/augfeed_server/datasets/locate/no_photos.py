@@ -2,13 +2,16 @@
 
 import io
 import re
+from collections.abc import Sequence
 from functools import lru_cache
 from pathlib import Path
 
 from PIL import Image
 
 from augfeed_server.datasets import limits
-from augfeed_server.datasets.reader import Request
+from augfeed_server.datasets.disk import stem
+from augfeed_server.datasets.problems import counted
+from augfeed_server.datasets.reader import Code, Request
 
 MASK_FOLDER = re.compile(
     r"(.*[-_ ]masks|masks?|trimaps?|seg(s|_?masks?|_?maps?|mentation.*)?|semantic.*|instances?|panoptic.*"
@@ -16,6 +19,8 @@ MASK_FOLDER = re.compile(
     re.IGNORECASE,
 )
 _COPIES = re.compile(r"thumb(nail)?s?|previews?|vis(uali[sz]\w+)?|overlays?", re.IGNORECASE)
+_MASK_ENDING = re.compile(r"[-_.](masks?|seg(mentation)?|labels?|gt|trimap|matte)$", re.IGNORECASE)
+MASK_SUFFIXES = (".png", ".bmp", ".gif", ".tif", ".tiff")
 _MASK_COLOURS = 32
 
 
@@ -23,6 +28,43 @@ _MASK_COLOURS = 32
 def holds_no_photos(folder: str) -> bool:
     """By its name: masks, depth maps, thumbnails and the like."""
     return bool(MASK_FOLDER.fullmatch(folder) or _COPIES.fullmatch(folder))
+
+
+def photo_stem(name: str) -> str:
+    """That of the photo which a mask or a copy of this name would belong to."""
+    return _MASK_ENDING.sub("", stem(name))
+
+
+def masks_among(files: Sequence[Path], root: Path, request: Request) -> list[Path]:
+    """With thumbnails and the like. Names alone do not tell: a folder "masks" may hold photos of faces."""
+
+    def is_doubtful(file: Path) -> bool:
+        folders = file.parts[len(root.parts) : -1]
+        return any(map(holds_no_photos, folders)) or bool(_MASK_ENDING.search(stem(file.name)))
+
+    doubtful = dict.fromkeys(filter(is_doubtful, files))
+    stems = {stem(file.name) for file in files if file not in doubtful} if doubtful else set()
+    is_flat: dict[Path, bool] = {}  # by the first file of each folder
+
+    def is_mask(file: Path) -> bool:
+        if photo_stem(file.name) in stems:
+            return True
+        if not file.name.lower().endswith(MASK_SUFFIXES):
+            return False
+        if file.parent not in is_flat:
+            is_flat[file.parent] = has_few_colours(request, file)
+        return is_flat[file.parent]
+
+    return list(filter(is_mask, doubtful)) if stems else []
+
+
+def without_masks(files: Sequence[Path], root: Path, request: Request) -> list[Path]:
+    if masks := masks_among(files, root, request):
+        request.passed_over.update(map(str, masks))
+        message = f"masks or copies of the images left out: {counted(len(masks), 'file')} such as this"
+        request.note(masks[0], message, Code.UNUSED_FIELD)
+    left_out = set(masks)
+    return [file for file in files if file not in left_out]
 
 
 def has_few_colours(request: Request, file: Path) -> bool:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from augfeed_server.datasets.disk import stem
 from augfeed_server.datasets.problems import Fault, some
-from augfeed_server.datasets.reader import Request
+from augfeed_server.datasets.reader import Code, Request
 
 _LIST = re.compile(
     r"(?:(?:auto)?split_|list_)?(trainval|train(?:ing)?|val(?:id|idation)?|test(?:ing)?)"
@@ -32,7 +32,7 @@ def groups_by_lists(request: Request, files: Sequence[Path]) -> dict[str, list[P
             unlisted = [file for file in files if file not in listed]
             return groups | ({"": unlisted} if unlisted else {})
         cause = f"they do not sort all samples, but --include takes one: {some(map(str, lists.values()))}"
-        request.note(folder.path, f"lists of splits left unused: {cause}")
+        request.note(folder.path, f"lists of splits left unused: {cause}", Code.SPLIT)
     return {}
 
 

@@ -9,8 +9,9 @@ from pathlib import Path
 from augfeed_server.datasets import limits
 from augfeed_server.datasets.formats.pending import PendingEntry
 from augfeed_server.datasets.index.classes import ClassList
-from augfeed_server.datasets.problems import Fault, quoted
-from augfeed_server.datasets.reader import Request
+from augfeed_server.datasets.labels.boxes import unknown_class
+from augfeed_server.datasets.problems import Fault, StrPath, quoted
+from augfeed_server.datasets.reader import Code, Request
 
 NO_CLASS = "object"  # for boxes that come without one
 _NUMBER = re.compile(r"-?[0-9]{1,18}")  # Hugging Face writes -1 for no class
@@ -41,9 +42,10 @@ def name_classes(
         if unknown := [box[0] for box in entry.boxes if box[0] not in by_id]:
             known = ClassList(f"{id_} ({name})" for id_, name in list(by_id.items())[:100])
             if request.options.choice("unknown_classes") == "skip":
-                request.note(entry.label_file, f"box of an unknown class left out: {quoted(unknown[0])}")
+                entry.notes = [*entry.notes, *map(unknown_class, unknown)]
             else:
                 entry.refuse(Fault(entry.label_file, known.why_unknown(unknown[0])))
+        entry.objects = max(entry.objects, len(entry.boxes))
         entry.boxes = [(by_id[box[0]], *box[1:]) for box in entry.boxes if box[0] in by_id]
     return ClassList.distinct(classes.names, classes.source_ids)
 
@@ -51,6 +53,8 @@ def name_classes(
 def _numbered(
     used: set[str], first: PendingEntry, home: Path, request: Request, names: Sequence[str] | None
 ) -> ClassList | None:
+    given = request.options.choice("first_class")
+    start = int(given == "1")  # a dataset's own names are Hugging Face's, which counts from 0
     if not names:
         fixed = request.classes or request.label_map
         if fixed and (request.label_map or any(map(fixed.label_of, used))):
@@ -60,10 +64,33 @@ def _numbered(
         elif fixed:
             names = fixed.names
         else:
-            request.note(first.label_file, "classes named by their numbers, as no classes.txt names them")
+            message = "classes named by their numbers, as no classes.txt names them"
+            request.note(first.label_file, message, Code.CLASS_NUMBERS)
             return ClassList(sorted(used, key=int))
-        request.note(first.label_file, f"class numbers counted from 0: in {file or '--classes'}")
-    return ClassList(names, map(str, range(len(names))))
+        if given == "auto":
+            start, reason = _first_number(set(map(int, used)), names, first.label_file, request)
+            message = f"class numbers counted from {start}: in {file or '--classes'}, {reason}"
+            request.note(first.label_file, message, Code.CLASS_NUMBERS)
+            request.guesses["first_class"] = start
+    return ClassList(names, map(str, range(start, start + len(names))))
+
+
+def _first_number(used: set[int], names: Sequence[str], file: StrPath, request: Request) -> tuple[int, str]:
+    """A table does not say whether its first class is 0 or 1. Only a box at either end of the list does."""
+    if (trained := request.training_guess("first_class")) is not None:
+        return trained, "as in the training split"
+    if 0 in used:
+        return 0, "as a box has that number"
+    if ClassList(names).without_background(()).names != list(names):
+        return 0, "which starts with the background"
+    # With unknown classes left out, a number past the list may well be one of those.
+    if max(used) == len(names) and request.options.choice("unknown_classes") == "error":
+        return 1, f"as no box has 0 and one has {len(names)}"
+    if max(used) > len(names) and request.options.choice("unknown_classes") == "error":
+        return 0, "though some are past its end"  # and these are refused
+    example = f"class 1 is {quoted(names[0])}" + (f" or {quoted(names[1])}" if names[1:] else "")
+    cause = f"class numbers may count from 0 or from 1, as no box has 0, so {example}"
+    raise Fault(file, f"{cause}; set the option first_class to 0 or 1")
 
 
 def _descriptions(home: Path, request: Request) -> ClassList | None:

@@ -10,15 +10,14 @@ from augfeed_server.datasets import limits
 from augfeed_server.datasets.formats.parsing import declared_size, flag
 from augfeed_server.datasets.formats.pending import (
     PendingEntry,
-    choose_label_file,
-    files_on_offer,
     locate_images,
     note_counts,
 )
 from augfeed_server.datasets.locate.finding import forward_slashes
+from augfeed_server.datasets.locate.label_files import choose_label_file, files_on_offer
 from augfeed_server.datasets.locate.splits import pick_split, split_details
 from augfeed_server.datasets.problems import Fault, quoted, some
-from augfeed_server.datasets.reader import Listing, Reader, Request
+from augfeed_server.datasets.reader import Code, Listing, Reader, Request
 
 from .box_formats import USUAL_FORMATS, convert_boxes
 from .class_numbers import NO_CLASS, name_classes
@@ -66,7 +65,6 @@ def read(request: Request) -> Listing:
     by_split = rows.entries(has_splits)
     if has_splits:
         split = pick_split(request, by_split)
-        rows.counts["images of no split left out"] = len(by_split[""]) if split else 0
     entries = list(by_split[split if has_splits else ""].values())
     locate_images(entries, file, split, request)
     convert_boxes(entries, USUAL_FORMATS if headings[file].is_made_up else rows.formats, request)
@@ -90,7 +88,7 @@ class _Rows:
         self._box = [roles[role] for role in box]
         self._size = [roles[role] for role in size_roles(roles)]
         self._flags = {roles[role]: mark for role, mark in FLAGS.items() if role in roles}
-        self.counts: Counter[str] = Counter()
+        self.counts: Counter[tuple[Code, str]] = Counter()
         if repeated := [self._names[at] for at in roles.values() if self._names.count(self._names[at]) > 1]:
             raise Fault(self._file, f"the column {quoted(repeated[0])} is there twice; {_COLUMNS}")
 
@@ -122,7 +120,9 @@ class _Rows:
             entry.size = size or entry.size
         name = cells[self.roles["class"]] if "class" in self.roles else NO_CLASS
         if all(cells[at] in _EMPTY for at in self._box):
-            self.counts["rows with a class but no box"] += "class" in self.roles and name not in _EMPTY
+            self.counts[Code.ODD_BOXES, "rows with a class but no box"] += (
+                "class" in self.roles and name not in _EMPTY
+            )
             return
         boxes = self._values(cells)
         if boxes[1:] and (name.startswith(("[", "(")) or re.search("[;|]", name)):
@@ -132,7 +132,7 @@ class _Rows:
         if self._optional(cells, self.roles.get("angle")):
             raise Fault(self._file, "it is a rotated box; only upright boxes can be served")
         if self._optional(cells, self.roles.get("score")) not in (None, 1):
-            self.counts["boxes with a score, which may be predictions, served as labels"] += 1
+            self.counts[Code.ODD_BOXES, "boxes with a score, which may be predictions, served as labels"] += 1
         difficult = max((mark for at, mark in self._flags.items() if self._is_set(cells, at)), default=0)
         if whole := _WHOLE.fullmatch(name):  # pandas writes 3.0 in a column that has a gap
             name = whole[1]
@@ -162,5 +162,10 @@ class _Rows:
 
 
 READER = Reader(
-    "csv", "CSV", ("detection",), lambda request: bool(_headings(request)), read, ("box_format", "columns")
+    "csv",
+    "CSV",
+    ("detection",),
+    lambda request: bool(_headings(request)),
+    read,
+    ("box_format", "columns", "first_class"),
 )

@@ -15,10 +15,12 @@ _NAMES = {
     "class": "classname labelname categoryname classnames labelnames class label category classes labels "
     "categories classlabel classlabels name names classid labelid categoryid "
     "classids labelids categoryids cls objectclass objectname displayname annotationtag tag species "
-    "object type",
+    "object type rectanglelabels",
     "split": "split subset set",
     "image width": "imagewidth imgwidth imgw imagew",
     "image height": "imageheight imgheight imgh imageh",
+    "percent width": "originalwidth",
+    "percent height": "originalheight",
     "xmin": "xmin minx x1 x0 left xtl topx upperleftcornerx",
     "ymin": "ymin miny y1 y0 top ytl topy upperleftcornery",
     "xmax": "xmax maxx x2 right xbr bottomx lowerrightcornerx",
@@ -42,6 +44,9 @@ _NAMES = {
 _RANKED = {role: names.split() for role, names in _NAMES.items()}
 _PART_OF_A_BOX = re.compile(r"^(?:boundingbox|bndbox|bbox|box|roi)(?=[xywh]|left|top|right|bottom|c[xye])")
 _OTHER_SHAPES = re.compile(r"segmentation|polygon|keypoint|landmark|mask|^rle|encodedpixels|box|^[xy][1-4]$")
+_KNOWN = {name for names in _RANKED.values() for name in names}
+_CLASS_IDS = {name for name in _RANKED["class"] if name.endswith(("id", "ids"))}
+_NO_CLASS = re.compile(rf"ids?$|source|text|caption|note|comment|time|date|url|by$|{_OTHER_SHAPES.pattern}")
 FLAGS = {"difficult": 1, "crowd": CROWD, "ignore": CROWD}  # what each makes of a box
 
 
@@ -86,6 +91,17 @@ def size_roles(roles: Collection[str]) -> tuple[str, ...]:
         if all(role in roles and role not in box_roles(roles)[0] for role in pair):
             return pair
     return ()
+
+
+def class_id_among(names: tuple[str, ...]) -> str | None:
+    """The name that holds a class's number, such as category_id."""
+    return next((name for name in names if _plain(name) in _CLASS_IDS), None)
+
+
+def unknown_among(names: tuple[str, ...]) -> list[str]:
+    """The names that have no role, and do not seem to be ids or shapes."""
+    plain = ((name, _plain(name)) for name in names)
+    return [name for name, own in plain if own not in _KNOWN and not _NO_CLASS.search(own)]
 
 
 def unused_labels(names: tuple[str, ...]) -> list[str]:

@@ -17,13 +17,15 @@ from augfeed_server.datasets.formats.parsing import declared_size, flag, number
 from augfeed_server.datasets.formats.pending import PendingEntry, note_counts
 from augfeed_server.datasets.locate.splits import split_details
 from augfeed_server.datasets.problems import Fault, quoted, some
-from augfeed_server.datasets.reader import Listing, Request
+from augfeed_server.datasets.reader import Code, Listing, Request
 
 from .box_formats import USUAL_FORMATS, convert_boxes
 from .class_numbers import NO_CLASS, name_classes
-from .fields import FLAGS, box_roles, roles_of, size_roles, unused_labels
+from .dataset_card import ClassLabel
+from .fields import FLAGS, box_roles, class_id_among, roles_of, size_roles, unknown_among, unused_labels
 
 Record = dict[str, Any]
+OPTIONS = ("box_format", "class_field", "first_class")
 _USUAL_KEYS = ("objects", "annotations", "annotation", "instances", "detections")
 
 
@@ -32,13 +34,22 @@ class _Keys(NamedTuple):
     box: list[str]
     formats: tuple[str, ...]
     unused: list[str]  # those that seem to hold other labels
+    unknown: list[str]
+    class_id: str | None
 
 
 @lru_cache(256)
 def _keys_of(keys: tuple[str, ...]) -> _Keys:
     roles = {role: keys[at] for role, at in roles_of(keys).items()}
     box, formats = box_roles(roles)
-    return _Keys(roles, [roles[role] for role in box], formats, unused_labels(keys))
+    return _Keys(
+        roles,
+        [roles[role] for role in box],
+        formats,
+        unused_labels(keys),
+        unknown_among(keys),
+        class_id_among(keys),
+    )
 
 
 def by_role(record: Record) -> Record:
@@ -52,6 +63,12 @@ def _has_box(value: object) -> bool:
 
 def has_objects(record: Record) -> bool:
     return _has_box(record) or any(map(_has_box, record.values()))
+
+
+def count_objects(record: Record) -> int:
+    key = _objects_key(record := _unwrapped(record))
+    found = None if key is None else record[key] if key else record
+    return sum(1 for _ in _items(found, Path())) if found else 0
 
 
 def _objects_key(record: Record) -> str | None:
@@ -77,11 +94,15 @@ def _unwrapped(record: Record) -> Record:
 class Objects:
     """Reads the records of one dataset, and keeps what they have in common."""
 
-    def __init__(self, request: Request) -> None:
-        self._request = request
+    def __init__(self, request: Request, class_label: ClassLabel | None) -> None:
+        self._request, self._class_label = request, class_label
+        self._class_field = request.options.given.get("class_field")
         self._formats: set[tuple[str, ...]] = set()
-        self._has_lists = False  # else each record is one box, as a CSV's row is
-        self.counts: Counter[str] = Counter()
+        self.has_lists = False  # else each record is one box, as a CSV's row is
+        self._class_keys: set[str] = set()  # those that were read
+        self._names_by_id: dict[tuple[str, str], str] = {}
+        self._doubt = ""  # why the classes may be in another field
+        self.counts: Counter[tuple[Code, str]] = Counter()
 
     def fill(self, entry: PendingEntry, record: Record) -> None:
         with entry.keeping_faults():
@@ -91,13 +112,16 @@ class Objects:
                 entry.size = declared_size(fields[sides[0]], fields[sides[1]], file)
             if isinstance(source_id := record.get("image_id"), int | str):
                 entry.source_id = str(source_id)
+            if isinstance(split := fields.get("split"), str):
+                entry.split = split.strip()
             if key is None:
                 if others := [name for name in record if name.lower() in _USUAL_KEYS]:
                     raise Fault(file, f"its {others[0]} have no bbox: {quoted(record[others[0]])}")
-                self.counts["records without objects served without boxes"] += 1
+                self.counts[Code.UNUSED_FIELD, "records without objects served without boxes"] += 1
             elif found := record[key] if key else record:
                 for at, item in enumerate(_items(found, file), 1):
-                    self._has_lists |= item is not record
+                    self.has_lists |= item is not record
+                    entry.objects += 1
                     with entry.keeping_faults(", ".join(filter(None, (entry.place, f"object {at}")))):
                         self._add(item, entry, file)
             if key != "":
@@ -107,13 +131,14 @@ class Objects:
 
     def gathered(self, entries: list[PendingEntry]) -> list[PendingEntry]:
         """One for each image that is named, if each record is one box."""
-        if self._has_lists:
+        if self.has_lists:
             return entries
         firsts: dict[str, PendingEntry] = {}
         for entry in entries:
             if (first := firsts.setdefault(entry.image or entry.place, entry)) is not entry:
                 first.boxes += entry.boxes
                 first.areas += entry.areas
+                first.objects += entry.objects
                 first.fault = first.fault or entry.fault
         return list(firsts.values())
 
@@ -132,10 +157,19 @@ class Objects:
         if fields.get("angle") and number(fields["angle"], file, "its angle"):
             raise Fault(file, "it is a rotated box; only upright boxes can be served")
         if fields.get("score", 1) != 1:
-            self.counts["boxes with a score, which may be predictions, served as labels"] += 1
-        if "class" not in keys.roles:
-            self.counts[f"boxes without a category or label given the class {NO_CLASS}"] += 1
-        name = _class_name(fields.get("class"), file) if "class" in keys.roles else NO_CLASS
+            self.counts[Code.ODD_BOXES, "boxes with a score, which may be predictions, served as labels"] += 1
+        if "percent width" in fields and "percent height" in fields and "x" in fields:  # Label Studio's
+            entry.size = declared_size(fields["percent height"], fields["percent width"], file)
+            height, width = entry.size or (0, 0)
+            a, b, c, d, formats = (
+                a * width / 100,
+                b * height / 100,
+                c * width / 100,
+                d * height / 100,
+                ("xywh",),
+            )
+            self.counts[Code.BOX_FORMAT, "boxes read as percentages, as Label Studio writes them"] += 1
+        name = self._class_of(item, keys, file)
         marks = [FLAGS[role] for role in FLAGS if role in fields and flag(fields[role], file, f"its {role}")]
         area = number(fields["area"], file, "its area") if "area" in fields else math.nan
         entry.boxes.append((name, a, b, c, d, max(marks, default=0)))
@@ -144,15 +178,48 @@ class Objects:
         if keys.unused:
             self._count_unused({key: item[key] for key in keys.unused})
 
-    def _count_unused(self, fields: Record) -> None:
-        self.counts.update(f"{quoted(name)} left unused" for name, value in fields.items() if value)
+    def _class_of(self, item: Record, keys: _Keys, file: Path) -> str:
+        if self._class_field is not None:
+            if self._class_field != "none" and self._class_field not in item:
+                raise Fault(file, f"it has no {quoted(self._class_field)}, only {some(item)}")
+            key = None if self._class_field == "none" else str(self._class_field)
+        elif (label := self._class_label) and label.key in item and not (label.is_at_top and self.has_lists):
+            key = label.key
+        else:
+            key = keys.roles.get("class")
+            self._doubt = self._doubt or self._why_doubtful(item, key, keys)
+        if key is None:
+            self.counts[
+                Code.ODD_CLASSES, f"boxes without a category or label given the class {NO_CLASS}"
+            ] += 1
+            return NO_CLASS
+        self._class_keys.add(key)
+        return _class_name(item[key], file)
 
-    def listing(
-        self, entries: Sequence[PendingEntry], file: Path, split: str, home: Path, names: Sequence[str] | None
-    ) -> Listing:
-        """Once the images are found. `file` is the first label file, and `names` the classes from 0."""
+    def _why_doubtful(self, item: Record, key: str | None, keys: _Keys) -> str:
+        if key is None:
+            other = next((name for name in keys.unknown if isinstance(item[name], str)), None)
+            return f"no field is named class or label, but {quoted(other)} may be one" if other else ""
+        if keys.class_id in (None, key):
+            return ""
+        name = self._names_by_id.setdefault((key, str(item[str(keys.class_id)])), str(item[key]))
+        if name == str(item[key]):
+            return ""
+        return f"objects of one {keys.class_id} differ in their {key}, such as {quoted(name)}"
+
+    def _count_unused(self, fields: Record) -> None:
+        unused = (name for name, value in fields.items() if value and name not in self._class_keys)
+        self.counts.update((Code.UNUSED_FIELD, f"{quoted(name)} left unused") for name in unused)
+
+    def listing(self, entries: Sequence[PendingEntry], file: Path, split: str, home: Path) -> Listing:
+        """Once the images are found. `file` is the first label file."""
         if len(self._formats) > 1:
             raise Fault(file, "its boxes are not all written alike; give them all the same keys")
+        if self._doubt:
+            raise Fault(file, f"{self._doubt}; set the option class_field to the class's field, or to none")
+        label = self._class_label
+        is_used = label and (label.key in self._class_keys or not (self._class_keys or label.is_at_top))
+        names = label.names if label and is_used and not (label.is_at_top and self.has_lists) else None
         convert_boxes(entries, next(iter(self._formats), USUAL_FORMATS), self._request)
         classes = name_classes(entries, home, self._request, names)
         note_counts(self.counts, file, self._request)
@@ -180,6 +247,8 @@ def _items(found: list[Any] | Record, file: Path) -> Iterable[object]:
 
 
 def _class_name(value: object, file: Path) -> str:
+    if isinstance(value, list) and len(value) == 1:  # as Label Studio writes it
+        value = value[0]
     if isinstance(value, float) and value.is_integer():
         value = int(value)
     if type(value) not in (int, str) or not str(value).strip():

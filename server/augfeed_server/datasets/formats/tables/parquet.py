@@ -3,9 +3,12 @@
 A row cannot be read alone, so each file's images are copied once into a tar file in the state directory.
 """
 
+import hashlib
 import io
 import json
+import sys
 import tarfile
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
@@ -15,14 +18,15 @@ from typing import Any, BinaryIO, NamedTuple
 
 from augfeed_server.datasets import limits
 from augfeed_server.datasets.disk import Disk, stem
-from augfeed_server.datasets.formats.pending import PendingEntry, choose_shards, locate_images
+from augfeed_server.datasets.formats.pending import PendingEntry, in_recorded_split, locate_images
 from augfeed_server.datasets.locate.finding import forward_slashes
+from augfeed_server.datasets.locate.label_files import choose_shards
 from augfeed_server.datasets.problems import Fault, some
-from augfeed_server.datasets.reader import Listing, Reader, Request
+from augfeed_server.datasets.reader import Code, Listing, Reader, Request
 
-from .dataset_card import class_labels, names_on_card
+from .dataset_card import ClassLabel, class_label_in, class_label_on_card
 from .fields import roles_of, unused_labels
-from .objects import Objects, by_role
+from .objects import OPTIONS, Objects, by_role
 
 _IMAGES_AT_ONCE = 16
 _RECORDS_AT_ONCE = 1024
@@ -34,7 +38,7 @@ class _Columns(NamedTuple):
     image: str  # "" if the rows only name their images
     labels: list[str]
     unused: list[str]  # other columns of bytes, such as masks
-    names: list[str] | None  # the classes
+    class_label: ClassLabel | None
 
 
 def _files(request: Request) -> list[Path]:
@@ -67,22 +71,44 @@ def read(request: Request) -> Listing:
     split, files = choose_shards(request, _files(request), "Parquet file")
     if not find_spec("pyarrow"):
         raise Fault(files[0], "reading Parquet needs pyarrow: pip install 'augfeed[parquet]'")
-    objects, entries, names = Objects(request), list[PendingEntry](), None
-    for file in files:
+    home = files[0].parent
+    with _opened(request.disk, files[0]) as table:
+        class_label = _columns(table, files[0]).class_label
+    objects, entries = (
+        Objects(request, class_label or class_label_on_card(home, request)),
+        list[PendingEntry](),
+    )
+    # With the classes known, one file is enough for what another split must agree on.
+    for file in files[:1] if request.skimming and class_label else files:
         with _opened(request.disk, file) as table:
-            columns = _columns(table, file)
-            if entries and columns.names != names:
+            if (columns := _columns(table, file)).class_label != class_label:
                 raise Fault(file, f"its classes differ from those of {files[0].name}")
-            names = columns.names
-            if request.skimming and names:
-                return objects.listing([], file, split, file.parent, names)
             own = list(_entries(table, columns, file, len(entries), objects))
         own = own if columns.image else objects.gathered(own)
         _find_images(own, columns, file, split, request)
-        objects.counts.update(f"column {name[:80]!r} left unused" for name in columns.unused)
+        objects.counts.update(
+            (Code.UNUSED_FIELD, f"column {name[:80]!r} left unused") for name in columns.unused
+        )
         entries += own
-    home = files[0].parent
-    return objects.listing(entries, files[0], split, home, names or names_on_card(home, request))
+    if not request.skimming:
+        _share_copies(entries, objects, request)
+    split, entries = in_recorded_split(objects.gathered(entries), split, request)
+    return objects.listing(entries, files[0], split, home)
+
+
+def _share_copies(entries: list[PendingEntry], objects: Objects, request: Request) -> None:
+    """Rows that each hold a part of one picture's objects hold a copy of the picture too."""
+    alike = defaultdict(list)
+    for entry in entries:
+        if not entry.fault and request.disk.is_file(entry.image):
+            length = request.disk.require(entry.image, sys.maxsize)
+            alike[entry.name if objects.has_lists else "", length].append(entry)
+    for own in (own for own in alike.values() if own[1:]):
+        firsts: dict[bytes, str] = {}
+        for entry in own:
+            with suppress(Fault):  # met again when its header is read
+                data = request.disk.read(Path(entry.image), limits.SAMPLE_FILE_BYTES)
+                entry.image = firsts.setdefault(hashlib.sha256(data).digest(), entry.image)
 
 
 @contextmanager
@@ -117,10 +143,10 @@ def _columns(table: Any, file: Path) -> _Columns:
     chunks = (group.column(at) for group in groups for at, leaf in enumerate(leaves) if leaf.path in labels)
     if sum(max(c.total_uncompressed_size, 8 * c.num_values) for c in chunks) > limits.COCO_FILE_BYTES:
         raise Fault(file, f"its labels are over the limit of {limits.COCO_FILE_BYTES // limits.MIB:,} MiB")
-    names = None
+    class_label = None
     with suppress(ValueError, RecursionError):
-        names = class_labels(json.loads((table.schema_arrow.metadata or {}).get(b"huggingface", b"")))
-    return _Columns(image, labels, sorted(others), names)
+        class_label = class_label_in(json.loads((table.schema_arrow.metadata or {}).get(b"huggingface", b"")))
+    return _Columns(image, labels, sorted(others), class_label)
 
 
 def _tops(table: Any) -> tuple[str, ...]:
@@ -184,4 +210,4 @@ def _images(disk: Disk, file: Path, column: str) -> Iterator[bytes | None]:
                 yield value
 
 
-READER = Reader("parquet", "Parquet", ("detection",), recognises, read, ("box_format",))
+READER = Reader("parquet", "Parquet", ("detection",), recognises, read, OPTIONS)

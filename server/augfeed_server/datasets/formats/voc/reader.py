@@ -11,7 +11,7 @@ from augfeed_server.datasets.formats.parsing import read_xml
 from augfeed_server.datasets.index.classes import ClassList
 from augfeed_server.datasets.locate.finding import FileQuery, sample_name
 from augfeed_server.datasets.problems import Fault, StrPath, folded, quoted
-from augfeed_server.datasets.reader import Annotated, Entry, Faulty, Listing, Reader, Request, attempt
+from augfeed_server.datasets.reader import Annotated, Code, Entry, Faulty, Listing, Reader, Request, attempt
 
 from .annotation import NoAnnotation, VocFile, is_annotation, read_voc_file
 from .splits import Part, chosen_splits, chosen_years, find_parts, listed_files, unlisted_files
@@ -41,12 +41,15 @@ def _is_annotation(disk: Disk, path: Path) -> bool:
 
 def read(request: Request) -> Listing:
     parts = find_parts(request)
-    several = len(parts) > 1
+    several, every = len(parts) > 1, parts
     parts, request = chosen_years(parts, request)
+    chosen = chosen_splits(parts, request)
+    for part in (part for part in every if not any(part is own for own, _ in chosen)):
+        request.set_aside += (*part.images.files, *request.disk.files(part.annotations, ".xml"))
     entries: list[Entry] = []
     details = []
     official = False
-    for part, split in chosen_splits(parts, request):
+    for part, split in chosen:
         detail, files = listed_files(part, split, request) if split else unlisted_files(part, request)
         details.append(f"{part.name} {detail}".strip() if several else detail)
         prefix = f"{part.name}/" if several else ""
@@ -54,10 +57,12 @@ def read(request: Request) -> Listing:
         own = []
         for file, content in zip(files, found, strict=True):
             if isinstance(content, NoAnnotation) and not split and not part.images.with_stem(stem(file.name)):
-                request.note(file, "XML that is no annotation left out")
+                request.note(file, "XML that is no annotation left out", Code.UNUSED_FIELD)
                 continue
             name = prefix + sample_name(file, part.annotations)
-            own.append(attempt(name, _entry, name, file, content, part, request))
+            own.append(entry := attempt(name, _entry, name, file, content, part, request))
+            if isinstance(entry, Faulty):
+                entry.files, entry.objects = [file], len(content.boxes) if isinstance(content, VocFile) else 0
             official = official or (isinstance(content, VocFile) and content.official)
         _refuse_copies(own)
         entries += own
@@ -95,23 +100,37 @@ def _image(file: Path, found: VocFile, part: Part, request: Request) -> Path:
     named = named._replace(own=own.own + named.own, hints=own.hints)
     has_rival = not agree and bool(part.images.with_stem(named.stem))
     if image := part.images.find(own):
-        if has_rival and not request.disk.is_file(file.with_name(named.stem + file.suffix)):
-            with suppress(Fault):
-                if (
-                    (rival := part.images.find(named))
-                    and rival.name == named.name
-                    and _fits(rival, found, request)
-                ):
-                    request.note(file, f"image guessed: {rival} taken, as <filename> says, and not {image}")
-                    return rival
-        if has_rival:
-            request.note(file, f"image guessed: {image} taken, though <filename> is {quoted(found.filename)}")
-        return image
+        return _own_or_named(file, found, image, named, part, request) if has_rival else image
     if has_rival and (image := part.images.find(named)):
         if not request.disk.is_file(other := file.with_name(stem(image.name) + file.suffix)):
             return image
         raise Fault(file, f"no image named {quoted(own.stem)}; its <filename> is the image of {other}")
     raise Fault(file, f"no image named {quoted(own.stem)} {part.images.why_none(own)}")
+
+
+def _own_or_named(
+    file: Path, found: VocFile, own: Path, named: FileQuery, part: Part, request: Request
+) -> Path:
+    """Where <filename> names another image that is there too. Only the size, or that one's XML, can tell."""
+    rival, other = None, file.with_name(named.stem + file.suffix)
+    with suppress(Fault):
+        rival = part.images.find(named)
+    if rival is None or rival.name != named.name or not _fits(rival, found, request):
+        image, is_clear = own, True
+    elif request.disk.is_file(other):
+        theirs = _read_or_fault(request.disk, other)
+        image, is_clear = own, isinstance(theirs, VocFile) and theirs.filename in (None, found.filename)
+    else:
+        image, is_clear = rival, not _fits(own, found, request)
+    if image == own:
+        message = f"image guessed: {own} taken, though <filename> is {quoted(found.filename)}"
+    else:
+        message = f"image guessed: {rival} taken, as <filename> says, and not {own}"
+    if is_clear:
+        request.note(file, message, Code.IMAGE_MATCH)
+    else:
+        request.refuse(file, f"{message}; either may be meant, so rename one", Code.IMAGE_MATCH)
+    return image
 
 
 def _fits(image: Path, found: VocFile, request: Request) -> bool:
@@ -133,7 +152,13 @@ def _refuse_copies(entries: list[Entry]) -> None:
             cause = f"labels the same image as {owner.label_file}"
             if owner.source_id == entry.source_id:
                 raise Fault(entry.label_file, f"{cause}; choose one folder with --labels")
-            entries[at] = Faulty(entry.name, Fault(entry.label_file, f"{cause}: {entry.image}"))
+            entries[at] = Faulty(
+                entry.name,
+                Fault(entry.label_file, f"{cause}: {entry.image}"),
+                None,
+                len(entry.boxes),
+                [entry.label_file],
+            )
 
 
 def _count_boxes(data: bytes) -> int:

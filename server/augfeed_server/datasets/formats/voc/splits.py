@@ -1,7 +1,7 @@
 """Which annotation files of a VOC dataset a split holds: by its years, its lists or its folders."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
@@ -10,8 +10,8 @@ from pathlib import Path
 from augfeed_server.datasets.disk import IMAGE_SUFFIXES, Disk, stem
 from augfeed_server.datasets.locate.finding import FileQuery, Finder, folders_below, forward_slashes
 from augfeed_server.datasets.locate.splits import in_chosen_split, pick_split, split_details, split_folder
-from augfeed_server.datasets.problems import Fault, counted, folded, quoted, some
-from augfeed_server.datasets.reader import Request
+from augfeed_server.datasets.problems import Fault, counted, quoted, some
+from augfeed_server.datasets.reader import Code, Request
 
 _ID_AND_FLAG = re.compile(r"(.+?)[\s,;]+([-+]?\d+)")
 _CLASS_LIST = re.compile(r".+_(train|val|trainval|test)", re.IGNORECASE)
@@ -83,9 +83,7 @@ def chosen_splits(parts: list[Part], request: Request) -> list[tuple[Part, str]]
 def _splits_on_offer(parts: list[Part], request: Request) -> set[str]:
     """The list of a class, such as train_val.txt for trains, is taken only by its name, or if it is all."""
     lists = {name: file for part in parts for name, file in part.lists.items()}
-    doubtful = [
-        name for name in lists if _CLASS_LIST.fullmatch(name) and name.lower() != str(request.split).lower()
-    ]
+    doubtful = [name for name in _named_as_of_classes(lists) if name.lower() != str(request.split).lower()]
     heads = request.disk.reads.map("lists", request.disk.head, [lists[name] for name in doubtful])
     of_classes = {name for name, head in zip(doubtful, heads, strict=True) if _is_class_list(head)}
     if plain := lists.keys() - of_classes:
@@ -94,6 +92,12 @@ def _splits_on_offer(parts: list[Part], request: Request) -> set[str]:
         cause = f"has lists of classes only; choose one with --split: {some(sorted(lists), 12)}"
         raise Fault(next(iter(lists.values())).parent, cause)
     return set(lists)
+
+
+def _named_as_of_classes(lists: Collection[str]) -> list[str]:
+    """A class and a split, as in dog_val, or in dog_default beside a split that is named default."""
+    endings = tuple(f"_{name}" for name in lists)
+    return [name for name in lists if _CLASS_LIST.fullmatch(name) or name.endswith(endings)]
 
 
 def _is_class_list(head: bytes) -> bool:
@@ -135,25 +139,20 @@ def listed_files(part: Part, split: str, request: Request) -> tuple[str, list[Pa
         if below:
             folders = some(str(file.parent) for file in below)
             raise Fault(part.lists[split], f"its XML lies in a folder that --labels must name: {folders}")
-    _note_unlisted({file for file, _ in lines}, part, request)
+    request.set_aside += (file for file, keep in lines if not keep)
+    _set_aside_other_lists(part, split, request)
     counts = f", {len(kept):,} of {counted(len(lines), 'line')} kept" if len(kept) < len(lines) else ""
     return f"split {split}{counts}", kept
 
 
-def _note_unlisted(listed: set[Path], part: Part, request: Request) -> None:
-    left = {
-        stem(file.name): file for file in request.disk.files(part.annotations, ".xml") if file not in listed
-    }
-    for file in sorted(part.lists.values(), key=lambda file: bool(_CLASS_LIST.fullmatch(file.stem)))[:8]:
+def _set_aside_other_lists(part: Part, split: str, request: Request) -> None:
+    of_classes = _named_as_of_classes(part.lists)
+    others = [name for name in part.lists if name not in of_classes] or of_classes
+    for name in (name for name in others if name != split):
         with suppress(Fault):
-            for _, line in request.disk.lines(file) if left else ():
-                name = forward_slashes(line).rpartition("/")[2]
-                for key in (name, stem(name), re.split(r"[\s,;]", name)[0]):
-                    left.pop(key, None)
-    if left:
-        request.note(
-            next(iter(left.values())), f"annotations that no list names left out: {len(left):,} such as this"
-        )
+            for _, line in request.disk.lines(part.lists[name]):
+                own = forward_slashes(line).rpartition("/")[2]
+                request.set_aside += (f"{key}.xml" for key in {own, stem(own), re.split(r"[\s,;]", own)[0]})
 
 
 def unlisted_files(part: Part, request: Request) -> tuple[str, list[Path]]:
@@ -165,19 +164,15 @@ def unlisted_files(part: Part, request: Request) -> tuple[str, list[Path]]:
         and [top.lower() for top in tops if split_folder([top])] == ["train"]
     ):
         request.note(
-            part.annotations, "the folder train taken for a class like those beside it, not for a split"
+            part.annotations,
+            "the folder train taken for a class like those beside it, not for a split",
+            Code.SPLIT,
         )
         split, files = pick_split(request, [""]), every
     else:
         split, files = in_chosen_split(
             request, every, part.annotations, partial(_split_of_image, part.images)
         )
-    labelled = {folded(stem(file.name)) for file in every}
-    # Counted only where images outnumber labels, since an image may also be claimed through <filename>.
-    if len(part.images.files) > len(every):
-        for image in part.images.files:
-            if folded(stem(image.name)) not in labelled:
-                request.note(image, "image without an annotation of its name left out")
     return "".join(split_details(split)), files
 
 

@@ -13,7 +13,7 @@ from augfeed_server.datasets.disk import Disk
 from augfeed_server.datasets.locate.finding import forward_slashes
 from augfeed_server.datasets.locate.splits import split_folder
 from augfeed_server.datasets.problems import Fault, quoted, some
-from augfeed_server.datasets.reader import Request
+from augfeed_server.datasets.reader import Code, Request
 
 NAME_FILES = ("classes.txt", "_darknet.labels")
 _YAML = (".yaml", ".yml")
@@ -82,7 +82,7 @@ def read_config(request: Request) -> Config:
         config = _from_data(request, files[0]) if files else Config(request.path)
     config.names = config.names or _nearby_names(request)
     if repeated := [name for name, count in Counter(config.names or ()).items() if count > 1]:
-        request.note(config.file, f"classes of one name merged: {some(repeated)}")
+        request.note(config.file, f"classes of one name merged: {some(repeated)}", Code.ODD_CLASSES)
     return config
 
 
@@ -104,12 +104,14 @@ def _from_yaml(request: Request, file: Path) -> Config:
         raise Fault(file, "expected a YAML mapping with names, train and val")
     splits = {key: _strings(content[key], file, key) for key in _SPLITS if _is_set(content.get(key))}
     base = _strings(content["path"], file, "path")[0] if _is_set(content.get("path")) else ""
-    config = Config(file, None, splits, base, kpt_shape=_kpt_shape(content), flip_idx=content.get("flip_idx"))
+    config = Config(
+        file, None, splits, base, kpt_shape=kpt_shape_in(content), flip_idx=content.get("flip_idx")
+    )
     names, count = content.get("names"), content.get("nc")
     if isinstance(names, str) and names.lower().endswith((".txt", ".names")):
         config.names = _name_lines(request.disk, config.locate(names, request))
     elif _is_set(names):
-        config.names = _names(names, file)
+        config.names = class_names(names, file)
     if _is_set(count) and not config.names:
         if not (
             isinstance(count, str) and count.isdecimal() and len(count) < 9 and int(count) <= limits.CLASSES
@@ -119,7 +121,7 @@ def _from_yaml(request: Request, file: Path) -> Config:
     return config
 
 
-def _kpt_shape(content: dict[str, Any]) -> tuple[int, int] | None:
+def kpt_shape_in(content: dict[str, Any]) -> tuple[int, int] | None:
     """One that makes no sense still says that rows hold keypoints."""
     if "kpt_shape" not in content:
         return None
@@ -140,7 +142,7 @@ def _strings(value: object, file: Path, key: str) -> list[str]:
     return [item.strip() for item in values]
 
 
-def _names(names: object, file: Path) -> list[str]:
+def class_names(names: object, file: Path) -> list[str]:
     if isinstance(names, dict):
         keys = [str(position) for position in range(len(names))]
         if set(keys) != set(names):

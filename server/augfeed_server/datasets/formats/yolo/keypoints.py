@@ -68,10 +68,18 @@ def are_keypoints(rows: Sequence[Sequence[float]]) -> bool | None:
         return False  # keypoints are the same for all objects, and outlines are not
     if any(map(has_marks, rows)):
         return True
+    if 2 * sum(map(_is_parallelogram, rows)) > len(rows):
+        return False  # rotated boxes, which fractions of the image have sheared
     fitting = [(row, points) for row in rows if (points := _points_within_box(row)) is not None]
     if len(fitting) < _FITTING_SHARE * len(rows):
         return False
     return True if 2 * sum(_is_no_outline(row, points) for row, points in fitting) >= len(fitting) else None
+
+
+def _is_parallelogram(values: Sequence[float]) -> bool:
+    if len(values) != 8:
+        return False
+    return all(abs(values[at] + values[at + 4] - values[at + 2] - values[at + 6]) < 0.003 for at in (0, 1))
 
 
 def _has_visibility(rest: Sequence[float]) -> bool:

@@ -1,14 +1,16 @@
 """YOLO, in Ultralytics' layout and in Darknet's."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
+from augfeed_server.datasets import limits
 from augfeed_server.datasets.disk import IMAGE_SUFFIXES, stem
 from augfeed_server.datasets.index.classes import ClassList
 from augfeed_server.datasets.locate.finding import RARE_SUFFIXES, folders_below, forward_slashes, sample_name
 from augfeed_server.datasets.locate.listed_images import find_listed
 from augfeed_server.datasets.locate.lists import first_fields, is_image
-from augfeed_server.datasets.locate.no_photos import holds_no_photos
+from augfeed_server.datasets.locate.no_photos import without_masks
 from augfeed_server.datasets.locate.splits import in_chosen_split, pick_split, split_details
 from augfeed_server.datasets.problems import Fault, counted
 from augfeed_server.datasets.reader import Annotated, Code, Entry, Faulty, Listing, Note, Reader, Request
@@ -16,7 +18,7 @@ from augfeed_server.datasets.reader import Annotated, Code, Entry, Faulty, Listi
 from .config import Config, find_config, read_config
 from .keypoints import settle_keypoints
 from .label_finder import LabelFinder
-from .rows import Rows, Style, choose_style, count_rows, looks_like_rows, read_rows
+from .rows import FILES_SURVEYED, Rows, Style, choose_style, count_rows, looks_like_rows, read_rows
 
 
 def recognises(request: Request) -> bool:
@@ -48,14 +50,16 @@ def read(request: Request) -> Listing:
     found = [image for image in images if isinstance(image, Path)]
     entries: list[Entry] = [image for image in images if isinstance(image, Faulty)]
     style: Style = "polygons"
-    extras: set[str] = set()
+    kinds: set[str] = set()
     if request.skimming and names:
         entries += (Annotated(_name(image, request), image, [], image) for image in found)
+        with suppress(Fault):  # the other splits follow what a few files show
+            few = _with_labels(found[:: len(found) // FILES_SURVEYED + 1], request)
+            _style_of(few, config, request)
     else:
         labelled = _with_labels(found, request)
-        files = [label for _, label in labelled if isinstance(label, Path)]
-        style = choose_style(request, files, has_kpt_shape=config.kpt_shape is not None)
-        entries += _entries(labelled, names, style, extras, request)
+        style = _style_of(labelled, config, request)
+        entries += _entries(labelled, names, style, kinds, request)
     if style == "dota":
         classes = ClassList(dict.fromkeys(config.names)) if config.names else None
         return Listing("detection", entries, split_details(split), classes)
@@ -64,15 +68,22 @@ def read(request: Request) -> Listing:
         names = [str(number) for number in range(max(used, default=-1) + 1)]
     if not (config.names or request.classes):
         request.note(
-            request.root, "classes named by their numbers, as no YAML, .names or classes.txt names them"
+            request.root,
+            "classes named by their numbers, as no YAML, .names or classes.txt names them",
+            Code.CLASS_NUMBERS,
         )
     classes = ClassList.distinct(names, map(str, range(len(names))))
     listing = Listing(
-        "detection", entries, split_details(split), classes, fractions=True, kinds=sorted(extras)
+        "detection", entries, split_details(split), classes, fractions=True, kinds=sorted(kinds)
     )
-    if "keypoints" in extras and "keypoints" in request.kinds:
+    if "keypoints" in kinds and "keypoints" in request.kinds:
         settle_keypoints(listing, config, request)
     return listing
+
+
+def _style_of(labelled: list[tuple[Path, Path | Fault | None]], config: Config, request: Request) -> Style:
+    files = [label for _, label in labelled if isinstance(label, Path)]
+    return choose_style(request, files, has_kpt_shape=config.kpt_shape is not None)
 
 
 def _name(image: Path, request: Request) -> str:
@@ -91,7 +102,11 @@ def _with_labels(images: list[Path], request: Request) -> list[tuple[Path, Path 
         if not image.name.lower().endswith(RARE_SUFFIXES):
             labelled.append((image, label))
         elif label:
-            request.note(image, "file of an unusual suffix taken for an image, as it has a label file")
+            request.note(
+                image,
+                "file of an unusual suffix taken for an image, as it has a label file",
+                Code.IMAGE_MATCH,
+            )
             labelled.append((image, label))
     if images and not labels.any_found:
         cause = f"neither this nor any other image has a label file under {request.labels or request.root}"
@@ -103,10 +118,10 @@ def _entries(
     labelled: list[tuple[Path, Path | Fault | None]],
     names: list[str] | None,
     style: Style,
-    extras: set[str],
+    kinds: set[str],
     request: Request,
 ) -> list[Entry]:
-    """Adds to `extras` what the files hold."""
+    """Adds to `kinds` what the files hold."""
 
     def rows_of(label: Path | Fault | None) -> Rows | Fault:
         try:
@@ -117,27 +132,30 @@ def _entries(
             return fault.with_traceback(None)
 
     entries: list[Entry] = []
-    remarked: dict[Path, int] = {}
     every = request.disk.reads.map("label files", rows_of, [label for _, label in labelled])
+    outlines, rotated = 0, dict[Path, int]()
     for (image, label), rows in zip(labelled, every, strict=True):
-        if isinstance(rows, Fault):
-            entries.append(Faulty(_name(image, request), rows))
-            continue
         file = label if isinstance(label, Path) else image
+        if isinstance(rows, Fault):
+            objects = count_rows(request.disk.head(file, limits.LABEL_FILE_BYTES)) if file is label else 0
+            entries.append(Faulty(_name(image, request), rows, None, objects, list({image, file})))
+            continue
         entry = Annotated(_name(image, request), image, rows.boxes, file, stem(image.name), None, rows.notes)
         entry.objects = rows.objects
         if labels := {kind: own for kind, own in rows.labels.items() if kind in request.kinds}:
             entry.labels = labels
         entries.append(entry)
-        extras.update(rows.labels)
-        if style == "dota" and rows.boxes:
-            remarked[file] = len(rows.boxes)
-    if remarked:
-        what = "DOTA's rotated boxes served as their bounds"
-        request.note(
-            next(iter(remarked)),
-            f"{what}: {counted(sum(remarked.values()), 'row')} in {counted(len(remarked), 'file')}",
-        )
+        kinds.update(rows.labels)
+        corners = [len(polygon) // 2 for own in rows.labels.get("masks", ()) for polygon in own]
+        outlines += len(corners)
+        if count := len(rows.boxes) if style == "dota" else corners.count(4):
+            rotated[file] = count
+    # Outlines that are drawn by hand seldom have just four corners.
+    if rotated and sum(rotated.values()) >= 0.9 * outlines:
+        rows_in = f"{counted(sum(rotated.values()), 'row')} in {counted(len(rotated), 'file')}"
+        what = "DOTA's rotated boxes" if style == "dota" else "rows of four corners, as of rotated boxes,"
+        message = f"{what} served as their bounds, which are upright and larger: {rows_in}"
+        request.note(next(iter(rotated)), message, Code.ROTATED_BOX, sum(rotated.values()))
     return entries
 
 
@@ -162,17 +180,9 @@ def _in_folder(root: Path, request: Request) -> list[Path]:
     files = request.disk.files(root, *IMAGE_SUFFIXES, *RARE_SUFFIXES)
     if {"runs", "labels"} <= set(request.disk.folder(root).folders):  # the plots of a training run
         files = [file for file in files if folders_below(file, root)[:1] != ("runs",)]
-    doubtful = {
-        file
-        for file in files
-        if file.name.lower().endswith(RARE_SUFFIXES) or any(map(holds_no_photos, folders_below(file, root)))
-    }
-    stems = {stem(file.name) for file in files if file not in doubtful} if doubtful else set()
-    left_out = {file: None for file in files if stems and file in doubtful and stem(file.name) in stems}
-    if left_out:
-        cause = f"masks or copies of the images left out: {counted(len(left_out), 'file')} such as this"
-        request.note(next(iter(left_out)), cause)
-    return [file for file in files if file not in left_out]
+    usual = {stem(file.name) for file in files if not file.name.lower().endswith(RARE_SUFFIXES)}
+    files = [f for f in files if not (f.name.lower().endswith(RARE_SUFFIXES) and stem(f.name) in usual)]
+    return without_masks(files, root, request)
 
 
 def _listed(file: Path, request: Request) -> list[Path | Faulty]:

@@ -26,7 +26,7 @@ _DOTA_ROW = re.compile(rb"^\W*([-+\d.]+[ \t,]+){8}[^-+\d.\s,;]\S*([ \t,]+\d)?[ \
 _DOTA_HEADINGS = ("imagesource:", "gsd:")
 # Exports overshoot the image a little. Values beyond this can only be pixels.
 _FRACTIONS = (-0.5, 1.5)
-_FILES_SURVEYED = 200
+FILES_SURVEYED = 200
 _SAME_BOX = 0.002
 
 
@@ -47,21 +47,26 @@ def choose_style(request: Request, files: Sequence[Path], *, has_kpt_shape: bool
     choice = request.options.choice("long_rows")
     if choice != "auto" or has_kpt_shape:
         return "polygons" if choice == "polygons" else "keypoints"
-    surveyed = files[:: len(files) // _FILES_SURVEYED + 1]
+    surveyed = files[:: len(files) // FILES_SURVEYED + 1]
     rows = [
         row
         for own in request.disk.reads.map("label files", partial(_long_rows, request.disk), surveyed)
         for row in own
     ]
-    if rows and all(row is None for row in rows):
-        return "dota"
-    verdict = are_keypoints([row for row in rows if row])
-    if verdict is None:
-        cause = (
-            "the option long_rows=keypoints, or kpt_shape in the YAML, says that they are boxes and keypoints"
-        )
-        request.note(surveyed[0], f"rows that may hold keypoints read as polygons: {cause}")
-    return "keypoints" if verdict else "polygons"
+    if not rows:
+        return "polygons"
+    style: Style
+    if all(row is None for row in rows):
+        style = "dota"
+    elif (trained := request.training_guess("long_rows")) in ("polygons", "keypoints"):
+        style = trained
+    elif (verdict := are_keypoints([row for row in rows if row])) is None:
+        way = "set the option long_rows to polygons or keypoints, or give kpt_shape in the YAML"
+        raise Fault(surveyed[0], f"its rows may be polygons, or boxes and their keypoints; {way}")
+    else:
+        style = "keypoints" if verdict else "polygons"
+    request.guesses["long_rows"] = style
+    return style
 
 
 def _long_rows(disk: Disk, file: Path) -> list[list[float] | None]:
@@ -82,13 +87,24 @@ def read_rows(request: Request, file: Path, names: list[str] | None, style: Styl
     if style == "dota":
         rows = [row for row in lines if not row[1].lower().startswith(_DOTA_HEADINGS)]
         return Rows([_dota_box(fields_of(line), file, f"line {at}") for at, line in rows], [], len(rows))
+    fields = [(f"line {at}", fields_of(line)) for at, line in lines]
+    return parse_rows(fields, file, names, style, request)
+
+
+def parse_rows(
+    rows: Sequence[tuple[str, Sequence[object]]],
+    file: Path,
+    names: list[str] | None,
+    style: Style,
+    request: Request,
+) -> Rows:
+    """From each row's place in the file, and its class and values."""
     first = int(request.options.choice("first_class") == "1")
     # Two polygons, or two sets of keypoints, may have the same box and still be two objects.
     objects: dict[tuple[Box, tuple[float, ...], tuple[float, ...]], None] = {}
     notes: list[Note] = []
-    for line_number, line in lines:
-        where = f"line {line_number}"
-        label, *values = (number(field, file, f"{where}: a value") for field in fields_of(line))
+    for where, fields in rows:
+        label, *values = (number(field, file, f"{where}: a value") for field in fields or [None])
         points: list[float] = []
         if len(values) > 4 and (style == "keypoints" or has_marks(values)):
             values, points = values[:4], values[4:]
@@ -112,7 +128,7 @@ def read_rows(request: Request, file: Path, names: list[str] | None, style: Styl
         labels["masks"] = [[array("f", polygon)] if polygon else [] for _, polygon, _ in objects]
     if any(keypoints for _, _, keypoints in objects):
         labels["keypoints"] = [array("f", keypoints) for _, _, keypoints in objects]
-    return Rows([box for box, _, _ in objects], notes, len(lines), labels)
+    return Rows([box for box, _, _ in objects], notes, len(rows), labels)
 
 
 def count_rows(data: bytes) -> int:
