@@ -19,8 +19,9 @@ class Scene:
 
     def __init__(self, dataset):
         self.stereo = dataset.task == "stereo"
-        sample = dataset.decode(0, dataset.read(0, right_truth=self.stereo))
-        self.pair = Pair(sample.images, sample.truth, sample.right_truth)
+        dataset = dataset.reading(["right_disparity"] * self.stereo)
+        sample = dataset.decode(0, dataset.read(0))
+        self.pair = Pair(sample.images, sample.truth, sample.labels.get("right_disparity"))
 
     def render(self, recipe, *, seed=0, iteration=1, mean=(0, 0, 0), lift=0):
         """Both views, with `lift` added, and the truth."""

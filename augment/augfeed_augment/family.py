@@ -10,6 +10,7 @@ from augfeed_augment.cpu.jit import Array
 from augfeed_augment.program import Ragged, TensorSpec, UnfitError
 
 TO_SOURCE = TensorSpec("to_source", "label", np.dtype(np.float32), (2, 3))
+VIEWS = {"stereo": ("left", "right"), "flow": ("first", "second")}  # the names of a pair's images
 
 
 def digest(*parts: bytes) -> str:

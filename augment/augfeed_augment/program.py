@@ -12,16 +12,21 @@ from augfeed_augment.cpu.jit import Array
 from augfeed_augment.gpu import Gpu
 from augfeed_protos.v1 import feeder_pb2 as pb
 
-# The parts of a source, in the order of a PixelTable's columns. Images are uint8 (H, W, 3) BGR. Truth is
-# float32 (1 or 2, H, W), with NaN where it is unknown.
-PARTS = ("image", "second", "truth", "right_truth")
-
 # As in feeder.proto, which says what each means.
 Role = Literal[
-    "image", "truth", "valid", "label", "box_owner", "corners", "keypoints", "mask_windows", "mask_bits"
+    "image",
+    "truth",
+    "valid",
+    "map",
+    "label",
+    "box_owner",
+    "corners",
+    "points",
+    "keypoints",
+    "mask_windows",
+    "mask_bits",
 ]
-# What a program makes only for the jobs that ask.
-Extra = Literal["masks", "keypoints"]
+Extra = str
 
 
 class UnfitError(ValueError):
@@ -40,7 +45,7 @@ class TensorSpec:
     @property
     def is_plane(self) -> bool:
         """Planes are rendered. The other tensors follow from the plan."""
-        return self.role in ("image", "truth", "valid")
+        return self.role in ("image", "truth", "valid", "map")
 
 
 class Positions(NamedTuple):
@@ -70,7 +75,11 @@ class Ragged(NamedTuple):
 
 
 class PixelTable(NamedTuple):
-    """Contiguous arrays by their addresses on one device. The caller keeps them alive."""
+    """Contiguous arrays by their addresses on one device. The caller keeps them alive.
+
+    A source's parts are its uint8 (H, W, 3) BGR images, then a (channels, H, W) plane for each kind that is
+    needed, in the order of their table. Truth is NaN where it is unknown.
+    """
 
     addresses: NDArray[np.int64]  # (N, parts or planes); 0 for a part that a source lacks
     sizes: NDArray[np.int32]  # (N, 2): height and width
@@ -116,10 +125,25 @@ class Masks(NamedTuple):
     runs: NDArray[np.uint32]  # down the columns, starting with the background
     run_sizes: NDArray[np.int32]  # (boxes, 2): the height and width that a box's runs cover
 
+    def given(self, rows: Array) -> NDArray[np.bool_]:
+        """Whether each of these boxes has a mask."""
+        polygons, runs = self.polygon_offsets, self.run_offsets
+        return np.asarray((polygons[rows + 1] > polygons[rows]) | (runs[rows + 1] > runs[rows]))
 
-class Keypoints(NamedTuple):
-    points: NDArray[np.float32]  # (boxes, K, 3): x and y in 0..1, and visibility; zeros where there is none
+
+class Points(NamedTuple):
+    # (boxes, K, 2): x and y in 0..1, or NaN for a box that has none. Keypoints have their visibility as a
+    # third number, and zeros where there is none.
+    points: NDArray[np.float32]
     flipped: NDArray[np.int64]  # (K,): the row that each takes after a flip; all -1 if that is not known
+
+
+class Values(NamedTuple):
+    values: Array  # (boxes, *shape)
+
+
+# One kind of label for all rows of a BoxTable. How the kind moves decides the form.
+Column = Masks | Points | Values
 
 
 @dataclass(frozen=True)
@@ -130,10 +154,9 @@ class Annotations:
     names: Sequence[str]
     sizes: NDArray[np.int32]  # (sources, 2): height and width as decoded
     boxes: BoxTable
-    has_right_truth: bool
-    # None if the dataset has none. They are large, so the first call loads them.
-    masks: Callable[[], Masks] | None = None
-    keypoints: Callable[[], Keypoints] | None = None
+    kinds: frozenset[str] = frozenset()  # the kinds of label that the dataset has
+    # The column of one of those that are per box. Columns are large, so each is loaded at its first use.
+    column: Callable[[str], Column] = dict[str, Column]().__getitem__
     sparse: NDArray[np.bool_] | None = None  # (sources,): whose truth is measured only here and there
     members: NDArray[np.int64] | None = None  # the sources that the feed serves, if not all; sorted
     epoch_length: int = 0  # if it is not the number of sources
@@ -160,7 +183,7 @@ class Program(Protocol):
     `render` get only whole blocks.
     """
 
-    needs: frozenset[str]  # the PARTS to read
+    needs: frozenset[str]  # the per-pixel kinds to read beside the images
     outputs: tuple[TensorSpec, ...]  # planes first; includes `to_source`
     pixels: pb.Pixels
     truth_scale: float

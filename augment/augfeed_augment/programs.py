@@ -3,7 +3,7 @@
 from augfeed_augment.cpu.jit import Array
 from augfeed_augment.dispnet.program import DispNetProgram
 from augfeed_augment.mixed import MixedProgram
-from augfeed_augment.program import Annotations, Extra, Program, Requirements, UnfitError
+from augfeed_augment.program import Annotations, Program, Requirements, UnfitError
 from augfeed_augment.recipes.plugin_checks import plugins_of
 from augfeed_augment.ssd.program import SsdProgram
 from augfeed_augment.steps.pair_program import PairStepProgram
@@ -26,15 +26,15 @@ def build_program(
     *,
     training: bool,
     mean: Array | None = None,
-    extras: frozenset[Extra] = frozenset(),
+    kinds: frozenset[str] = frozenset(),
 ) -> Program:
     """Raises UnfitError. `mean`, (3, 1, 1) or (3, h, w), is for a recipe with an `estimated_mean`."""
     if recipe.steps and not recipe.HasField("truth"):
-        plain = StepProgram(recipe, annotations, training=training, extras=extras)
-        return PluggedProgram(recipe, plain, annotations) if plugins_of(recipe) else plain
-    if extras:
+        plain = StepProgram(recipe, annotations, training=training, kinds=kinds)
+        return PluggedProgram(recipe, plain) if plugins_of(recipe) else plain
+    if kinds:
         raise UnfitError(
-            f"only step recipes for detection serve {' and '.join(sorted(extras))}: use one, such as lsj"
+            f"only step recipes for detection serve {' and '.join(sorted(kinds))}: use one, such as lsj"
         )
     if recipe.steps:
         return PairStepProgram(recipe, annotations)

@@ -16,8 +16,14 @@ def scale(labels: dict[str, Array], tensors: Tensors, shares: Array) -> None:
         return
     factors = shares[labels[tensors.by_role[pb.ROLE_BOX_OWNER]], None, ::-1]
     labels[corners].reshape(-1, 2, 2)[...] *= factors
-    if keypoints := tensors.by_role.get(pb.ROLE_KEYPOINTS):
-        labels[keypoints][..., :2] *= factors
+    for name in tensors.points:
+        labels[name][..., :2] *= factors
+
+
+def mark_masks(labels: dict[str, Array], tensors: Tensors) -> None:
+    """A box whose mask has no pixel left is never sent, so an empty window is that of a box without one."""
+    if windows := tensors.by_role.get(pb.ROLE_MASK_WINDOWS):
+        labels["has_mask"] = labels[windows][:, 2] > 0
 
 
 def arrange(
@@ -35,7 +41,7 @@ def arrange(
         numbers = kept - owners.searchsorted(owners)  # within each one's sample
         kept = np.flatnonzero(numbers < max_boxes)
         slots, rows = (owners * max_boxes + numbers)[kept], (shape[0], max_boxes)
-        for name in tensors.per_box & batch.keys():
+        for name in (tensors.per_box | {"has_mask"}) & batch.keys():
             batch[name] = _spread(batch[name][kept], slots, rows)
         batch["box_valid"] = _spread(np.ones(len(kept), bool), slots, rows)
         batch.dropped_boxes = len(owners) - len(kept)

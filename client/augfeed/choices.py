@@ -19,11 +19,19 @@ def choose(
     subset: str | Iterable[str] | None,
     masks: bool,
     keypoints: bool,
+    labels: Iterable[str] | None,
 ) -> pb.Choices:
     """Only the form is checked here. The feeder knows the fields and their values."""
     if phase not in (None, "train", "test"):
         raise OptionError(f"phase is {phase!r}; use 'train' or 'test'")
-    choices = pb.Choices(phase=phase or "", masks=bool(masks), keypoints=bool(keypoints))
+    kinds = _kinds(labels)
+    # These two have fields of their own, which every feeder knows and stored states record.
+    choices = pb.Choices(
+        phase=phase or "",
+        masks=bool(masks) or "masks" in kinds,
+        keypoints=bool(keypoints) or "keypoints" in kinds,
+        labels=sorted(kinds - {"masks", "keypoints"}),
+    )
     if _is_text(recipe) and not str(recipe).startswith("{"):
         choices.recipe = str(recipe)
     elif recipe is not None:
@@ -53,11 +61,30 @@ def recorded(choices: pb.Choices) -> dict[str, Any]:
         "subset": choices.subset,
         "masks": choices.masks,
         "keypoints": choices.keypoints,
+        "labels": list(choices.labels),
     }
     if names := sorted(set(choices.sample_names)):
         digest = hashlib.sha256(json.dumps(names).encode()).hexdigest()
         made["subset"] = f"{len(names)} names ({digest[:12]})"
     return {option: value for option, value in made.items() if value}
+
+
+def require_served(choices: pb.Choices, feed: pb.Feed) -> None:
+    """A feeder ignores a field that it does not know."""
+    if missing := sorted(set(choices.labels) - {spec.name for spec in feed.tensors}):
+        raise OptionError(f"the feeder is too old to serve the labels {', '.join(missing)}: upgrade it")
+
+
+def _kinds(labels: object) -> set[str]:
+    if labels is None:
+        return set()
+    if (
+        isinstance(labels, Iterable)
+        and not isinstance(labels, str)
+        and all(map(_is_text, names := list(labels)))
+    ):
+        return set(names)
+    raise OptionError(f"labels is {labels!r}; give a list of kinds of label, such as ['masks']")
 
 
 def _is_text(value: object) -> bool:

@@ -82,9 +82,12 @@ class Draft:
         if self.is_padded and tensors.of_steps:
             planes["pixel_mask"] = self._pixel_mask(size)
             boxes.scale(labels, tensors, labels["out_sizes"] / size)
+        boxes.mark_masks(labels, tensors)
         batch = from_labels(labels)
         boxes.arrange(batch, tensors, (self.rows, *size), self._form.max_boxes, self._buffers)
         batch.update(planes)
+        for name in tensors.maps:
+            batch[name] = batch[name].reshape(self.rows, *size)
         return batch
 
     def _finish(self, plane: pb.Tensor) -> Finish:

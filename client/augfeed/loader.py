@@ -18,6 +18,7 @@ from augfeed.cuda_buffers import CudaBuffers
 from augfeed.draft import Form
 from augfeed.errors import FeedError, OptionError
 from augfeed.finishing import choose_finish
+from augfeed.problems import Problem
 from augfeed.receiver import Receiver
 from augfeed.replicas import Directory
 from augfeed.state import Cursor
@@ -43,6 +44,7 @@ class Loader:
         phase: "train" or "test", in place of the feed's.
         subset: ":10%", "10%:", ":16", or a list of sample names.
         masks, keypoints: also get each box's. They need a step recipe, and a dataset that has them.
+        labels: the kinds of label to get beside boxes, by name. ["masks"] is the same as `masks=True`.
         max_boxes: give each sample this many rows of boxes. Boxes past that are dropped, and counted.
         batch_size, shuffle: by default, the recipe's.
         seed: jobs with the same seed get the same samples, and share the work.
@@ -72,6 +74,7 @@ class Loader:
         subset: str | Iterable[str] | None = None,
         masks: bool = False,
         keypoints: bool = False,
+        labels: Iterable[str] | None = None,
         max_boxes: int | None = None,
         batch_size: int | None = None,
         seed: int = 0,
@@ -111,12 +114,19 @@ class Loader:
         addresses = [address] if isinstance(address, str) or not isinstance(address, Sequence) else address
         directory = Directory(addresses, security.credentials(tls), security.metadata(token))
         chosen = choices.choose(
-            recipe=recipe, override=override, phase=phase, subset=subset, masks=masks, keypoints=keypoints
+            recipe=recipe,
+            override=override,
+            phase=phase,
+            subset=subset,
+            masks=masks,
+            keypoints=keypoints,
+            labels=labels,
         )
         self._cluster = cluster = Cluster(directory, feed, timeout, chosen)
         self._feed = described = cluster.feed
         self._close = weakref.finalize(self, cluster.close)
         try:
+            choices.require_served(chosen, described)
             self.batch_size = (
                 described.batch_size if batch_size is None else options.whole("batch_size", batch_size, 1)
             )
@@ -169,6 +179,10 @@ class Loader:
         except BaseException:  # its traceback keeps this Loader alive, and so any private feeder
             self.close()
             raise
+        # In a test feed, every process is rank 0 of its own.
+        if self.rank == 0 and (rank == 0 or self._ambient_ranks().get("RANK", "0") == "0"):
+            for problem in self.problems:
+                log.warning("feed %s: %s", described.name, problem.message)
 
     def __iter__(self) -> Iterator[Batch]:
         self._require_usable()
@@ -239,6 +253,11 @@ class Loader:
     def datasets(self) -> list[str]:
         """The titles of those that the feed joins. If there are several, a batch's `datasets` index them."""
         return list(self._feed.datasets)
+
+    @property
+    def problems(self) -> list[Problem]:
+        """What was repaired, guessed, noted or dropped when the dataset was read, one for each code."""
+        return [Problem(each.code, each.outcome, each.count, each.message) for each in self._feed.problems]
 
     @property
     def classes(self) -> list[str]:

@@ -74,7 +74,9 @@ class _Boxes:
         self.out_sizes: Array = labels.get("out_sizes", np.tile([height, width], (count, 1)))
         self.corners: Array = labels["boxes"] * np.array(2 * self.extent, np.float32)
         # The models refuse a box without area, which clipping can leave.
-        self._kept = np.flatnonzero((self.corners[:, 2:] > self.corners[:, :2]).all(axis=1))
+        has_area = (self.corners[:, 2:] > self.corners[:, :2]).all(axis=1)
+        # From an empty mask, a model would learn that the object has no pixels.
+        self._kept = np.flatnonzero(has_area & labels.get("has_mask", True))
         self._counts = np.bincount(labels["box_image"][self._kept], minlength=count).tolist()
 
     def columns(self, **arrays: Array) -> dict[str, Sequence[torch.Tensor]]:

@@ -20,6 +20,8 @@ class Tensors:
         specs = feed.tensors or _UNDESCRIBED
         self.images = frozenset(spec.name for spec in specs if spec.role == pb.ROLE_IMAGE)
         self.per_box = frozenset(spec.name for spec in specs if spec.per_box)
+        self.points = [spec.name for spec in specs if spec.role in (pb.ROLE_KEYPOINTS, pb.ROLE_POINTS)]
+        self.maps = [spec.name for spec in specs if spec.role == pb.ROLE_MAP]
         self.by_role = {spec.role: spec.name for spec in specs}  # for the roles that only one can have
         self._paddings = {spec.name: spec.padding for spec in specs}
         self.of_steps = "out_sizes" in self._paddings

@@ -28,7 +28,7 @@ BOXES = SimpleNamespace(
 
 
 def annotations(task, *, has_right_truth=True):
-    return Annotations(task, ["a", "b", "c"], SIZES, BOXES, has_right_truth)
+    return Annotations(task, ["a", "b", "c"], SIZES, BOXES, frozenset(["right_disparity"] * has_right_truth))
 
 
 def stereo_recipe():

@@ -10,7 +10,7 @@ import pytest
 from augfeed_server.commands.preview import preview_rows
 from augfeed_server.datasets import Source
 from augfeed_server.drawing.labels import class_colour
-from augfeed_server.drawing.samples import with_instances
+from augfeed_server.drawing.samples import with_labels
 from augfeed_server.feeds.opening import FeedConfig, FeedOpener
 from augfeed_server.sources.cache import DecodedCache
 from tests.feeders import write_yaml
@@ -57,7 +57,7 @@ def assert_drawn(image, *, mirrored):
 
 def test_in_a_preview(coco, tmp_path_factory):
     opener = FeedOpener(tmp_path_factory.mktemp("state"), DecodedCache(0))
-    feed = with_instances(opener.configure(FeedConfig("coco", str(coco[1]), [Source(coco[0])])))
+    feed = with_labels(opener.configure(FeedConfig("coco", str(coco[1]), [Source(coco[0])])))
     (_, (source,)), (_, (served,)) = preview_rows(feed, 0, 1)
     assert_drawn(source.image, mirrored=False)
     assert_drawn(served.image, mirrored=True)

@@ -82,7 +82,7 @@ def test_the_cache_gives_up_what_only_a_jobs_own_recipe_read(hosted, data):
     plain = cache.size
     mirrored = pb.Choices(override='{"first.mirror": {"rand_type": "bernoulli", "prob": 0.5}}')
     with hosting.registry.using("pairs", mirrored, "") as (feed, _):
-        assert "right_truth" in feed.program.needs
+        assert "right_disparity" in feed.program.needs
         render_block(feed, BlockKey(0, False, 0))
         assert cache.size > plain
     eventually(lambda: cache.size == plain)

@@ -117,10 +117,10 @@ class GatedFiles:
     def __init__(self, count):
         self.gates = {index: threading.Event() for index in range(count)}
 
-    def stored_bytes(self, right_truth):
+    def stored_bytes(self):
         return np.ones(1 << 20, np.int64)
 
-    def read_many(self, ids, right_truth):
+    def read_many(self, ids):
         for index in self.gates.keys() & ids.tolist():
             self.gates[index].wait()
         return [Stored([], [1])] * len(ids)
@@ -131,7 +131,7 @@ def gated(monkeypatch):
     """Five gates, and what a fetch of some samples gives."""
     for name, value in {"STALL_SECONDS": 0.03, "_TICK_SECONDS": 0.01, "_THREADS": 16}.items():
         monkeypatch.setattr(fetch, name, value)
-    fetcher = fetch.Fetcher("slow", files := GatedFiles(5), Metrics(), right_truth=False)
+    fetcher = fetch.Fetcher("slow", files := GatedFiles(5), Metrics())
 
     def kinds(*ids):
         return [type(each) for _, each in sorted(fetcher.fetch(np.array(ids)).result(20).items())]

@@ -10,8 +10,9 @@ from augfeed_augment.dispnet.augmenter import PairAugmenter
 from augfeed_augment.dispnet.jobs import locate
 from augfeed_augment.dispnet.plan import draw_coefficients
 from augfeed_augment.dispnet.rendering import Samples, render
-from augfeed_augment.family import TO_SOURCE, digest, own_sources, require_crop_fits, require_sizes
+from augfeed_augment.family import TO_SOURCE, VIEWS, digest, own_sources, require_crop_fits, require_sizes
 from augfeed_augment.gpu import Gpu
+from augfeed_augment.labels import RIGHT_DISPARITY, TRUTH_OF
 from augfeed_augment.program import (
     Annotations,
     PixelTable,
@@ -28,7 +29,6 @@ from augfeed_protos.v1 import feeder_pb2 as pb
 from augfeed_protos.v1.recipe_pb2 import PairRecipe, Recipe
 
 _TASKS: dict[int, str] = {PairRecipe.DISPARITY: "stereo", PairRecipe.FLOW: "flow"}
-_PLANES = {"stereo": ("left", "right", "disparity"), "flow": ("first", "second", "flow")}
 _FLOAT = np.dtype(np.float32)
 
 
@@ -60,12 +60,13 @@ class DispNetProgram:
         self._require_fit(annotations, sizes, mean)
         self._kept = statistics.empty_table(min(len(sizes), statistics.MOST_KEPT))
 
-        self.needs = frozenset(["image", "second", "truth", *["right_truth"] * augmenter.swaps_views])
-        (first, second, truth), size = _PLANES[annotations.task], sizes.max(axis=0).tolist()
+        truth = TRUTH_OF[annotations.task]
+        self.needs = frozenset([truth.name, *[RIGHT_DISPARITY.name] * augmenter.swaps_views])
+        (first, second), size = VIEWS[annotations.task], sizes.max(axis=0).tolist()
         self.outputs: tuple[TensorSpec, ...] = (
             TensorSpec(first, "image", _FLOAT, (3, *size)),
             TensorSpec(second, "image", _FLOAT, (3, *size)),
-            TensorSpec(truth, "truth", _FLOAT, (1 if stereo else 2, *size)),
+            TensorSpec(truth.name, "truth", _FLOAT, (truth.channels, *size)),
             TensorSpec("valid", "valid", np.dtype(np.bool_), (1, *size)),
             TO_SOURCE,
         )
@@ -86,7 +87,7 @@ class DispNetProgram:
         )
 
     def _require_fit(self, annotations: Annotations, sizes: Array, mean: Array) -> None:
-        if self._augmenter.swaps_views and not annotations.has_right_truth:
+        if self._augmenter.swaps_views and RIGHT_DISPARITY.name not in annotations.kinds:
             raise UnfitError(
                 "mirroring a stereo pair needs the right view's disparity, which this dataset lacks: "
                 "remove `mirror`"

@@ -1,11 +1,14 @@
 """Makes a pixel step's sample from the feeder's arrays, and turns it back into them."""
 
+import itertools
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import cv2
 import numpy as np
 from numpy.typing import NDArray
 
+from augfeed_augment.labels import KEYPOINTS, MASKS, LabelKind
 from augfeed_augment.plugins.picture import WrongResultError
 from augfeed_augment.plugins.sample import Sample
 
@@ -13,47 +16,92 @@ from augfeed_augment.plugins.sample import Sample
 class Packed(NamedTuple):
     """One sample as the feeder holds it."""
 
-    planes: NDArray[np.uint8]  # (3, H, W): B, G, R
+    planes: dict[str, NDArray[Any]]  # each (channels, H, W); those of `images` are B, G, R
     labels: dict[str, NDArray[Any]]  # its rows of a plan's labels, and its `mask_bits`
 
+    @property
+    def size(self) -> tuple[int, ...]:
+        return self.planes["images"].shape[1:]
 
-def unpack(packed: Packed, rgb: bool, flipped: NDArray[np.int64] | None, epoch: int) -> Sample:
-    (_, height, width), labels = packed.planes.shape, packed.labels
+
+def unpack(
+    packed: Packed, kinds: Sequence[LabelKind], rgb: bool, flipped: NDArray[np.int64] | None, epoch: int
+) -> Sample:
+    (height, width), labels = packed.size, packed.labels
+    box_labels, pixel_labels = dict[str, NDArray[Any]](), {}
+    for kind in kinds:
+        if kind.per == "pixel":
+            pixel_labels[kind.name] = packed.planes[kind.name].reshape(*kind.shape, height, width)
+        elif kind.moves == "masks":
+            box_labels[kind.name] = _unpack_masks(labels, height, width)
+        elif kind.moves == "points":
+            box_labels[kind.name] = labels[kind.name] * np.array([width, height, 1.0])[: kind.shape[-1]]
+        else:
+            box_labels[kind.name] = labels[kind.name]
     return Sample(
-        np.asarray(cv2.merge(list(packed.planes[:: -1 if rgb else 1])), np.uint8),
+        np.asarray(cv2.merge(list(packed.planes["images"][:: -1 if rgb else 1])), np.uint8),
         labels["boxes"] * np.array([width, height, width, height], np.float64),
         labels["labels"],
         labels["difficult"],
         labels["box_source"],
-        _unpack_masks(labels, height, width) if "mask_bits" in labels else None,
-        labels["keypoints"] * np.array([width, height, 1.0]) if "keypoints" in labels else None,
+        box_labels.pop(MASKS.name, None),
+        box_labels.pop(KEYPOINTS.name, None),
         flipped,
         epoch,
+        labels["mask_windows"][:, 2] > 0 if MASKS in kinds else None,
+        box_labels,
+        pixel_labels,
     )
 
 
-def pack(sample: object, given: Packed, rgb: bool, largest: tuple[int, int] | None) -> Packed:
-    """Cuts boxes to the picture, and drops those that lie outside it. Raises WrongResultError."""
+def pack(
+    sample: object, given: Packed, kinds: Sequence[LabelKind], rgb: bool, largest: tuple[int, int] | None
+) -> Packed:
+    """Cuts boxes to the picture, and drops those outside it and those whose mask is gone.
+
+    Raises WrongResultError.
+    """
     if not isinstance(sample, Sample):
         raise WrongResultError(f"returned {type(sample).__name__}, not the sample")
-    height, width = (image := _checked_image(sample.image, given.planes.shape[1:], largest)).shape[:2]
+    height, width = (image := _checked_image(sample.image, given.size, largest)).shape[:2]
     boxes = _checked("boxes", sample.boxes, (np.size(sample.boxes) // 4, 4)) / [width, height, width, height]
     if (boxes[:, 2:] < boxes[:, :2]).any():
         raise WrongResultError("returned a box that ends before it starts: give x0, y0, x1, y1")
     labels, count = {"boxes": boxes.clip(0, 1).astype(np.float32)}, len(boxes)
     for name in ("labels", "difficult", "box_source"):
         labels[name] = _checked(name, getattr(sample, name), (count,)).astype(given.labels[name].dtype)
-    if "keypoints" in given.labels:
-        shape = (count, *given.labels["keypoints"].shape[1:])
-        points = _checked("keypoints", sample.keypoints, shape) / [width, height, 1]
-        shows = (points[..., 2:] > 0) & (np.abs(points[..., :2] - 0.5) <= 0.5).all(axis=2, keepdims=True)
-        labels["keypoints"] = np.where(shows, points, 0).astype(np.float32)
+    planes = {"images": np.ascontiguousarray(image.transpose(2, 0, 1)[:: -1 if rgb else 1])}
+    own = {**sample.box_labels, **sample.pixel_labels, KEYPOINTS.name: sample.keypoints}
+    for kind in kinds:
+        name = kind.name
+        if kind.per == "pixel":
+            plane = _checked(name, own.get(name), (*kind.shape, height, width))
+            planes[name] = np.ascontiguousarray(plane, kind.dtype).reshape(-1, height, width)
+            if kind.valid:
+                planes[kind.valid] = planes[name] != kind.fill
+        elif kind.moves != "masks":
+            values = _checked(name, own.get(name), (count, *given.labels[name].shape[1:]))
+            values = _pack_points(values, height, width) if kind.moves == "points" else values
+            labels[name] = values.astype(kind.dtype)
     kept = (labels["boxes"][:, 2:] > labels["boxes"][:, :2]).all(axis=1)
-    labels = {name: array[kept] for name, array in labels.items()}
-    if "mask_bits" in given.labels:
-        masks = _checked("masks", sample.masks, (count, height, width))
-        labels |= _pack_masks([masks[row] for row in kept.nonzero()[0]])
-    return Packed(np.ascontiguousarray(image.transpose(2, 0, 1)[:: -1 if rgb else 1]), labels)
+    if MASKS not in kinds:
+        return Packed(planes, {name: array[kept] for name, array in labels.items()})
+    windows, bits = _pack_masks(_checked("masks", sample.masks, (count, height, width)))
+    has_mask = np.asarray(
+        sample.has_mask if getattr(sample.has_mask, "shape", None) == (count,) else True, np.bool_
+    )
+    kept &= (windows[:, 2] > 0) | ~has_mask
+    labels = {name: array[kept] for name, array in (labels | {"mask_windows": windows}).items()}
+    labels["mask_bits"] = np.concatenate([np.zeros(0, np.uint8), *itertools.compress(bits, kept)])
+    return Packed(planes, labels)
+
+
+def _pack_points(in_pixels: NDArray[Any], height: int, width: int) -> NDArray[Any]:
+    points: NDArray[Any] = in_pixels / [width, height, 1][: in_pixels.shape[-1]]
+    if points.shape[-1] == 2:
+        return points
+    shows = (points[..., 2:] > 0) & (np.abs(points[..., :2] - 0.5) <= 0.5).all(axis=2, keepdims=True)
+    return np.where(shows, points, 0)
 
 
 def _checked_image(image: object, size: tuple[int, ...], largest: tuple[int, int] | None) -> NDArray[Any]:
@@ -94,10 +142,11 @@ def _unpack_masks(labels: dict[str, NDArray[Any]], height: int, width: int) -> N
     return masks
 
 
-def _pack_masks(masks: list[NDArray[Any]]) -> dict[str, NDArray[Any]]:
-    windows, bits = np.zeros((len(masks), 4), np.int32), [np.zeros(0, np.uint8)]
+def _pack_masks(masks: NDArray[Any]) -> tuple[NDArray[np.int32], list[NDArray[np.uint8]]]:
+    """Each one's window and bits."""
+    windows, bits = np.zeros((len(masks), 4), np.int32), []
     for window, mask in zip(windows, masks, strict=True):
         inside = np.ascontiguousarray(mask > 0.5 if mask.dtype.kind == "f" else mask, np.bool_)
         x, y, across, down = window[:] = cv2.boundingRect(inside.view(np.uint8))
         bits.append(np.packbits(inside[y : y + down, x : x + across], axis=1).ravel())
-    return {"mask_windows": windows, "mask_bits": np.concatenate(bits)}
+    return windows, bits

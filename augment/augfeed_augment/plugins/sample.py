@@ -1,7 +1,7 @@
 """What a pixel step edits."""
 
-from dataclasses import dataclass
-from typing import Self
+from dataclasses import dataclass, field
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -24,10 +24,19 @@ class Sample:
     keypoints: NDArray[np.float64] | None  # (M, K, 3): x and y in pixels, and visibility; likewise
     flipped_keypoints: NDArray[np.int64] | None  # (K,): the row that each takes in a mirror image, if known
     epoch: int
+    has_mask: NDArray[np.bool_] | None = None  # (M,), with `masks`: false where the dataset has none
+    # The job's other kinds of label, by name. Points are in pixels, and planes have the image's size.
+    box_labels: dict[str, NDArray[Any]] = field(default_factory=dict)
+    pixel_labels: dict[str, NDArray[Any]] = field(default_factory=dict)
 
     def keep(self, chosen: ArrayLike) -> Self:
         """Drops all other boxes, with all that belongs to them. Takes a bool for each box, or indices."""
+        index = as_index(chosen)
+        # A step that adds boxes need not know of `has_mask`.
+        if self.has_mask is not None:
+            self.has_mask = self.has_mask[index] if len(self.has_mask) == len(self.labels) else None
         for name in _PER_BOX:
             if (array := getattr(self, name)) is not None:
-                setattr(self, name, array[as_index(chosen)])
+                setattr(self, name, array[index])
+        self.box_labels = {name: array[index] for name, array in self.box_labels.items()}
         return self

@@ -12,6 +12,7 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
+from augfeed_augment.labels import LabelKind
 from augfeed_augment.plugins import packing, picture
 from augfeed_augment.plugins.picture import WrongResultError
 from augfeed_augment.plugins.registry import File, OwnStep, PluginError, described, find_step, load_file
@@ -26,6 +27,7 @@ class Call(NamedTuple):
     max_size: tuple[int, int] | None
     rgb: bool
     flipped_keypoints: NDArray[np.int64] | None
+    kinds: list[LabelKind]  # those that the job asked for
 
 
 class Item(NamedTuple):
@@ -84,8 +86,9 @@ def _answer(step: OwnStep, call: Call, item: Item) -> object:
 
 
 def _edit_pixels(step: OwnStep, call: Call, item: Item) -> packing.Packed:
-    given = packing.unpack(item.content, call.rgb, call.flipped_keypoints, item.epoch)
-    return packing.pack(step(given, _seeded(item.key), **call.options), item.content, call.rgb, call.max_size)
+    given = packing.unpack(item.content, call.kinds, call.rgb, call.flipped_keypoints, item.epoch)
+    result = step(given, _seeded(item.key), **call.options)
+    return packing.pack(result, item.content, call.kinds, call.rgb, call.max_size)
 
 
 def _edit_plan(step: OwnStep, call: Call, item: Item) -> picture.Edits:

@@ -68,7 +68,7 @@ class SsdProgram:
         if (crop := augmenter.settings["crop"][:, ::-1]).any():
             require_crop_fits(crop[0], least, annotations.names)
             least = most = crop
-        self.needs, self.truth_scale, self.pools_block = frozenset({"image"}), 1.0, False
+        self.needs, self.truth_scale, self.pools_block = frozenset[str](), 1.0, False
         self.batchable = bool((least == most[0]).all() and (most == most[0]).all())
         self.block_size = _BLOCK_SIZE if self.batchable else 1
         self.most_pixels = int(most.prod(axis=1).max())

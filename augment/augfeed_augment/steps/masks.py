@@ -110,11 +110,22 @@ def _cut_window(m: Array, layer: Record, window: Array, shown: Array) -> int:
     return int(((window[2] - window[0] + 7) >> 3) * (window[3] - window[1]))
 
 
+@helper
+def _is_blank(bits: Array) -> bool:
+    at = 0
+    while at < len(bits) and not bits[at]:
+        at += 1
+    return at == len(bits)
+
+
 @exact
 def fill_windows(
     boxes: Array, matrices: Array, rows: Array, layers: Array, *table: Array
 ) -> tuple[Array, Array, Array]:
-    """Each box's window as x, y, width and height; where its bits start; the bits. `table` is a `Masks`."""
+    """Each box's window as x, y, width and height; where its bits start; the bits. `table` is a `Masks`.
+
+    A mask of which no pixel shows has a window of zeros.
+    """
     windows, starts = np.zeros((len(boxes), 4), np.int32), np.zeros(len(boxes) + 1, np.int64)
     nothing, scratch, largest = np.zeros(0, np.uint8), np.empty(4), 0
     for n in range(len(boxes)):
@@ -126,8 +137,11 @@ def fill_windows(
         starts[n + 1], largest = starts[n] + size, max(largest, size)
     marks, bits = np.zeros(largest, np.uint8), np.zeros(starts[-1], np.uint8)
     for n in range(len(boxes)):
-        window = windows[n]
-        if starts[n + 1] > starts[n]:
-            _trace(matrices[n], boxes[n], table, layers[rows[n]], window, marks, bits[starts[n] :])
-        window[2], window[3] = window[2] - window[0], window[3] - window[1]
-    return windows, starts, bits
+        window, start = windows[n], starts[n]
+        size = ((window[2] - window[0] + 7) >> 3) * (window[3] - window[1])
+        if size:
+            _trace(matrices[n], boxes[n], table, layers[rows[n]], window, marks, bits[start:])
+        if _is_blank(bits[start : start + size]):
+            size = window[0] = window[1] = window[2] = window[3] = 0
+        starts[n + 1], window[2], window[3] = start + size, window[2] - window[0], window[3] - window[1]
+    return windows, starts, bits[: starts[-1]]

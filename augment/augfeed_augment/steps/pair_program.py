@@ -6,10 +6,10 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from augfeed_augment.family import TO_SOURCE, own_sources, require_sizes
+from augfeed_augment.family import TO_SOURCE, VIEWS, own_sources, require_sizes
 from augfeed_augment.gpu import Gpu
+from augfeed_augment.labels import RIGHT_DISPARITY, TRUTH_OF
 from augfeed_augment.program import (
-    PARTS,
     Annotations,
     PixelTable,
     Plan,
@@ -27,10 +27,9 @@ from augfeed_augment.steps.truth import plan_truth, render_truth
 from augfeed_protos.v1.recipe_pb2 import PairRecipe, Recipe
 
 _TASKS: dict[int, str] = {PairRecipe.DISPARITY: "stereo", PairRecipe.FLOW: "flow"}
-_PLANES = {"stereo": ("left", "right", "disparity"), "flow": ("first", "second", "flow")}
 _WINDOWS = TensorSpec("windows", "label", np.dtype(np.int32), (4,))
 # Mirrored, the right view of a stereo pair is a left one. These columns of a PixelTable swap the views.
-_SWAPPED = [PARTS.index(part) for part in ("second", "image", "right_truth")]
+_SWAPPED = [1, 0, 3]
 
 
 class PairStepProgram:
@@ -48,19 +47,20 @@ class PairStepProgram:
         self._flow, self._limit = task == "flow", recipe.truth_limit or math.inf
         flips = [step for step in planner.all_steps if step.kind is KINDS["flip"] and step.settings.p > 0]
         self._swaps_views = bool(flips) and not self._flow
-        if self._swaps_views and not annotations.has_right_truth:
+        if self._swaps_views and RIGHT_DISPARITY.name not in annotations.kinds:
             raise UnfitError(
                 "flipping a stereo pair needs the right view's disparity, which this dataset lacks: "
                 f"set {flips[0].name}.p to 0"
             )
-        self.needs = frozenset(["image", "second", "truth", *["right_truth"] * self._swaps_views])
+        truth = TRUTH_OF[task]
+        self.needs = frozenset([truth.name, *[RIGHT_DISPARITY.name] * self._swaps_views])
         self.draws_per_step, self.most_pixels = planner.draws_per_step, math.floor(planner.bound.pixels)
         self.pixels = describe_pixels(recipe.output)
-        (first, second, truth), size = _PLANES[task], (int(planner.bound.height), int(planner.bound.width))
+        (first, second), size = VIEWS[task], (int(planner.bound.height), int(planner.bound.width))
         self.outputs: tuple[TensorSpec, ...] = (
             TensorSpec(first, "image", np.dtype(np.uint8), (3, *size)),
             TensorSpec(second, "image", np.dtype(np.uint8), (3, *size)),
-            TensorSpec(truth, "truth", np.dtype(np.float32), (1 + self._flow, *size)),
+            TensorSpec(truth.name, "truth", np.dtype(truth.dtype), (truth.channels, *size)),
             TensorSpec("valid", "valid", np.dtype(np.bool_), (1, *size)),
             TO_SOURCE,
             OUT_SIZES,

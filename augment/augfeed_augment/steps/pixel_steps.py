@@ -16,9 +16,7 @@ from augfeed_augment.plugins import processes
 from augfeed_augment.plugins.packing import Packed
 from augfeed_augment.plugins.registry import Plugin
 from augfeed_augment.plugins.worker import Call, Failure, Item
-from augfeed_augment.program import PixelTable, Plan, Ragged
-
-_PER_BOX = ("boxes", "labels", "difficult", "box_source", "keypoints", "mask_windows")
+from augfeed_augment.program import PixelTable, Plan, Ragged, TensorSpec
 
 
 class PixelStep(NamedTuple):
@@ -32,20 +30,33 @@ class PixelStep(NamedTuple):
 
 
 def run_pixel_steps(
-    steps: Sequence[PixelStep], plan: Plan, out: PixelTable, gpu: Gpu | None, turns: threading.Semaphore
+    steps: Sequence[PixelStep],
+    outputs: Sequence[TensorSpec],
+    plan: Plan,
+    out: PixelTable,
+    gpu: Gpu | None,
+    turns: threading.Semaphore,
 ) -> None:
     """Changes the plan's sizes, labels and failures in place."""
     assert plan.failures is not None
     active = np.any([step.active for step in steps], axis=0).nonzero()[0].tolist()
-    samples, addresses = [n for n in active if n not in plan.failures], out.addresses[:, 0].tolist()
-    labels = _split(plan)
-    planes = {n: array_at(addresses[n], (3, *plan.sizes[n].tolist()), np.uint8, gpu) for n in samples}
+    samples, addresses = [n for n in active if n not in plan.failures], out.addresses.tolist()
+    labels, specs = _split(plan, outputs), [spec for spec in outputs if spec.is_plane]
+
+    def planes_of(n: int) -> dict[str, NDArray[Any]]:
+        size = plan.sizes[n].tolist()
+        return {
+            spec.name: array_at(address, (spec.shape[0], *size), spec.dtype, gpu)
+            for spec, address in zip(specs, addresses[n], strict=True)
+        }
+
+    given = {n: Packed(planes_of(n), labels[n]) for n in samples}
     if gpu:
-        on_gpu, planes = planes, {n: np.empty(each.shape, np.uint8) for n, each in planes.items()}
         with gpu.launch() as launch:
-            for n in samples:
-                launch.copy(planes[n], on_gpu[n])
-    given = {n: Packed(planes[n], labels[n]) for n in samples}
+            for planes, _ in given.values():
+                for name, on_gpu in planes.items():
+                    planes[name] = np.empty(on_gpu.shape, on_gpu.dtype)
+                    launch.copy(planes[name], on_gpu)
     # On the CPU, as many threads as there are workers are here at once. A GPU has only a few.
     results = _spread(
         functools.partial(_apply, steps, given, turns), samples, processes.width() if gpu else 1
@@ -55,11 +66,11 @@ def run_pixel_steps(
             if isinstance(result, Failure):
                 plan.failures[n] = result.reason
                 continue
-            target = array_at(addresses[n], result.planes.shape, np.uint8, gpu)
-            (launch_back.copy if launch_back else np.copyto)(target, result.planes)
             if _has_moved(given[n], result):
                 plan.labels["to_source"][n] = np.nan
-            labels[n], plan.sizes[n] = result.labels, result.planes.shape[1:]
+            labels[n], plan.sizes[n] = result.labels, result.size
+            for name, target in planes_of(n).items():
+                (launch_back.copy if launch_back else np.copyto)(target, result.planes[name])
     _join(labels, plan)
 
 
@@ -101,14 +112,15 @@ def _spread(apply: Callable[[int], Any], samples: list[int], threads: int) -> di
 def _has_moved(before: Packed, after: Packed) -> bool:
     """As far as the size and the boxes tell. Boxes may have been dropped, or rounded on their way."""
     old, new = before.labels["boxes"], after.labels["boxes"]
-    if before.planes.shape != after.planes.shape:
+    if before.size != after.size:
         return True
     return not (np.abs(old[:, None] - new) < 1e-5).all(axis=2).any(axis=0).all()
 
 
-def _split(plan: Plan) -> list[dict[str, NDArray[Any]]]:
+def _split(plan: Plan, outputs: Sequence[TensorSpec]) -> list[dict[str, NDArray[Any]]]:
     starts = plan.labels["box_image"].searchsorted(np.arange(1, len(plan.sizes)))
-    parts = {name: np.split(plan.labels[name], starts) for name in _PER_BOX if name in plan.labels}
+    per_box = [spec.name for spec in outputs if spec.per_box and spec.role != "box_owner"]
+    parts = {name: np.split(plan.labels[name], starts) for name in per_box}
     parts |= {name: np.split(values, offsets[1:-1]) for name, (values, offsets) in plan.ragged.items()}
     return [dict(zip(parts, own, strict=True)) for own in zip(*parts.values(), strict=True)]
 

@@ -9,11 +9,12 @@ from numpy.typing import NDArray
 
 from augfeed_augment.family import digest
 from augfeed_augment.gpu import Gpu
+from augfeed_augment.labels import KEYPOINTS
 from augfeed_augment.plugins import processes
 from augfeed_augment.plugins.picture import Edits
 from augfeed_augment.plugins.registry import Plugin
 from augfeed_augment.plugins.worker import Call, Failure, Item
-from augfeed_augment.program import Annotations, PixelTable, Plan, Positions, Ragged, Requirements
+from augfeed_augment.program import Annotations, PixelTable, Plan, Points, Positions, Ragged, Requirements
 from augfeed_augment.recipes.plugin_checks import plugins_of
 from augfeed_augment.steps.draft import Draft, Shared
 from augfeed_augment.steps.layers import SMOOTH
@@ -29,8 +30,7 @@ class _Details(NamedTuple):
 
 
 class PluggedProgram:
-    needs, truth_scale = StepProgram.needs, StepProgram.truth_scale
-    block_size, batchable, pools_block = 1, True, False
+    truth_scale, block_size, batchable, pools_block = 1.0, 1, True, False
 
     @staticmethod
     def requirements(recipe: Recipe) -> Requirements:
@@ -38,15 +38,15 @@ class PluggedProgram:
         identities = [plugin.identity.encode() for plugin in plugins_of(recipe).values()]
         return dataclasses.replace(plain, digest=digest(plain.digest.encode(), *identities))
 
-    def __init__(self, recipe: Recipe, plain: StepProgram, annotations: Annotations) -> None:
+    def __init__(self, recipe: Recipe, plain: StepProgram) -> None:
         self.plain = plain  # by itself, it skips the plug-ins
-        self.outputs, self.pixels = plain.outputs, plain.pixels
+        self.needs, self.outputs, self.pixels = plain.needs, plain.outputs, plain.pixels
         self.most_pixels, self.draws_per_step = plain.most_pixels, plain.draws_per_step
         self.plugins, self.rgb = plugins_of(recipe), recipe.output.rgb
         self.flipped_keypoints: NDArray[np.int64] | None = None
         self.may_flip = True
-        if annotations.keypoints and any(spec.role == "keypoints" for spec in plain.outputs):
-            flipped = annotations.keypoints().flipped
+        if isinstance(keypoints := plain.columns.get(KEYPOINTS), Points):
+            flipped = keypoints.flipped
             self.may_flip = bool((flipped >= 0).all())
             self.flipped_keypoints = flipped if self.may_flip else None
         self._turns = threading.Semaphore(processes.width())
@@ -62,7 +62,7 @@ class PluggedProgram:
     def render(self, plan: Plan, pixels: PixelTable, out: PixelTable, device: Gpu | None) -> None:
         self.plain.render(plan._replace(details=plan.details.plain), pixels, out, device)
         if plan.details.pixel_steps:
-            run_pixel_steps(plan.details.pixel_steps, plan, out, device, self._turns)
+            run_pixel_steps(plan.details.pixel_steps, self.outputs, plan, out, device, self._turns)
 
 
 class _Planning:
@@ -79,7 +79,7 @@ class _Planning:
         if draft.shared is not self._shared:  # the planner starts again if a partner was replaced
             self._shared, self.failures, self.pixel_steps = draft.shared, {}, []
         plugin = program.plugins[step.settings.use]
-        call = _call_of(plugin, step.settings, program.rgb, program.flipped_keypoints)
+        call = _call_of(plugin, step.settings, program)
         keys, epochs = draft.states.tolist(), draft.shared.at.epochs.tolist()
         if plugin.step.edits_pixels:
             self.pixel_steps.append(PixelStep(step.name, plugin, call, draft.active, keys, epochs))
@@ -107,10 +107,18 @@ class _Planning:
         return "mirrors keypoints, but the dataset does not say which are left and right: give it flip_idx"
 
 
-def _call_of(plugin: Plugin, settings: Any, rgb: bool, flipped: NDArray[np.int64] | None) -> Call:
+def _call_of(plugin: Plugin, settings: Any, program: PluggedProgram) -> Call:
     options = {name: plugin.step.options[name](value) for name, value in settings.options.items()}
     most = (settings.max_size[0], settings.max_size[-1]) if settings.max_size else None
-    return Call(plugin.name, plugin.identity, options, most, rgb, flipped)
+    return Call(
+        plugin.name,
+        plugin.identity,
+        options,
+        most,
+        program.rgb,
+        program.flipped_keypoints,
+        program.plain.kinds,
+    )
 
 
 def _move(draft: Draft, step: Step, edits: dict[int, Edits]) -> None:

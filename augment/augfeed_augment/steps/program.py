@@ -9,23 +9,23 @@ from numpy.typing import NDArray
 from augfeed_augment.cpu.jit import Array
 from augfeed_augment.family import TO_SOURCE, digest, require_sizes
 from augfeed_augment.gpu import Gpu
+from augfeed_augment.labels import KEYPOINTS, LabelKind, kinds_named
 from augfeed_augment.program import (
     Annotations,
-    Extra,
-    Keypoints,
-    Masks,
     PixelTable,
     Plan,
+    Points,
     Positions,
     Ragged,
     Requirements,
     TensorSpec,
     UnfitError,
 )
+from augfeed_augment.steps.box_labels import box_outputs, move_box_labels
 from augfeed_augment.steps.crops import BOX_ROUNDING
-from augfeed_augment.steps.instances import fill_masks, map_keypoints
 from augfeed_augment.steps.layers import TINY
 from augfeed_augment.steps.placing import Placed
+from augfeed_augment.steps.planes import plane_outputs, render_plane
 from augfeed_augment.steps.planner import Planner, served_boxes
 from augfeed_augment.steps.rendering import render
 from augfeed_augment.steps.step import KINDS, RunPlugin
@@ -42,15 +42,10 @@ _BOXES = (
     TensorSpec("box_source", "label", np.dtype(np.int64), per_box=True),
     TensorSpec("box_image", "box_owner", np.dtype(np.int64), per_box=True),
 )
-_MASKS = (
-    TensorSpec("mask_windows", "mask_windows", np.dtype(np.int32), (4,), per_box=True),
-    TensorSpec("mask_bits", "mask_bits", np.dtype(np.uint8)),
-)
 
 
 class StepProgram:
-    needs, truth_scale = frozenset({"image"}), 1.0
-    block_size, batchable, pools_block = 1, True, False
+    truth_scale, block_size, batchable, pools_block = 1.0, 1, True, False
 
     @staticmethod
     def requirements(recipe: Recipe) -> Requirements:
@@ -71,26 +66,28 @@ class StepProgram:
         annotations: Annotations,
         *,
         training: bool,
-        extras: frozenset[Extra] = frozenset(),
+        kinds: frozenset[str] = frozenset(),
     ) -> None:
         self._planner = planner = Planner(recipe, annotations, training=training)
         self.draws_per_step, self.most_pixels = planner.draws_per_step, math.floor(planner.bound.pixels)
         self.pixels = describe_pixels(recipe.output)
-        shape = (3, int(planner.bound.height), int(planner.bound.width))
-        outputs = [TensorSpec("images", "image", np.dtype(np.uint8), shape), TO_SOURCE, OUT_SIZES, *_BOXES]
-        self._masks: Masks | None = None
-        self._keypoints: Keypoints | None = None
-        if "keypoints" in extras:
-            self._keypoints = _keypoints_of(annotations)
-            self._require_sides(self._keypoints)
-            points = self._keypoints.points.shape[1:]
-            outputs.append(TensorSpec("keypoints", "keypoints", np.dtype(np.float32), points, per_box=True))
-        if "masks" in extras:
-            if annotations.masks is None:
-                raise UnfitError("the dataset has no masks: use one with polygons or RLE, or do without")
-            self._masks = annotations.masks()
-            outputs += _MASKS
-        self.outputs = tuple(outputs)
+        self.kinds = kinds_named(kinds)
+        _require_kinds(self.kinds, annotations)
+        self.columns = {kind: annotations.column(kind.name) for kind in self.kinds if kind.per == "box"}
+        self._planes = [kind for kind in self.kinds if kind.per == "pixel"]
+        self.needs = frozenset(kind.name for kind in self._planes)
+        size = int(planner.bound.height), int(planner.bound.width)
+        self.outputs: tuple[TensorSpec, ...] = (
+            TensorSpec("images", "image", np.dtype(np.uint8), (3, *size)),
+            *(spec for kind in self._planes for spec in plane_outputs(kind, size)),
+            TO_SOURCE,
+            OUT_SIZES,
+            *_BOXES,
+            *(spec for kind, column in self.columns.items() for spec in box_outputs(kind, column)),
+        )
+        for column in self.columns.values():
+            if isinstance(column, Points):
+                self._require_sides(column)
 
     def sources(self, at: Positions, ids: NDArray[np.int64]) -> Ragged:
         return self._planner.sources(at, ids)
@@ -102,9 +99,10 @@ class StepProgram:
         corners, sizes = draft.boxes["corners"], draft.sizes[:, ::-1].astype(np.int32, order="C")
         sides = corners[:, 2:] - corners[:, :2]
         boxes = draft.boxes.compress(draft.boxes["kept"] & (np.minimum(sides[:, 0], sides[:, 1]) >= TINY))
+        boxes, labels, ragged = move_box_labels(self.columns, draft, placed, boxes)
         owners, rows = boxes["owner"].astype(np.int64), boxes["row"]
         shares = boxes["corners"].reshape(-1, 2, 2) / draft.sizes[owners, None]
-        labels = {
+        labels |= {
             "to_source": to_source(placed),
             "out_sizes": sizes,
             "boxes": shares.reshape(-1, 4).astype(np.float32),
@@ -113,11 +111,6 @@ class StepProgram:
             "box_source": draft.shared.ids[owners, boxes["slot"]],
             "box_image": owners,
         }
-        ragged = {}
-        if self._keypoints:
-            labels["keypoints"] = map_keypoints(draft, placed, boxes, self._keypoints)
-        if self._masks:
-            labels["mask_windows"], ragged["mask_bits"] = fill_masks(draft, placed, boxes, self._masks)
         details = placed, annotations.sizes[sources.values]
         return Plan(sizes, labels, self._planner.draws(draft, placed), details, ragged)
 
@@ -126,8 +119,12 @@ class StepProgram:
         require_sizes(pixels.sizes, source_sizes, "sources")
         require_sizes(out.sizes, plan.sizes, "outputs")
         render(placed, pixels.addresses, out.addresses, device)
+        first = 1
+        for part, kind in enumerate(self._planes, 1):
+            render_plane(kind, placed, pixels.addresses[:, part], out.addresses[:, first:], device)
+            first += 1 + bool(kind.valid)
 
-    def _require_sides(self, keypoints: Keypoints) -> None:
+    def _require_sides(self, keypoints: Points) -> None:
         flips = (KINDS["flip"], KINDS["vertical_flip"])
         for step in self._planner.all_steps:
             if step.kind in flips and step.settings.p > 0 and (keypoints.flipped < 0).any():
@@ -158,10 +155,9 @@ def to_source(placed: Placed) -> Array:
     return matrices.astype(np.float32)
 
 
-def _keypoints_of(annotations: Annotations) -> Keypoints:
-    if annotations.keypoints is None:
-        raise UnfitError("the dataset has no keypoints: use one that has them, or do without")
-    return annotations.keypoints()
+def _require_kinds(kinds: list[LabelKind], annotations: Annotations) -> None:
+    for name in (kind.name for kind in kinds if kind.name not in annotations.kinds):
+        raise UnfitError(f"the dataset has no {name}: use one that has them, or do without")
 
 
 def _is_usable(recipe: Recipe, annotations: Annotations) -> NDArray[np.bool_]:
@@ -173,6 +169,7 @@ def _is_usable(recipe: Recipe, annotations: Annotations) -> NDArray[np.bool_]:
         sides = (boxes.corners[:, 2:] - boxes.corners[:, :2]) * annotations.sizes[owners, ::-1]
         usable &= np.bincount(owners[served & (sides > 1 + BOX_ROUNDING).all(axis=1)], minlength=count) > 0
     if recipe.min_keypoints:
-        labelled = (_keypoints_of(annotations).points[..., 2] > 0).sum(axis=1)
+        _require_kinds([KEYPOINTS], annotations)
+        labelled = (annotations.column(KEYPOINTS.name)[0][..., 2] > 0).sum(axis=1)
         usable &= np.bincount(owners, labelled * served, count) >= recipe.min_keypoints
     return usable

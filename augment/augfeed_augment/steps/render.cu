@@ -168,3 +168,38 @@ extern "C" __global__ void average_probes(const Job* __restrict__ jobs, float* _
   for (int n = 0; n < pixels; ++n) total += job.output[channel * pixels + n];
   means[3 * blockIdx.z + channel] = (float)total / pixels;
 }
+
+// PLANE_JOB in planes.py.
+struct PlaneJob {
+  unsigned char* output;
+  int first, end, out_width, out_height;
+  bool* valid;
+  unsigned int fill;
+  int value_bytes;
+};
+
+// Its arithmetic is that of planes.py, operation for operation.
+extern "C" __global__ void move_plane(const PlaneJob* __restrict__ jobs, const Layer* __restrict__ layers) {
+  const PlaneJob& job = jobs[blockIdx.z];
+  const int x = blockIdx.x * blockDim.x + threadIdx.x, y = blockIdx.y * blockDim.y + threadIdx.y;
+  if (x >= job.out_width || y >= job.out_height) return;
+
+  const double tiny = 1e-6;  // TINY in layers.py
+  unsigned int value = job.fill;
+  for (int index = job.first; index < job.end; ++index) {
+    const Layer& layer = layers[index];
+    if (layer.kind != SOURCE || layer.depth || !layer.image || !covers(layer, x, y)) continue;
+    const double* m = layer.inverse;
+    const int* crop = layer.crop;
+    const double u = m[0] * (x + 0.5) + (m[1] * (y + 0.5) + m[2] + tiny);
+    const double v = m[3] * (x + 0.5) + (m[4] * (y + 0.5) + m[5] + tiny);
+    if (u < crop[0] || u > crop[2] + 2 * tiny || v < crop[1] || v > crop[3] + 2 * tiny) continue;
+    const long long row = min((int)floor(v), crop[3] - 1), column = min((int)floor(u), crop[2] - 1);
+    const unsigned char* source = layer.image + (row * layer.source_size[0] + column) * job.value_bytes;
+    value = 0;
+    for (int n = 0; n < job.value_bytes; ++n) value |= (unsigned int)source[n] << 8 * n;
+  }
+  const long long at = (long long)y * job.out_width + x;
+  for (int n = 0; n < job.value_bytes; ++n) job.output[at * job.value_bytes + n] = value >> 8 * n;
+  if (job.valid) job.valid[at] = value != job.fill;
+}

@@ -29,7 +29,7 @@ class _RoleEnumTypeWrapper(google.protobuf.internal.enum_type_wrapper._EnumTypeW
     ROLE_IMAGE: _Role.ValueType  # 1
     """Large: pixels, as Feed.pixels describes them."""
     ROLE_TRUTH: _Role.ValueType  # 2
-    """Large: disparity or flow."""
+    """Large: disparity, flow or another label with an axis of channels."""
     ROLE_VALID: _Role.ValueType  # 3
     """Large: where the truth is known."""
     ROLE_LABEL: _Role.ValueType  # 4
@@ -41,11 +41,17 @@ class _RoleEnumTypeWrapper(google.protobuf.internal.enum_type_wrapper._EnumTypeW
     ROLE_KEYPOINTS: _Role.ValueType  # 7
     """Small: each box's (K, 3) of x, y and visibility, with x and y as for corners."""
     ROLE_MASK_WINDOWS: _Role.ValueType  # 8
-    """Small: the x, y, width and height in pixels outside which each box's mask is empty."""
+    """Small: the x, y, width and height in pixels outside which each box's mask is empty. They are 0 for
+    a box that has no mask.
+    """
     ROLE_MASK_BITS: _Role.ValueType  # 9
     """Small: UINT8, those windows one after another, row by row, first pixel in the highest bit. Each row is
     filled up to whole bytes.
     """
+    ROLE_POINTS: _Role.ValueType  # 10
+    """Small: each box's (K, 2) of x and y, as for corners. They may lie outside the picture."""
+    ROLE_MAP: _Role.ValueType  # 11
+    """Large: one label for each pixel. It travels with one channel, and a batch has it as (N, H, W)."""
 
 class Role(_Role, metaclass=_RoleEnumTypeWrapper): ...
 
@@ -53,7 +59,7 @@ ROLE_UNSPECIFIED: Role.ValueType  # 0
 ROLE_IMAGE: Role.ValueType  # 1
 """Large: pixels, as Feed.pixels describes them."""
 ROLE_TRUTH: Role.ValueType  # 2
-"""Large: disparity or flow."""
+"""Large: disparity, flow or another label with an axis of channels."""
 ROLE_VALID: Role.ValueType  # 3
 """Large: where the truth is known."""
 ROLE_LABEL: Role.ValueType  # 4
@@ -65,11 +71,17 @@ ROLE_CORNERS: Role.ValueType  # 6
 ROLE_KEYPOINTS: Role.ValueType  # 7
 """Small: each box's (K, 3) of x, y and visibility, with x and y as for corners."""
 ROLE_MASK_WINDOWS: Role.ValueType  # 8
-"""Small: the x, y, width and height in pixels outside which each box's mask is empty."""
+"""Small: the x, y, width and height in pixels outside which each box's mask is empty. They are 0 for
+a box that has no mask.
+"""
 ROLE_MASK_BITS: Role.ValueType  # 9
 """Small: UINT8, those windows one after another, row by row, first pixel in the highest bit. Each row is
 filled up to whole bytes.
 """
+ROLE_POINTS: Role.ValueType  # 10
+"""Small: each box's (K, 2) of x and y, as for corners. They may lie outside the picture."""
+ROLE_MAP: Role.ValueType  # 11
+"""Large: one label for each pixel. It travels with one channel, and a batch has it as (N, H, W)."""
 global___Role = Role
 
 class _Task:
@@ -131,6 +143,7 @@ class Choices(google.protobuf.message.Message):
     SAMPLE_NAMES_FIELD_NUMBER: builtins.int
     MASKS_FIELD_NUMBER: builtins.int
     KEYPOINTS_FIELD_NUMBER: builtins.int
+    LABELS_FIELD_NUMBER: builtins.int
     recipe: builtins.str
     """A preset's name, or a JSON object in the form of a recipe's YAML."""
     override: builtins.str
@@ -140,11 +153,15 @@ class Choices(google.protobuf.message.Message):
     subset: builtins.str
     """Such as ":10%", "10%:" or ":16"."""
     masks: builtins.bool
-    """Tensors that are only made for the jobs that ask."""
+    """Each means the same as its name in `labels`."""
     keypoints: builtins.bool
     @property
     def sample_names(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
         """Or the names of the samples to serve."""
+
+    @property
+    def labels(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """Kinds of label, whose tensors are only made for the jobs that ask."""
 
     def __init__(
         self,
@@ -156,8 +173,9 @@ class Choices(google.protobuf.message.Message):
         sample_names: collections.abc.Iterable[builtins.str] | None = ...,
         masks: builtins.bool = ...,
         keypoints: builtins.bool = ...,
+        labels: collections.abc.Iterable[builtins.str] | None = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["keypoints", b"keypoints", "masks", b"masks", "override", b"override", "phase", b"phase", "recipe", b"recipe", "sample_names", b"sample_names", "subset", b"subset"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["keypoints", b"keypoints", "labels", b"labels", "masks", b"masks", "override", b"override", "phase", b"phase", "recipe", b"recipe", "sample_names", b"sample_names", "subset", b"subset"]) -> None: ...
 
 global___Choices = Choices
 

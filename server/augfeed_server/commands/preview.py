@@ -7,7 +7,7 @@ from typing import Annotated
 from augfeed_server.commands import options
 from augfeed_server.commands.options import PhaseName, option
 from augfeed_server.datasets import default_state_dir
-from augfeed_server.drawing.samples import drawn_samples, with_instances
+from augfeed_server.drawing.samples import drawn_samples, with_labels
 from augfeed_server.drawing.sheet import Tile, check_picture_path, contact_sheet, save_picture
 from augfeed_server.feeds.blocks import BlockKey
 from augfeed_server.feeds.feed import Feed
@@ -46,7 +46,7 @@ def preview(
     configured = opener.configure(
         FeedConfig("preview", recipe, [source] if source else [], phase.value, options.class_names(classes))
     )
-    feed = with_instances(configured)
+    feed = with_labels(configured)
     try:
         rows = preview_rows(feed, seed, count or (12 if feed.dataset.task == "detection" else 3))
     except UnavailableError as error:

@@ -1,5 +1,6 @@
 """Indexes joined into the dataset that the server sees."""
 
+import copy
 import dataclasses
 import functools
 import hashlib
@@ -13,13 +14,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from augfeed_augment.program import Extra, Keypoints, Masks
+from augfeed_augment.labels import LABEL_KINDS
+from augfeed_augment.program import Column
 from augfeed_server.datasets.decode.loading import SampleLoader, files_of
 from augfeed_server.datasets.decode.source import DecodedSource, Stored
 from augfeed_server.datasets.index.classes import ClassList, merge_classes
-from augfeed_server.datasets.index.index import RIGHT_TRUTH, Index
+from augfeed_server.datasets.index.index import Index
 from augfeed_server.datasets.labels.boxes import Boxes, join_boxes
-from augfeed_server.datasets.labels.extras import Extras, Reopen
+from augfeed_server.datasets.labels.kinds import Kinds, Reopen
 from augfeed_server.storage.disk_cache import DiskCache
 from augfeed_server.storage.texts import Texts
 from augfeed_server.system.text import printable
@@ -57,22 +59,37 @@ class Dataset:
         self.groups = _joined([index.groups for index in indexes])
         self.indexes = indexes
         self.problems = [problem for index in indexes for problem in index.problems]
-        self._extras = Extras(indexes, reopeners)
-        self.extras = self._extras.offered
-        self._digests: dict[Extra, str] = {}
-        self.has_right_truth = self.task == "stereo" and all(
-            index.files.lengths()[RIGHT_TRUTH :: index.files_per_sample].all() for index in indexes
-        )
+        self._kinds = Kinds(indexes, reopeners)
+        self.kinds = self._kinds.offered  # of label, beside boxes
+        self._digests: dict[str, str] = {}
         self.summary = self._summary(indexes)
         self.fingerprint = self._fingerprint(indexes)
-        self._places = [array for index in indexes for array in _places(index)]
         self._starts = [0, *accumulate(len(index.names) for index in indexes[:-1])]
         self.part_starts = np.array([*self._starts, len(self.sizes)])  # each source's first, and the end
         self.part_titles = [printable(index.title) for index in indexes]
-        self._loaders = [
-            SampleLoader(index, files_of(index, disk_cache), self._warn_once) for index in indexes
-        ]
         self._warned: set[str] = set()
+        self._disk_cache, self._readings = disk_cache, dict[frozenset[str], Dataset]()
+        self._read_from(indexes, ())
+
+    def _read_from(self, indexes: Sequence[Index], kinds: Collection[str]) -> None:
+        self._read_indexes, self.files_per_sample = indexes, indexes[0].files_per_sample
+        self._loaders = [
+            SampleLoader(index, files_of(index, self._disk_cache), self._warn_once, kinds)
+            for index in indexes
+        ]
+
+    def reading(self, kinds: Collection[str]) -> "Dataset":
+        """The same dataset, whose samples are read and decoded with those of these kinds that are per pixel.
+
+        The first call may take as long as indexing did. Raises DatasetError.
+        """
+        planes = frozenset(name for name in kinds if LABEL_KINDS[name].per == "pixel")
+        if planes not in self._readings:
+            other = copy.copy(self)
+            other._readings = {}  # a cycle would keep a dataset's memory after a reload
+            other._read_from(self._kinds.with_files(planes), planes)
+            self._readings.setdefault(planes, other)
+        return self._readings[planes]
 
     def _summary(self, indexes: Sequence[Index]) -> str:
         parts = [" + ".join(index.title for index in indexes), counted(len(self.names), "sample")]
@@ -95,21 +112,25 @@ class Dataset:
     @property
     def places(self) -> str:
         """Covers where the samples' bytes lie: their files' paths, lengths, times and spans."""
-        return _digest(self._places)
+        return _digest([array for index in self._read_indexes for array in _places(index)])
 
-    def masks(self) -> Masks:
-        """The first call reads them, which may take as long as indexing did. Raises DatasetError."""
-        return self._extras.masks()
+    def column(self, kind: str) -> Column:
+        """A per-box kind. The first call may take as long as indexing did. Raises DatasetError."""
+        return self._kinds.column(kind)
 
-    def keypoints(self) -> Keypoints:
-        """As `masks`."""
-        return self._extras.keypoints()
+    def problems_with(self, kinds: Collection[str]) -> list[Problem]:
+        """`problems`, and those that reading these kinds has shown."""
+        return [*self.problems, *self._kinds.problems(kinds)]
 
-    def digest(self, extras: Collection[Extra] = ()) -> str:
-        """Covers what `fingerprint` does not: `crowds`, `sparse` and these extras, which it reads."""
-        for extra in set(extras) - set(self._digests):
-            self._digests[extra] = _digest(self.masks() if extra == "masks" else self.keypoints())
-        parts = [_digest([self.crowds, self.sparse]), *(self._digests[extra] for extra in sorted(extras))]
+    def digest(self, kinds: Collection[str] = ()) -> str:
+        """Covers what `fingerprint` does not: `crowds`, `sparse` and these kinds, which it reads."""
+        for name in set(kinds) - set(self._digests):
+            if LABEL_KINDS[name].per == "box":
+                self._digests[name] = _digest(self.column(name))
+            else:
+                indexes = self.reading([name])._read_indexes
+                self._digests[name] = _digest([index.file_checksums for index in indexes])
+        parts = [_digest([self.crowds, self.sparse]), *(self._digests[name] for name in sorted(kinds))]
         return hashlib.sha256(" ".join(parts).encode()).hexdigest()
 
     def _warn_once(self, repair: Problem) -> None:
@@ -135,25 +156,25 @@ class Dataset:
         """Within this process, equal for samples whose files have the same names, lengths and first bytes."""
         return _joined([loader.identities() for loader in self._loaders])
 
-    def read(self, index: int, *, right_truth: bool = False) -> Sequence[bytes]:
+    def read(self, index: int) -> Sequence[bytes]:
         """The sample's stored bytes. Raises OSError."""
         loader, sample = self._locate(index)
-        return loader.read(sample, right_truth=right_truth)
+        return loader.read(sample)
 
-    def read_many(self, indices: NDArray[np.int64], *, right_truth: bool) -> list[Stored | OSError]:
+    def read_many(self, indices: NDArray[np.int64]) -> list[Stored | OSError]:
         """As `read`, with little work under the GIL for each sample."""
         if len(self._loaders) == 1:
-            return self._loaders[0].read_many(indices, right_truth=right_truth)
+            return self._loaders[0].read_many(indices)
         parts, stored = np.searchsorted(self._starts, indices, "right") - 1, dict[int, Stored | OSError]()
         for part in set(parts.tolist()):
             (places,) = np.nonzero(parts == part)
-            own = self._loaders[part].read_many(indices[places] - self._starts[part], right_truth=right_truth)
+            own = self._loaders[part].read_many(indices[places] - self._starts[part])
             stored.update(zip(places.tolist(), own, strict=True))
         return [stored[at] for at in range(len(indices))]
 
-    def stored_bytes(self, *, right_truth: bool) -> NDArray[np.int64]:
+    def stored_bytes(self) -> NDArray[np.int64]:
         """(samples,): about how much reading each gives."""
-        return _joined([loader.stored_bytes(right_truth=right_truth) for loader in self._loaders])
+        return _joined([loader.stored_bytes() for loader in self._loaders])
 
     def changed_file(self, index: int, stored: Stored) -> str | None:
         """The first of the sample's files whose length or first bytes are not those that were indexed."""
@@ -165,10 +186,10 @@ class Dataset:
         loader, sample = self._locate(index)
         return loader.place(sample, file)
 
-    def decode(self, index: int, stored: Sequence[bytes]) -> DecodedSource:
-        """Raises DecodeError."""
+    def decode(self, index: int, stored: Sequence[bytes], image: Any = None) -> DecodedSource:
+        """`image` is a detection sample's, if that is decoded already. Raises DecodeError."""
         loader, sample = self._locate(index)
-        return loader.decode(sample, stored)
+        return loader.decode(sample, stored, image)
 
 
 def _bytes_of(array: NDArray[Any]) -> memoryview:

@@ -9,7 +9,7 @@ from augfeed_server.datasets.decode.headers import FileHeader
 from augfeed_server.datasets.index.classes import ClassList
 from augfeed_server.datasets.problems import Fault, Note, StrPath
 
-_NO_LABELS: Mapping[str, Sequence[Any]] = MappingProxyType({})
+_NO_LABELS: Mapping[str, Any] = MappingProxyType({})
 
 Task = Literal["detection", "stereo", "flow"]
 
@@ -42,8 +42,9 @@ class Annotated:
     # For a record of a database, whose key is `image`: what it holds, and each box's group and instance.
     probe: FileHeader | Fault | None = None
     numbering: Sequence[tuple[int, int]] = ()
-    # By the name of their kind, one for each box. Only those among the request's `kinds` are needed.
-    labels: Mapping[str, Sequence[Any]] = field(default_factory=lambda: _NO_LABELS)
+    # By the name of their kind: a value or None for each box, or the path of a per-pixel kind's file. Only
+    # those among the request's `kinds` are needed.
+    labels: Mapping[str, Any] = field(default_factory=lambda: _NO_LABELS)
     # How many objects its labels hold, counted before any is judged. Those that are neither among the boxes
     # nor dropped by a note are reported as unexplained.
     objects: int | None = None

@@ -8,8 +8,9 @@ from pathlib import Path
 
 import numpy as np
 
+from augfeed_augment.labels import LABEL_KINDS
 from augfeed_server.datasets.decode.loading import BadFile, SampleLoader, files_of
-from augfeed_server.datasets.labels.instances import has_keypoints, has_mask
+from augfeed_server.datasets.labels.columns import labelled
 
 from .codes import Code
 from .dataset import Dataset
@@ -25,9 +26,9 @@ class Inspection:
     """The labels and headers are read at once, and afresh; `decode_all` reads the rest."""
 
     def __init__(self, source: Source, purpose: Purpose, state_dir: Path | None = None) -> None:
-        disk, purpose = Disk(state_dir), replace(purpose, extras=("masks", "keypoints"))
+        disk, purpose = Disk(state_dir), replace(purpose, kinds=tuple(LABEL_KINDS))
         self._index = disk.reads.watch(source.path, lambda: index_source(source, purpose, disk))
-        self.dataset = Dataset([self._index], [lambda extra: self._index])
+        self.dataset = Dataset([self._index], [lambda kinds: self._index])
         self._files = files_of(self._index, None)
         self.problems, self.books = list(self._index.problems), self._index.books
 
@@ -36,10 +37,9 @@ class Inspection:
         return dict(zip(self.dataset.classes[1:], map(int, counts[1:]), strict=True))
 
     def extra_counts(self) -> dict[str, int]:
-        """How many boxes have a mask, and how many have keypoints, if the dataset has any."""
-        index = self._index
-        counts = {"masks": int(has_mask(index.masks).sum())} if index.masks else {}
-        return counts | ({"keypoints": int(has_keypoints(index.keypoints).sum())} if index.keypoints else {})
+        """How many boxes have each of the dataset's per-box kinds of label."""
+        columns = self._index.labels.items()
+        return {name: int(labelled(LABEL_KINDS[name], column).sum()) for name, column in columns}
 
     def size_counts(self) -> Counter[tuple[int, int]]:
         rows = enumerate(self.dataset.sizes.tolist())
@@ -57,9 +57,9 @@ class Inspection:
         problems: list[Problem] = []
         if sample in self._index.unreadable:
             return problems
-        loader = SampleLoader(self._index, self._files, problems.append)
+        loader = SampleLoader(self._index, self._files, problems.append, LABEL_KINDS)
         try:
-            loader.decode(sample, loader.read(sample, right_truth=True))
+            loader.decode(sample, loader.read(sample))
         except BadFile as error:
             problems.append(error.problem)
         except OSError as error:

@@ -11,7 +11,6 @@ from pathlib import Path
 
 import numpy as np
 
-from augfeed_augment.program import Extra
 from augfeed_protos.v1.recipe_pb2 import DataParameter
 from augfeed_server.datasets.formats.registry import choose_reader, plugged_in
 from augfeed_server.datasets.index.building import build_index
@@ -47,7 +46,7 @@ class Purpose:
     data_param: DataParameter | None = None
     label_map: Path | None = None
     knows_training: bool = False
-    extras: tuple[Extra, ...] = ()
+    kinds: tuple[str, ...] = ()  # of label, beside boxes
 
 
 def open_dataset(
@@ -76,7 +75,7 @@ def open_dataset(
     )
     indexes = [_servable(source, purpose, state_dir) for source in sources]
     pairs = zip(indexes, sources, strict=True)
-    return Dataset(indexes, [partial(_with_extra, *pair, purpose, state_dir) for pair in pairs], disk_cache)
+    return Dataset(indexes, [partial(_with_kinds, *pair, purpose, state_dir) for pair in pairs], disk_cache)
 
 
 def _servable(source: Source, purpose: Purpose, state_dir: Path, said: Collection[Problem] = ()) -> Index:
@@ -88,12 +87,15 @@ def _servable(source: Source, purpose: Purpose, state_dir: Path, said: Collectio
     return index
 
 
-def _with_extra(served: Index, source: Source, purpose: Purpose, state_dir: Path, extra: Extra) -> Index:
+def _with_kinds(
+    served: Index, source: Source, purpose: Purpose, state_dir: Path, kinds: tuple[str, ...]
+) -> Index:
     """An index of its own, so that feeds whose jobs never ask spend neither time nor memory on it."""
-    index = _servable(source, replace(purpose, extras=(extra,)), state_dir, set(served.problems))
+    index = _servable(source, replace(purpose, kinds=kinds), state_dir, set(served.problems))
     ours, theirs = ([each.names.data, *vars(each.boxes).values()] for each in (served, index))
-    if extra not in index.extras or not all(map(np.array_equal, ours, theirs)):
-        raise Fault(source.path, f"its labels have changed since it was opened; restart to serve its {extra}")
+    if set(kinds) & set(served.kinds) - set(index.kinds) or not all(map(np.array_equal, ours, theirs)):
+        cause = f"its labels have changed since it was opened; restart to serve its {' and '.join(kinds)}"
+        raise Fault(source.path, cause)
     return index
 
 
@@ -175,7 +177,7 @@ def _request(source: Source, purpose: Purpose, disk: Disk) -> Request:
         data_param=purpose.data_param or DataParameter(),
         disk=disk,
         account=account,
-        kinds=purpose.extras,
+        kinds=purpose.kinds,
         has_include=source.include is not None,
     )
 

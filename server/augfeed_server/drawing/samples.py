@@ -8,7 +8,7 @@ from typing import NamedTuple
 from augfeed_protos.v1 import feeder_pb2 as pb
 from augfeed_server.datasets import DatasetError
 from augfeed_server.drawing.sheet import Tile
-from augfeed_server.drawing.tiles import block_tiles, source_tiles
+from augfeed_server.drawing.tiles import DRAWINGS, block_tiles, source_tiles
 from augfeed_server.feeds.blocks import BlockKey
 from augfeed_server.feeds.deriving import derive
 from augfeed_server.feeds.feed import Feed
@@ -40,13 +40,13 @@ def drawn_samples(feed: Feed, first: BlockKey) -> Iterator[Drawn]:
             yield Drawn(feed.dataset.names[index], source_tiles(feed, index), block_tiles(feed, block, row))
 
 
-def with_instances(origin: Configured) -> Feed:
-    """The feed with those of masks and keypoints that its dataset has and its recipe can serve."""
-    feed, served = origin.feed, dict[str, bool]()
-    for extra in sorted(feed.dataset.extras) if origin.design.recipe.steps else ():
+def with_labels(origin: Configured) -> Feed:
+    """The feed with those kinds of label that its dataset has, its recipe can serve, and we can draw."""
+    feed, served = origin.feed, list[str]()
+    for name in sorted(feed.dataset.kinds & DRAWINGS.keys()) if origin.design.recipe.steps else ():
         try:
-            feed = derive(origin, pb.Choices(**served, **{extra: True}))  # type: ignore[arg-type]
-            served[extra] = True
+            feed = derive(origin, pb.Choices(labels=[*served, name]))
+            served.append(name)
         except (SetupError, DatasetError) as error:
-            log.warning("%s are not drawn: %s", extra, error)
+            log.warning("%s are not drawn: %s", name, error)
     return feed

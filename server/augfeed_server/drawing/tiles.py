@@ -1,11 +1,15 @@
 """Tiles that show one sample, before or after augmentation."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
+from typing import Any
 
 import numpy as np
 
 from augfeed_augment.cpu.jit import Array
+from augfeed_augment.labels import KEYPOINTS, LABEL_KINDS, MASKS
+from augfeed_augment.program import Masks
 from augfeed_protos import wire
 from augfeed_protos.v1 import feeder_pb2 as pb
 from augfeed_server.drawing import labels as draw
@@ -15,6 +19,12 @@ from augfeed_server.drawing.text import Image
 from augfeed_server.feeds.feed import Feed
 
 _VIEWS = {pb.TASK_STEREO: ("Left", "Right"), pb.TASK_FLOW: ("First", "Second")}
+
+# How each kind of label is drawn on its picture, from one sample's values and its boxes' classes.
+DRAWINGS: dict[str, Callable[[Image, Any, Array], Image]] = {
+    MASKS.name: draw.draw_masks,
+    KEYPOINTS.name: lambda image, points, _: draw.draw_keypoints(image, points),
+}
 
 
 def batch_tiles(
@@ -38,12 +48,32 @@ def batch_tiles(
         ]
     (image,), own = views, by_role[pb.ROLE_BOX_OWNER][0] == row
     boxes, labels, difficult = (arrays[name][own] for name in ("boxes", "labels", "difficult"))
+    values: dict[str, Iterable[Array]] = {
+        name: arrays[name][own if LABEL_KINDS[name].per == "box" else row]
+        for name in DRAWINGS
+        if name in arrays
+    }
     for windows, bits in zip(by_role[pb.ROLE_MASK_WINDOWS], by_role[pb.ROLE_MASK_BITS], strict=True):
-        image = draw.draw_masks(image, sent_masks(windows, bits, own, image.shape[:2]), labels)
+        values[MASKS.name] = sent_masks(windows, bits, own, image.shape[:2])
+    return [_labelled_tile(image, boxes, labels, difficult, values, feed.classes)]
+
+
+def _labelled_tile(
+    image: Image,
+    boxes: Array,
+    labels: Array,
+    difficult: Array,
+    values: Mapping[str, Any],
+    classes: Sequence[str],
+) -> Tile:
+    """Areas lie under the boxes' frames, and points over them."""
+    points = [name for name in values if LABEL_KINDS[name].moves == "points"]
+    for name in (name for name in values if name not in points):
+        image = DRAWINGS[name](image, values[name], labels)
     image = draw.draw_frames(image, boxes, labels, difficult)
-    for keypoints in by_role[pb.ROLE_KEYPOINTS]:
-        image = draw.draw_keypoints(image, keypoints[own])
-    return [Tile(image, tags=draw.box_tags(boxes, labels, feed.classes))]
+    for name in points:
+        image = DRAWINGS[name](image, values[name], labels)
+    return Tile(image, tags=draw.box_tags(boxes, labels, classes))
 
 
 def block_tiles(feed: Feed, block: Mapping[str, Array], row: int) -> list[Tile]:
@@ -55,21 +85,26 @@ def block_tiles(feed: Feed, block: Mapping[str, Array], row: int) -> list[Tile]:
 
 
 def source_tiles(feed: Feed, index: int) -> list[Tile]:
-    """With masks and keypoints if the feed serves them."""
+    """With the kinds of label that the feed serves."""
     sample, dataset = feed.loader.sample(index), feed.dataset
     if dataset.task != "detection":
         truths = [] if sample.truth is None else [_truth_tile(sample.truth, np.isfinite(sample.truth[0]))]
         return _view_tiles(sample.images, feed.description) + truths
-    image, roles = sample.images[0], {spec.role for spec in feed.description.tensors}
+    image, served = (
+        sample.images[0],
+        {MASKS.name if spec.role == pb.ROLE_MASK_BITS else spec.name for spec in feed.description.tensors},
+    )
     own = np.arange(dataset.boxes.offsets[index], dataset.boxes.offsets[index + 1])
     boxes, labels = dataset.boxes.corners[own], dataset.boxes.labels[own]
-    if pb.ROLE_MASK_BITS in roles:
-        masks, size = dataset.masks(), image.shape[:2]
-        image = draw.draw_masks(image, (stored_mask(masks, box, size) for box in own), labels)
-    image = draw.draw_frames(image, boxes, labels, dataset.boxes.difficult[own])
-    if pb.ROLE_KEYPOINTS in roles:
-        image = draw.draw_keypoints(image, dataset.keypoints().points[own])
-    return [Tile(image, tags=draw.box_tags(boxes, labels, dataset.classes))]
+    values: dict[str, Iterable[Array]] = {
+        name: sample.labels[name] for name in DRAWINGS if name in sample.labels
+    }
+    for name in (name for name in DRAWINGS if name in served and LABEL_KINDS[name].per == "box"):
+        if isinstance(column := dataset.column(name), Masks):
+            values[name] = map(partial(stored_mask, column, size=image.shape[:2]), own)
+        else:
+            values[name] = column[0][own]
+    return [_labelled_tile(image, boxes, labels, dataset.boxes.difficult[own], values, dataset.classes)]
 
 
 def _image(planes: Array) -> Image:

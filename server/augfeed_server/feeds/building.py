@@ -10,13 +10,14 @@ from numpy.typing import NDArray
 
 from augfeed_augment.cpu.jit import Array
 from augfeed_augment.family import digest
+from augfeed_augment.labels import KEYPOINTS
 from augfeed_augment.mixed import MixedProgram
-from augfeed_augment.program import Annotations, Extra, Program, UnfitError
+from augfeed_augment.program import Annotations, Program, UnfitError
 from augfeed_augment.programs import build_program, requirements_of
 from augfeed_protos.v1 import feeder_pb2 as pb
 from augfeed_protos.v1.recipe_pb2 import Recipe
 from augfeed_server.feeds.data import FeedData
-from augfeed_server.feeds.description import describe_tensors, feed_fingerprint
+from augfeed_server.feeds.description import describe_problems, describe_tensors, feed_fingerprint
 from augfeed_server.feeds.feed import Feed
 from augfeed_server.feeds.mixes import Mix, balancing_repeats
 from augfeed_server.system.errors import SetupError
@@ -32,7 +33,7 @@ class Design:
     repeats: Sequence[float] = ()  # one for each dataset, if some are not 1
     balance: float = 0
     subset: NDArray[np.bool_] | None = None
-    extras: frozenset[Extra] = frozenset()
+    kinds: frozenset[str] = frozenset()  # of label, beside boxes
     mean: Array | None = None  # for a recipe with an estimated mean
 
 
@@ -57,6 +58,7 @@ def build_feed(data: FeedData, design: Design, serving: Serving) -> Feed:
         program = _program(data, design, annotations)
     except UnfitError as error:
         raise SetupError(str(error)) from None
+    loader = data.loader(program.needs)
     is_detection = dataset.task == "detection"
     description = pb.Feed(
         name=data.name,
@@ -75,10 +77,10 @@ def build_feed(data: FeedData, design: Design, serving: Serving) -> Feed:
         tensors=describe_tensors(program, is_joined=len(dataset.part_titles) > 1),
         datasets=dataset.part_titles,
         draws_per_step=program.draws_per_step,
+        problems=describe_problems(dataset.problems_with(design.kinds)),
     )
     replaces = design.training if serving.replaces is None else serving.replaces
     budget = max(1, int(served.sum()) // 100) if replaces else 0
-    loader = data.loader(program.needs)
     return Feed(
         description, dataset, annotations, program, loader, data.metrics, serving.prefetch, budget, mix
     )
@@ -116,7 +118,7 @@ def _program(data: FeedData, design: Design, annotations: Annotations) -> Progra
     recipes = design.dataset_recipes or [design.recipe]
     programs = {
         key: build_program(
-            recipe, annotations, training=design.training, mean=design.mean, extras=design.extras
+            recipe, annotations, training=design.training, mean=design.mean, kinds=design.kinds
         )
         for key, recipe in {recipe_digest(recipe): recipe for recipe in recipes}.items()
     }
@@ -133,9 +135,9 @@ def _fingerprint(data: FeedData, design: Design) -> str:
         samples += f" mix {[*design.repeats]} {design.balance} {data.dataset.part_starts.tolist()}"
     if design.dataset_recipes:
         recipe += f" {[*map(recipe_digest, design.dataset_recipes)]} {data.dataset.part_starts.tolist()}"
-    if design.recipe.steps:  # which also read crowds, sparseness and the extras
-        read = design.extras | (frozenset[Extra](["keypoints"] if design.recipe.min_keypoints else []))
-        recipe += f" {sorted(design.extras)} {data.digest(read)}"
+    if design.recipe.steps:  # which also read crowds, sparseness and other kinds of label
+        read = design.kinds | ({KEYPOINTS.name} if design.recipe.min_keypoints else set())
+        recipe += f" {sorted(design.kinds)} {data.digest(read)}"
     return feed_fingerprint(recipe, samples, training=design.training)
 
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.typing import NDArray
 
-from augfeed_augment.program import Annotations, Extra
+from augfeed_augment.program import Annotations
 from augfeed_server.datasets import Dataset
 from augfeed_server.monitoring.metrics import Metrics
 from augfeed_server.sources.cache import DecodedCache
@@ -26,20 +26,23 @@ class FeedData:
     cache: DecodedCache
     metrics: Metrics
     devices: Sequence[Device] = ()  # those that workers render on; none outside a feeder
-    loaders: dict[frozenset[str], SourceLoader] = field(default_factory=dict)  # by the parts that they read
-    _digests: dict[frozenset[Extra], str] = field(default_factory=dict)
+    loaders: dict[frozenset[str], SourceLoader] = field(default_factory=dict)  # by the kinds that they read
+    _digests: dict[frozenset[str], str] = field(default_factory=dict)
 
-    def digest(self, extras: frozenset[Extra]) -> str:
-        """Of the labels that the dataset's fingerprint leaves out, with these extras."""
-        if extras not in self._digests:
-            self._digests[extras] = self.dataset.digest(sorted(extras))
-        return self._digests[extras]
+    def digest(self, kinds: frozenset[str]) -> str:
+        """Of the labels that the dataset's fingerprint leaves out, with these kinds."""
+        if kinds not in self._digests:
+            self._digests[kinds] = self.dataset.digest(sorted(kinds))
+        return self._digests[kinds]
 
     def is_like(self, other: "FeedData") -> bool:
         """Whether the other has the same samples in the same places, as far as any feed has looked."""
-        ours, theirs = ((d.fingerprint, d.extras, d.places) for d in (self.dataset, other.dataset))
-        read = [frozenset[Extra](), *self._digests]
-        return ours == theirs and all(self.digest(extras) == other.digest(extras) for extras in read)
+        ours, theirs = self.dataset, other.dataset
+        return (ours.fingerprint, ours.kinds) == (theirs.fingerprint, theirs.kinds) and all(
+            ours.reading(kinds).places == theirs.reading(kinds).places
+            and self.digest(kinds) == other.digest(kinds)
+            for kinds in dict.fromkeys([frozenset[str](), *self._digests])
+        )
 
     def loader(self, needs: frozenset[str]) -> SourceLoader:
         if needs not in self.loaders:
@@ -55,9 +58,8 @@ class FeedData:
             dataset.names,
             dataset.decoded_sizes,
             dataset.boxes,
-            dataset.has_right_truth,
-            masks=dataset.masks if "masks" in dataset.extras else None,
-            keypoints=dataset.keypoints if "keypoints" in dataset.extras else None,
+            dataset.kinds,
+            dataset.column,
             sparse=dataset.sparse,
             crowds=dataset.crowds,
         )

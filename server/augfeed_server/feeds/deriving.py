@@ -5,7 +5,7 @@ import json
 from typing import Any, cast
 
 from augfeed_augment.cpu.jit import Array
-from augfeed_augment.program import Extra
+from augfeed_augment.labels import KEYPOINTS, LABEL_KINDS, MASKS
 from augfeed_augment.programs import requirements_of
 from augfeed_augment.recipes import Phase, RecipeError
 from augfeed_augment.recipes.errors import require
@@ -13,6 +13,7 @@ from augfeed_augment.recipes.limits import MAX_YAML_BYTES
 from augfeed_augment.recipes.overrides import override_recipe, recipe_from_job
 from augfeed_protos.v1 import feeder_pb2 as pb
 from augfeed_protos.v1.recipe_pb2 import Recipe
+from augfeed_server.datasets.problems import quoted
 from augfeed_server.feeds.building import Design, build_feed, recipe_digest
 from augfeed_server.feeds.feed import Feed
 from augfeed_server.feeds.means import estimate_mean, without_mean
@@ -20,8 +21,6 @@ from augfeed_server.feeds.opening import Configured
 from augfeed_server.feeds.subsets import subset_of
 from augfeed_server.system.errors import SetupError
 from augfeed_server.system.resources import format_size
-
-_EXTRAS: tuple[Extra, ...] = ("masks", "keypoints")
 
 
 def derive(origin: Configured, choices: pb.Choices, most_bytes: int = 0) -> Feed:
@@ -47,10 +46,18 @@ def derive(origin: Configured, choices: pb.Choices, most_bytes: int = 0) -> Feed
     design = dataclasses.replace(
         design,
         subset=subset_of(origin.data, choices.subset, choices.sample_names),
-        extras=frozenset(extra for extra in _EXTRAS if getattr(choices, extra)),
+        kinds=_kinds(choices),
         mean=_mean(origin, choices, design, most_bytes),
     )
     return _within(most_bytes, build_feed(origin.data, design, origin.serving))
+
+
+def _kinds(choices: pb.Choices) -> frozenset[str]:
+    names = frozenset([*choices.labels, *[MASKS.name] * choices.masks, *[KEYPOINTS.name] * choices.keypoints])
+    if unknown := sorted(names - LABEL_KINDS.keys()):
+        known = ", ".join(name for name, kind in LABEL_KINDS.items() if kind.moves != "vectors")
+        raise SetupError(f"labels has {quoted(unknown[0])}, which is no kind of label: use {known}")
+    return names
 
 
 def _within(most_bytes: int, feed: Feed) -> Feed:

@@ -1,5 +1,7 @@
 """What a client is told of a feed."""
 
+from collections.abc import Iterable
+
 import numpy as np
 
 from augfeed_augment.draws import SAMPLING_VERSION
@@ -7,6 +9,7 @@ from augfeed_augment.family import digest
 from augfeed_augment.program import Program, TensorSpec
 from augfeed_protos import wire
 from augfeed_protos.v1 import feeder_pb2 as pb
+from augfeed_server.datasets.problems import Problem, summarise
 
 # What every batch has, whatever its program.
 _OWN_TENSORS = (
@@ -16,6 +19,7 @@ _OWN_TENSORS = (
     TensorSpec("filler", "label", np.dtype(bool)),
 )
 _DATASETS = TensorSpec("datasets", "label", np.dtype(np.int32))
+_LONGEST_MESSAGE = 1000
 
 
 def describe_tensors(program: Program, *, is_joined: bool) -> list[pb.TensorSpec]:
@@ -30,6 +34,17 @@ def describe_tensors(program: Program, *, is_joined: bool) -> list[pb.TensorSpec
         )
         for spec in (*program.outputs, *_OWN_TENSORS, *[_DATASETS] * is_joined)
     ]
+
+
+def describe_problems(problems: Iterable[Problem]) -> list[pb.Problem]:
+    return [
+        pb.Problem(code=str(each.code), outcome=each.code.outcome, count=each.amount, message=_cut(str(each)))
+        for each in summarise(problems)
+    ]
+
+
+def _cut(message: str) -> str:
+    return message if len(message) <= _LONGEST_MESSAGE else f"{message[: _LONGEST_MESSAGE - 3]}..."
 
 
 def feed_fingerprint(recipe_digest: str, data_fingerprint: str, *, training: bool) -> str:

@@ -9,16 +9,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from augfeed_augment.cpu.jit import Array
 from augfeed_server.datasets import DecodedSource
 
 _ENTRY_BYTES = 1024  # the Python objects around a sample's arrays
-
-
-def parts_of(sample: DecodedSource) -> tuple[Array | None, ...]:
-    """In the order of a PixelTable's columns."""
-    images = sample.images
-    return images[0], images[1] if len(images) > 1 else None, sample.truth, sample.right_truth
 
 
 class AddressTable:
@@ -36,17 +29,17 @@ class AddressTable:
     def is_complete(self) -> bool:
         return not self._lacking
 
-    def look_up(self, ids: NDArray[np.int64], addresses: NDArray[np.int64]) -> None:
-        """Writes a row for each: zeros if it is not here."""
+    def look_up(self, ids: NDArray[np.int64]) -> NDArray[np.int64]:
+        """A row for each: zeros if it is not here."""
         with self._lock:
-            addresses[:, : self._addresses.shape[1]] = self._addresses[ids]
+            return self._addresses[ids]
 
     def enter(self, index: int, sample: DecodedSource, addresses: Sequence[int]) -> None:
         """Zeros stand for a source that is kept, but has to be copied to the device for each use."""
         with self._lock:
             self._samples[id(sample)] = sample
             self.elsewhere -= bool(addresses[0]) - bool(self._addresses.item(index, 0))
-            self._addresses[index] = addresses[: self._addresses.shape[1]]
+            self._addresses[index] = addresses
             self._lacking -= not self.needs_no_file[index]
             self.needs_no_file[index] = True
 
@@ -120,4 +113,4 @@ class DecodedCache:
 
 
 def _bytes_of(sample: DecodedSource) -> int:
-    return _ENTRY_BYTES + sum(part.nbytes for part in parts_of(sample) if part is not None)
+    return _ENTRY_BYTES + sum(array.nbytes for array in sample.arrays)

@@ -8,7 +8,7 @@ import threading
 import time
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
@@ -16,7 +16,6 @@ from augfeed_server.datasets import Dataset, DecodedSource, DecodeError
 from augfeed_server.datasets.decode.headers import FormatError, probe_stream
 from augfeed_server.datasets.decode.images import decode_plain_jpegs
 from augfeed_server.datasets.decode.source import Stored
-from augfeed_server.datasets.index.index import PAIR_ROLES
 from augfeed_server.monitoring.metrics import Metrics
 from augfeed_server.sources.device import Device
 from augfeed_server.sources.errors import DamagedError, PendingError, UnavailableError
@@ -46,7 +45,7 @@ class Decoder:
     def __init__(self, feed: str, dataset: Dataset, fetcher: Fetcher, metrics: Metrics) -> None:
         self._feed, self._dataset, self._fetcher, self._metrics = feed, dataset, fetcher, metrics
         self._errors = {reason: metrics.errors.labels(feed, reason) for reason in ("decode", "changed")}
-        files = 1 if dataset.task == "detection" else len(PAIR_ROLES)
+        files = dataset.files_per_sample
         self._digests = np.zeros((len(dataset.sizes), files), np.uint64)  # of the first read that decoded
         self._faults: dict[int, _Fault] = {}
         self._unfinished: dict[int, list[int]] = {}  # lengths of the files that were indexed half written
@@ -87,18 +86,22 @@ class Decoder:
 
     def _decode(self, stored: dict[int, Stored], device: Device) -> dict[int, DecodedSource | Exception]:
         started = time.perf_counter()
-        samples: dict[int, DecodedSource | Exception] = dict(self._decode_jpegs(stored, device))
-        others = [(index, files) for index, files in stored.items() if index not in samples]
+        images, samples = self._decode_jpegs(stored, device), dict[int, DecodedSource | Exception]()
+        if self._dataset.files_per_sample == 1:
+            samples = {index: DecodedSource((image,)) for index, image in images.items()}
+        others = [
+            (index, files, images.get(index)) for index, files in stored.items() if index not in samples
+        ]
         if device.helpers:
             futures = [device.helpers.submit(self._decode_one, *other) for other in others]
-            samples |= {index: future.result() for (index, _), future in zip(others, futures, strict=True)}
+            samples |= {other[0]: future.result() for other, future in zip(others, futures, strict=True)}
         else:
-            samples |= {index: self._decode_one(index, files) for index, files in others}
+            samples |= {index: self._decode_one(index, files, image) for index, files, image in others}
         if stored:
             self._metrics.decode.observe(time.perf_counter() - started, len(stored))
         return samples
 
-    def _decode_jpegs(self, stored: dict[int, Stored], device: Device) -> dict[int, DecodedSource]:
+    def _decode_jpegs(self, stored: dict[int, Stored], device: Device) -> dict[int, Any]:
         """The plain JPEGs, in one call. Decoders differ in their last bits, so only the file may pick one."""
         is_plain = self._dataset.plain_jpegs[list(stored)].tolist()
         files = {index: stored[index].files[0] for index in itertools.compress(stored, is_plain)}
@@ -112,14 +115,14 @@ class Decoder:
             return {}
         shapes = self._dataset.decoded_sizes[list(files)].tolist()
         return {
-            index: DecodedSource((cast(Any, image),))
+            index: image
             for index, image, (height, width) in zip(files, images, shapes, strict=True)
             if image is not None and image.shape == (height, width, 3)
         }
 
-    def _decode_one(self, index: int, stored: Stored) -> DecodedSource | Exception:
+    def _decode_one(self, index: int, stored: Stored, image: Any) -> DecodedSource | Exception:
         try:
-            return self._dataset.decode(index, [file.tobytes() for file in stored.files])
+            return self._dataset.decode(index, [file.tobytes() for file in stored.files], image)
         except (DecodeError, MemoryError) as error:
             return error.with_traceback(None)
 

@@ -56,9 +56,9 @@ class _Stall:
 class Fetcher:
     """A read that hangs is named in the log, and its sample is reported as pending without another try."""
 
-    def __init__(self, feed: str, dataset: Dataset, metrics: Metrics, *, right_truth: bool) -> None:
-        self.stored_bytes = dataset.stored_bytes(right_truth=right_truth)
-        self._feed, self._dataset, self._metrics, self._right_truth = feed, dataset, metrics, right_truth
+    def __init__(self, feed: str, dataset: Dataset, metrics: Metrics) -> None:
+        self.stored_bytes = dataset.stored_bytes()
+        self._feed, self._dataset, self._metrics = feed, dataset, metrics
         self._errors = metrics.errors.labels(feed, "io")
         self._threads = DaemonPool(_THREADS, "reader")
         self._sample_seconds = _GROUP_SECONDS / 8
@@ -128,7 +128,7 @@ class Fetcher:
             self._reading.add(group)
             self._keep_watch()
         try:
-            results = self._dataset.read_many(group.ids, right_truth=self._right_truth)
+            results = self._dataset.read_many(group.ids)
         except Exception as error:  # such as MemoryError; the jobs that need these must hear of it
             results = [OSError(repr(error))] * len(ids)
         self._metrics.read.observe(seconds := time.monotonic() - group.started, len(ids))

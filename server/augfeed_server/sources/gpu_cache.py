@@ -76,20 +76,18 @@ class GpuCache(DecodedCache):
         )
 
     def _copy(self, key: Hashable, sample: DecodedSource, launch: Launch) -> DecodedSource | None:
-        arrays = (*sample.images, sample.truth, sample.right_truth)
-        sizes = [0 if array is None else -(-array.nbytes // ALIGNMENT) * ALIGNMENT for array in arrays]
+        arrays = sample.arrays
+        sizes = [-(-array.nbytes // ALIGNMENT) * ALIGNMENT for array in arrays]
         if (room := self._take(sum(sizes))) is None:
             return None
         self._chunks[-1][1].append(key)
         copies: list[Any] = []
         for array, size in zip(arrays, sizes, strict=True):
-            copies.append(
-                None if array is None else room[: array.nbytes].view(array.dtype).reshape(array.shape)
-            )
-            if array is not None:
-                launch.copy(copies[-1], array)
+            copies.append(room[: array.nbytes].view(array.dtype).reshape(array.shape))
+            launch.copy(copies[-1], array)
             room = room[size:]
-        return DecodedSource(tuple(copies[:-2]), *copies[-2:])
+        views = len(sample.images)
+        return DecodedSource(tuple(copies[:views]), dict(zip(sample.labels, copies[views:], strict=True)))
 
     def _take(self, size: int) -> DeviceArray | None:
         if self._spare is None or len(self._spare) < size:

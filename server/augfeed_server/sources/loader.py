@@ -9,10 +9,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from augfeed_augment.gpu import DeviceArray
-from augfeed_augment.program import PARTS, PixelTable
+from augfeed_augment.labels import kinds_named
+from augfeed_augment.program import PixelTable
 from augfeed_server.datasets import Dataset, DecodedSource
 from augfeed_server.monitoring.metrics import Metrics
-from augfeed_server.sources.cache import AddressTable, DecodedCache, parts_of
+from augfeed_server.sources.cache import AddressTable, DecodedCache
 from augfeed_server.sources.decode import Decoded, Decoder
 from augfeed_server.sources.device import Device
 from augfeed_server.sources.errors import DamagedError, UnavailableError
@@ -42,11 +43,12 @@ class SourceLoader:
         metrics: Metrics,
         devices: Sequence[Device] = (),
     ) -> None:
-        self._dataset, self._right_truth = dataset, "right_truth" in needs
-        self._parts = 1 + max(map(PARTS.index, needs))
-        truth = 8 if dataset.task == "flow" else 4
-        self._pixel_bytes = sum(truth if "truth" in part else 3 for part in needs)
-        self.fetcher = Fetcher(feed, dataset, metrics, right_truth=self._right_truth)
+        """`needs` are the per-pixel kinds to load beside the images."""
+        self._dataset = dataset = dataset.reading(needs)
+        kinds, views = kinds_named(needs), 1 if dataset.task == "detection" else 2
+        self._kinds, self._parts = [kind.name for kind in kinds], views + len(kinds)
+        self._pixel_bytes = 3 * views + sum(kind.channels * np.dtype(kind.dtype).itemsize for kind in kinds)
+        self.fetcher = Fetcher(feed, dataset, metrics)
         self._decoder = Decoder(feed, dataset, self.fetcher, metrics)
         self.host = Device(cache)
         self.devices = devices or [self.host]  # those whose workers render the feed
@@ -69,7 +71,7 @@ class SourceLoader:
 
     def work_bytes(self, ids: Ids, device: Device) -> NDArray[np.int64]:
         """What each source takes while it is rendered, beyond the device's cache."""
-        return np.where(self._addresses(self._table(device), ids)[:, 0], 0, self._decoded_bytes(ids))
+        return np.where(self._table(device).look_up(ids)[:, 0], 0, self._decoded_bytes(ids))
 
     @contextlib.contextmanager
     def load(
@@ -80,7 +82,7 @@ class SourceLoader:
         Only one of `members`, if those are given, may stand in for a damaged source.
         """
         table, sizes = self._table(device), self._dataset.decoded_sizes
-        addresses = self._addresses(table, ids)
+        addresses = table.look_up(ids)
         places = np.flatnonzero(addresses[:, 0] == 0)
         self._hits.inc(len(ids) - len(places))
         if not len(places):
@@ -96,10 +98,10 @@ class SourceLoader:
                 if isinstance(source := found[index], DamagedError):
                     ids[place], source, passed_over[place] = self._replace(index, found, device, members)
                 if isinstance(source, DecodedSource):
-                    rows.append(_addresses_of(source, launch.source if launch else _address_of))
+                    rows.append(self._addresses_of(source, launch.source if launch else _address_of))
                 else:
                     failures[place] = source
-                    rows.append([0] * len(PARTS))
+                    rows.append([0] * self._parts)
             addresses[places] = rows
             if launch:
                 launch.upload()
@@ -119,9 +121,10 @@ class SourceLoader:
     def _table(self, device: Device) -> AddressTable:
         return device.cache.table(self, len(self._dataset.sizes), self._parts)
 
-    def _addresses(self, table: AddressTable, ids: Ids) -> NDArray[np.int64]:
-        table.look_up(ids, addresses := np.zeros((len(ids), len(PARTS)), np.int64))
-        return addresses
+    def _addresses_of(self, sample: DecodedSource, address_of: Callable[[Any], int]) -> list[int]:
+        """A row of a PixelTable."""
+        parts = (*sample.images, *map(sample.labels.get, self._kinds))
+        return [0 if part is None else address_of(part) for part in parts]
 
     def _decoded_bytes(self, ids: Ids) -> NDArray[np.int64]:
         sizes = self._dataset.decoded_sizes[ids].astype(np.int64)
@@ -182,7 +185,7 @@ class SourceLoader:
 
     def _key(self, index: int, device: Device) -> Hashable:
         # The host's own copy of a file may have had another decoder than a GPU gives it.
-        return self._dataset.cache_key(index), self._right_truth, device.jpegs is not None
+        return self._dataset.cache_key(index), device.jpegs is not None
 
     def _keep(
         self,
@@ -210,11 +213,11 @@ class SourceLoader:
         samples = {}
         for index, key in keys.items():
             if sample := device.cache.get(key):
-                table.enter(index, sample, _addresses_of(sample, _address_of))
+                table.enter(index, sample, self._addresses_of(sample, _address_of))
             elif not (device.spill and (sample := device.spill.get(key))):
                 continue
             elif not table.needs_no_file[index]:
-                table.enter(index, sample, [0] * len(PARTS))
+                table.enter(index, sample, [0] * self._parts)
             samples[index] = sample
         return samples
 
@@ -231,10 +234,6 @@ def release_unused(caches: Collection[DecodedCache], used: Set[SourceLoader]) ->
             if unused:
                 unused.difference_update(loader.cache_keys())
         cache.release(gone, unused)
-
-
-def _addresses_of(sample: DecodedSource, address_of: Callable[[Any], int]) -> list[int]:
-    return [0 if part is None else address_of(part) for part in parts_of(sample)]
 
 
 def _address_of(array: Any) -> int:

@@ -10,7 +10,7 @@ from collections.abc import Hashable, Mapping
 from concurrent.futures import Future
 
 from augfeed_server.datasets import DecodedSource
-from augfeed_server.drawing.samples import Drawn, drawn_samples, with_instances
+from augfeed_server.drawing.samples import Drawn, drawn_samples, with_labels
 from augfeed_server.drawing.sheet import Tile, resized
 from augfeed_server.feeds.blocks import BlockKey
 from augfeed_server.feeds.data import FeedData
@@ -97,7 +97,7 @@ class _Painter:
     @functools.cached_property
     def _configured(self) -> Feed:
         is_small = len(self.origin.data.dataset.sizes) <= _MOST_WITH_INSTANCES
-        return with_instances(self.origin) if is_small else self.origin.feed
+        return with_labels(self.origin) if is_small else self.origin.feed
 
     def _draw(self) -> list[Drawn]:
         own = self.origin.feed

@@ -7,6 +7,7 @@ import numpy as np
 
 from augfeed_augment.addresses import launch_on, output_address, source_address
 from augfeed_augment.draws import sample_keys
+from augfeed_augment.labels import LABEL_KINDS
 from augfeed_augment.program import Annotations, Masks, PixelTable, Positions
 from augfeed_augment.programs import build_program
 from augfeed_augment.recipes import recipe_from_job
@@ -28,7 +29,9 @@ def annotate(images, boxes=None, *, difficult=(), crowds=(), **more):
         difficult=np.isin(np.arange(len(corners)), [*difficult, *crowds]),
     )
     more["crowds"] = np.isin(np.arange(len(corners)), crowds)
-    return Annotations("detection", [str(n) for n in range(len(images))], sizes, table, False, **more)
+    columns = {kind: more.pop(kind) for kind in LABEL_KINDS if kind in more}
+    more |= {"kinds": frozenset(columns), "column": lambda kind: columns[kind]()}
+    return Annotations("detection", [str(n) for n in range(len(images))], sizes, table, **more)
 
 
 def positions(count, *, start=0, epoch=0, seed=0, step_size=1):
@@ -38,9 +41,9 @@ def positions(count, *, start=0, epoch=0, seed=0, step_size=1):
 
 
 class Server:
-    def __init__(self, recipe, images, boxes=None, *, training=True, extras=(), **more):
+    def __init__(self, recipe, images, boxes=None, *, training=True, kinds=(), **more):
         self.images, self.annotations = images, annotate(images, boxes, **more)
-        self.program = build_program(recipe, self.annotations, training=training, extras=frozenset(extras))
+        self.program = build_program(recipe, self.annotations, training=training, kinds=frozenset(kinds))
 
     def sources(self, at):
         return self.program.sources(at, at.positions % len(self.images))

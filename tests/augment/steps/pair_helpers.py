@@ -49,7 +49,12 @@ class PairServer:
         has_right_truth = all(pair.right_truth is not None for pair in pairs)
         sparse = np.array([pair.sparse for pair in pairs])
         self.annotations = Annotations(
-            task_of(recipe), plain.names, plain.sizes, plain.boxes, has_right_truth, sparse=sparse
+            task_of(recipe),
+            plain.names,
+            plain.sizes,
+            plain.boxes,
+            frozenset(["right_disparity"] * has_right_truth),
+            sparse=sparse,
         )
         self.program = build_program(recipe, self.annotations, training=True)
 

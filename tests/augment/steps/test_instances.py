@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from augfeed_augment.program import Keypoints, UnfitError
+from augfeed_augment.program import Points, UnfitError
 from augfeed_augment.programs import requirements_of
 from augfeed_augment.recipes import load_recipe
 from tests.augment.steps.helpers import (
@@ -24,13 +24,13 @@ POINTS = np.float32([[[0.5, 0.5, 2], [0.3, 0.4, 1], [0.9, 0.5, 2], [0, 0, 0], [1
 
 def masks(table, *steps, image=IMAGE):
     boxes = [[[0, 0, *image.shape[1::-1]]] * len(table.run_sizes)]
-    server = Server(recipe_of(*steps), [image], boxes, extras=["masks"], masks=lambda: table)
+    server = Server(recipe_of(*steps), [image], boxes, kinds=["masks"], masks=lambda: table)
     return list(masks_of(server.plan(positions(1))))
 
 
 def keypoints(*steps, flipped=(0, 2, 1, 4, 3)):
-    table = Keypoints(POINTS, np.array(flipped))
-    server = Server(recipe_of(*steps), [IMAGE], [WHOLE], extras=["keypoints"], keypoints=lambda: table)
+    table = Points(POINTS, np.array(flipped))
+    server = Server(recipe_of(*steps), [IMAGE], [WHOLE], kinds=["keypoints"], keypoints=lambda: table)
     return server.plan(positions(1)).labels["keypoints"][0]
 
 
@@ -39,8 +39,9 @@ def rectangle(x0, y0, x1, y1):
 
 
 def test_a_mask_is_the_union_of_its_polygons_or_empty():
+    """The last one covers no pixel, so its box goes."""
     table = polygon_masks([[rectangle(2, 3, 20, 9), rectangle(10.4, 5.6, 50, 14.6)], [], [np.zeros((1, 2))]])
-    expected = np.zeros((3, 20, 40), bool)
+    expected = np.zeros((2, 20, 40), bool)
     expected[0, 3:9, 2:20] = expected[0, 6:15, 10:] = True
     assert (masks(table, {"flip": {"p": 0}}) == expected).all()
 
@@ -57,7 +58,7 @@ def test_a_mask_is_the_union_of_its_polygons_or_empty():
 )
 def test_run_lengths_are_sampled_at_the_centres_of_pixels(steps, move):
     bitmaps = [IMAGE[..., 0] > 128, np.ones((20, 40), bool), np.zeros((20, 40), bool)]
-    assert np.array_equal(masks(polygon_masks([[]] * 3, bitmaps), *steps), list(map(move, bitmaps)))
+    assert np.array_equal(masks(polygon_masks([[]] * 3, bitmaps), *steps), list(map(move, bitmaps[:2])))
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -90,16 +91,16 @@ def test_keypoints_with_no_known_sides_are_not_mirrored():
 
 def test_images_with_too_few_keypoints_are_left_out():
     annotations = annotate(
-        [IMAGE] * 2, [[WHOLE], [WHOLE] * 2], keypoints=lambda: Keypoints(POINTS[[0] * 3], None)
+        [IMAGE] * 2, [[WHOLE], [WHOLE] * 2], keypoints=lambda: Points(POINTS[[0] * 3], None)
     )
     usable = requirements_of(recipe_of({"flip": {}}, min_keypoints=5)).is_usable(annotations)
     assert usable.tolist() == [False, True]
 
 
-@pytest.mark.parametrize("extra", ["masks", "keypoints"])
-def test_extras_are_loaded_only_when_asked_for_and_refused_where_there_are_none(extra):
-    Server(load_recipe("lsj"), [IMAGE], [WHOLE], **{extra: pytest.fail}).plan(positions(1))
-    with pytest.raises(UnfitError, match=f"the dataset has no {extra}"):
-        Server(load_recipe("lsj"), [IMAGE], extras=[extra])
-    with pytest.raises(UnfitError, match=f"only step recipes for detection serve {extra}"):
-        Server(load_recipe("ssd300"), [IMAGE], extras=[extra])
+@pytest.mark.parametrize("kind", ["masks", "keypoints"])
+def test_kinds_are_loaded_only_when_asked_for_and_refused_where_there_are_none(kind):
+    Server(load_recipe("lsj"), [IMAGE], [WHOLE], **{kind: pytest.fail}).plan(positions(1))
+    with pytest.raises(UnfitError, match=f"the dataset has no {kind}"):
+        Server(load_recipe("lsj"), [IMAGE], kinds=[kind])
+    with pytest.raises(UnfitError, match=f"only step recipes for detection serve {kind}"):
+        Server(load_recipe("ssd300"), [IMAGE], kinds=[kind])

@@ -72,7 +72,7 @@ def test_a_recipe_says_which_datasets_it_takes():
     with pytest.raises(UnfitError, match="the recipe is for stereo, but the dataset for flow"):
         build_program(preset("raft-stereo"), flow, training=True)
     with pytest.raises(UnfitError, match="for detection serve masks"):
-        build_program(preset("raft-kitti"), flow, training=True, extras=frozenset({"masks"}))
+        build_program(preset("raft-kitti"), flow, training=True, kinds=frozenset({"masks"}))
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ import hashlib
 import numpy as np
 import pytest
 
-from augfeed_augment.program import Keypoints
+from augfeed_augment.program import Points
 from augfeed_augment.programs import requirements_of
 from augfeed_augment.recipes import load_recipe
 from tests.augment.steps.helpers import Server, polygon_masks, positions, recipe_of
@@ -28,7 +28,7 @@ PINNED = {
     "detr-test": ("6fb6b6eacd8c34f6", "b689a21b0ca3206a", "f4383083a0f08f12"),
     "lsj-train": ("060df482e91fe16f", "688c3b6ac1528f71", "c5001a3c203f4fe6"),
     "lsj-test": ("457179859205f8ed", "b689a21b0ca3206a", "f4383083a0f08f12"),
-    "yolox-train": ("dcde6afade540391", "1cba0ab16895b7f9", "53f3f30c54b2087e"),
+    "yolox-train": ("dcde6afade540391", "150e55d768f706ce", "53f3f30c54b2087e"),
     "yolox-test": ("7b0312de7a6d82f8", "db3e896c54f3655d", "b1dcca6f4cbfc1a6"),
     "ssdlite-train": ("a53fc21a146ffcbb", "bdca0f2efdc16353", "538fc635af9adbf2"),
     "ssdlite-test": ("9ae607bfa3a113b9", "eb774899b10c5cb2", "e855cc5df6a639b8"),
@@ -41,12 +41,12 @@ def server_of(recipe, training):
     corners = np.hstack([shapes.min(axis=1), shapes.max(axis=1)]).reshape(-1, 3, 4)
     boxes = [each * np.tile(size[::-1], 2) for each, size in zip(corners, SIZES, strict=True)]
     points = np.dstack([shapes[:, :3], np.ones((len(shapes), 3))]).astype(np.float32)
-    extras = {
+    kinds = {
         "masks": lambda: polygon_masks([[shape] for shape in shapes]),
-        "keypoints": lambda: Keypoints(points, np.array([0, 2, 1])),
+        "keypoints": lambda: Points(points, np.array([0, 2, 1])),
     }
     images = [picture(str(size), *size) for size in SIZES]
-    return Server(recipe, images, boxes, training=training, extras=extras, **extras)
+    return Server(recipe, images, boxes, training=training, kinds=kinds, **kinds)
 
 
 def digest(arrays):

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from augfeed_augment.plugins.registry import PluginError, find_step, load_path
-from augfeed_augment.program import Keypoints, Masks, Positions, Ragged
+from augfeed_augment.program import Masks, Points, Positions, Ragged
 from augfeed_augment.programs import requirements_of
 from augfeed_augment.recipes import RecipeError, override_recipe
 from tests.augment.steps.helpers import Server, boxes_in_pixels, masks_of, noise_image, positions, recipe_of
@@ -30,9 +30,9 @@ def server(*steps, flipped=(1, 0), **fields):
         recipe_of(*steps, **fields),
         [noise_image(HEIGHT, WIDTH, seed) for seed in range(2)],
         [BOXES, []],
-        extras=("masks", "keypoints"),
+        kinds=("masks", "keypoints"),
         masks=lambda: masks,
-        keypoints=lambda: Keypoints(points, np.array(flipped)),
+        keypoints=lambda: Points(points, np.array(flipped)),
     )
 
 

@@ -6,7 +6,7 @@ import cv2
 import numpy as np
 import pytest
 
-from augfeed_augment.program import Keypoints
+from augfeed_augment.program import Points
 from augfeed_augment.recipes import RecipeError
 from tests.augment.steps.helpers import (
     Server,
@@ -108,8 +108,8 @@ def scene():
     bitmaps = [each for size in SIZES for each in (None, None, bitmap(SHAPES[2], size))]
     masks = polygon_masks([[SHAPES[0]], [SHAPES[1]], []] * len(SIZES) * COPIES, bitmaps * COPIES)
     points = np.tile(np.c_[POINTS, [2, 2, 1]].astype(np.float32), (len(bitmaps) * COPIES, 1, 1))
-    more = {"masks": lambda: masks, "keypoints": lambda: Keypoints(points, np.array([0, 2, 1]))}
-    return kinds, {"boxes": boxes * COPIES, "extras": ["masks", "keypoints"], **more}
+    more = {"masks": lambda: masks, "keypoints": lambda: Points(points, np.array([0, 2, 1]))}
+    return kinds, {"boxes": boxes * COPIES, "kinds": ["masks", "keypoints"], **more}
 
 
 def alone(server, images, source, sample, gpu):

@@ -76,7 +76,7 @@ def source_share(recipe):
 def masks(recipe):
     polygons = polygon_masks([[np.reshape(SOURCE["polygon"], (-1, 2)) / SIZE], [], [], []])
     plan, rows, centres = (
-        server_of(recipe, extras=["masks"], masks=lambda: polygons).plan(positions(3000)),
+        server_of(recipe, kinds=["masks"], masks=lambda: polygons).plan(positions(3000)),
         [],
         [],
     )

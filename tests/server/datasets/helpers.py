@@ -150,7 +150,8 @@ def boxes_of(dataset, index=0, digits=3):
 
 
 def sample_of(dataset, index=0, right_truth=False):
-    return dataset.decode(index, dataset.read(index, right_truth=right_truth))
+    dataset = dataset.reading(["right_disparity"]) if right_truth else dataset
+    return dataset.decode(index, dataset.read(index))
 
 
 def decoding_error(dataset, index=0):

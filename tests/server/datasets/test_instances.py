@@ -42,19 +42,19 @@ def coco(root, first=None, second=None, names=None):
 
 def polygons(dataset, box):
     """In pixels."""
-    masks = dataset.masks()
+    masks = dataset.column("masks")
     starts = masks.point_offsets[masks.polygon_offsets[box] : masks.polygon_offsets[box + 1] + 1]
     points = (masks.points * [WIDTH, HEIGHT]).round(3)
     return [points[start:stop].ravel().tolist() for start, stop in pairwise(starts)]
 
 
 def runs(dataset, box):
-    masks = dataset.masks()
+    masks = dataset.column("masks")
     return masks.runs[masks.run_offsets[box] : masks.run_offsets[box + 1]].tolist()
 
 
 def points(dataset, box=0):
-    return (dataset.keypoints().points[box] * [WIDTH, HEIGHT, 1]).round(3).ravel().tolist()
+    return (dataset.column("keypoints").points[box] * [WIDTH, HEIGHT, 1]).round(3).ravel().tolist()
 
 
 def asking(call):
@@ -68,10 +68,10 @@ def test_polygons_and_both_kinds_of_run_lengths(root, load, counts):
     crowd = {"segmentation": {"size": [HEIGHT, WIDTH], "counts": counts}, "iscrowd": 1}
     coco(root, {"segmentation": [TRIANGLE, CORNER]}, crowd)
     for dataset in (load(), load(), load(max_side=20)):  # the second from the stored index
-        assert set(dataset.extras) == {"masks"}
+        assert set(dataset.kinds) == {"masks"}
         assert [polygons(dataset, 0), polygons(dataset, 1)] == [[TRIANGLE, CORNER], []]
         assert [runs(dataset, 0), runs(dataset, 1)] == [[], RUNS]
-        assert dataset.masks().run_sizes[1].tolist() == [HEIGHT, WIDTH]
+        assert dataset.column("masks").run_sizes[1].tolist() == [HEIGHT, WIDTH]
         assert dataset.crowds.tolist() == dataset.boxes.difficult.tolist() == [False, True]
 
 
@@ -137,15 +137,15 @@ def test_missing_and_stray_masks_are_said(root, load, caplog):
     dataset = load()
     assert "mask" not in caplog.text.replace(str(root), "")
     with pytest.raises(DatasetError, match=r"far outside its box.*accept=mask-outside-box"):
-        dataset.masks()
-    load(accept="mask-outside-box").masks()
+        dataset.column("masks")
+    load(accept="mask-outside-box").column("masks")
     assert says(caplog.text, "box without a mask", "far outside its box")
 
 
 def test_a_dataset_without_any_says_so(root, load):
     coco(root, {"segmentation": [], "keypoints": [0, 0, 0]}, {"segmentation": [[]]}, FACE)
     dataset = load()
-    assert not dataset.extras
+    assert not dataset.kinds
     assert "has no masks" in asking(dataset.masks)
 
 
@@ -173,7 +173,7 @@ def test_keypoints_of_coco(root, load):
     dataset = load()
     assert points(dataset) == [28, 14, 2, 40, 8, 1, 0, 0, 0]
     assert points(dataset, 1) == [0] * 9
-    assert dataset.keypoints().flipped.tolist() == [0, 2, 1]
+    assert dataset.column("keypoints").flipped.tolist() == [0, 2, 1]
 
 
 @pytest.mark.parametrize(
@@ -195,9 +195,9 @@ def test_sides_are_told_from_names(names, swaps):
 
 def test_unknown_sides_are_said_and_can_be_given(root, load, refusal, caplog):
     coco(root, {"keypoints": POINTS}, names=["1", "2", "3"])
-    assert load().keypoints().flipped.tolist() == [-1] * 3
+    assert load().column("keypoints").flipped.tolist() == [-1] * 3
     assert "flip_idx" in caplog.text
-    assert load(flip_idx="2,1,0").keypoints().flipped.tolist() == [2, 1, 0]
+    assert load(flip_idx="2,1,0").column("keypoints").flipped.tolist() == [2, 1, 0]
     assert "has 3 keypoints" in asking(load(flip_idx=[1, 0]).keypoints)
     assert "flip_idx" in refusal(flip_idx="1,2,0")
 
@@ -222,7 +222,7 @@ def test_keypoints_of_yolo(root, load, row, shape, second):
     write(root / "data.yaml", f"train: images/train\nnames: [cat]\n{shape}\nflip_idx: [0, 2, 1]")
     dataset = load()
     assert points(dataset) == [28, 14, 2, 40, 8, second, 0, 0, 0]
-    assert dataset.keypoints().flipped.tolist() == [0, 2, 1]
+    assert dataset.column("keypoints").flipped.tolist() == [0, 2, 1]
 
 
 @pytest.mark.parametrize(
@@ -248,7 +248,7 @@ def test_joined_datasets(root, load, caplog):
     assert [polygons(dataset, box) for box in range(5)] == [[CORNER], [], [], [], [TRIANGLE]]
     assert [runs(dataset, box) for box in range(5)] == [[], RUNS, [], RUNS, []]
     assert says(caplog.text, "VOC has no masks", "1 box")
-    assert dataset.keypoints().points.any(axis=(1, 2)).tolist() == [True, False, False, False, False]
+    assert dataset.column("keypoints").points.any(axis=(1, 2)).tolist() == [True, False, False, False, False]
     assert not dataset.crowds.any()
     coco(root / "three", {"keypoints": POINTS}, names=FACE[::-1])
     assert "cannot join keypoints" in asking(load(root / "one", root / "three").keypoints)

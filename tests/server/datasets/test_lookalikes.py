@@ -159,7 +159,7 @@ def test_a_box_before_its_polygon(root, load):
     )
     dataset = load()
     assert boxes_of(dataset) == [CAT, DOG]
-    assert len(dataset.masks().points) == 7
+    assert len(dataset.column("masks").points) == 7
 
 
 def stems(dataset):

@@ -46,8 +46,8 @@ def test_sceneflow_stereo(root, load):
     assert [name.partition("/")[0] for name in dataset.names[::2]] == ["driving", "monkaa", "things"]
     assert load(training=False).names == ["things/TEST/A/0000/0006", "things/TEST/A/0000/0007"]
     assert_sample(dataset, 1, (7, 107), ramp(7))
-    assert dataset.has_right_truth
-    assert_array_equal(sample_of(dataset, 1, right_truth=True).right_truth, [ramp(107)])
+    assert "right_disparity" in dataset.kinds
+    assert_array_equal(sample_of(dataset, 1, right_truth=True).labels["right_disparity"], [ramp(107)])
 
 
 def test_sceneflow_flow_never_crosses_scenes(root, load):
@@ -75,7 +75,7 @@ def test_the_subsets_negative_left_and_positive_right_disparity(root, load, sign
         write(root / f"train/disparity/{view}/0000000.pfm", pfm(values))
     dataset = load(disparity_sign=sign)
     assert_sample(dataset, 0, (0, 100), ramp())
-    assert_array_equal(sample_of(dataset, right_truth=True).right_truth, [ramp(2)])
+    assert_array_equal(sample_of(dataset, right_truth=True).labels["right_disparity"], [ramp(2)])
 
 
 def test_the_subsets_scenes_end_where_flow_is_absent(root, load):
@@ -102,7 +102,7 @@ def test_kitti(root, load, left, right, end):
     stored = np.dstack([*(flow_field() * 64 + 2**15), np.ones((40, 80))]).astype(np.uint16)
     write(root / "training/flow_occ/000000_10.png", png(stored))
     dataset = load()
-    assert (dataset.names, dataset.has_right_truth) == (["000000_10"], False)
+    assert (dataset.names, "right_disparity" in dataset.kinds) == (["000000_10"], False)
     assert_sample(dataset, 0, (10, 110), ramp(1))
     assert_sample(load(truth="noc"), 0, (10, 110), ramp(2))
     assert_sample(load(tasks=["flow"]), 0, (10, 11), flow_field())

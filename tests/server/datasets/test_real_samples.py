@@ -69,7 +69,10 @@ def test_fingerprints_are_those_of_the_first_release(real_samples, load, folder,
 
 def test_coco16s_masks(real_samples, load):
     dataset = load(real_samples / "coco16")
-    masks, content = dataset.masks(), json.loads(next((real_samples / "coco16").glob("*.json")).read_text())
+    masks, content = (
+        dataset.column("masks"),
+        json.loads(next((real_samples / "coco16").glob("*.json")).read_text()),
+    )
     (crowd,) = (each["segmentation"] for each in content["annotations"] if each["iscrowd"])
     assert (masks.runs.tolist(), masks.run_sizes[dataset.crowds].tolist()) == (
         crowd["counts"],
@@ -143,7 +146,7 @@ def test_stereo_and_flow(real_samples, load, folder, figures, warp_error):
 
 def test_flyingthings_right_view_and_row_order(real_samples, load):
     sample = sample_of(load(real_samples / "flyingthings3d"), right_truth=True)
-    assert_figures(sample.right_truth, 960 * 540, 1.2334, 130.3641, 65.1883)
+    assert_figures(sample.labels["right_disparity"], 960 * 540, 1.2334, 130.3641, 65.1883)
     assert sample.truth[0, [0, -1], 0].tolist() == np.float32([17.674603, 69.82109]).tolist()
 
 

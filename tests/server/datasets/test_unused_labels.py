@@ -146,7 +146,7 @@ def test_a_caffe_json_with_its_boxes_under_another_key(root, load, refusal):
 def test_keypoints_are_no_polygon(root, load, points):
     write_yolo(root, f"{CAT_ROW.strip()} {points}")
     assert boxes_of(load()) == [CAT]
-    assert set(load().extras) == {"keypoints"}
+    assert set(load().kinds) == {"keypoints"}
 
 
 def test_rows_that_could_be_either_need_the_option(root, load, refusal):

@@ -1,13 +1,15 @@
 """Reads and decodes the samples of one index."""
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Collection, Hashable, Sequence
 from itertools import islice
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from augfeed_augment.labels import LABEL_KINDS, TRUTH_OF
 from augfeed_server.datasets.codes import Code
-from augfeed_server.datasets.index.index import FIRST, MASK, PAIR_ROLES, RIGHT_TRUTH, SECOND, TRUTH, Index
+from augfeed_server.datasets.index.index import FIRST, MASK, RIGHT_TRUTH, SECOND, TRUTH, Index
 from augfeed_server.datasets.problems import DecodeError, Problem
 from augfeed_server.storage.disk_cache import DiskCache
 from augfeed_server.storage.files import Files
@@ -16,8 +18,9 @@ from augfeed_server.storage.store import Extents, IndexedFiles
 
 from .headers import CHECKED_BYTES, FormatError, checksum_of
 from .images import Wanted, decode_image
+from .planes import decode_plane
 from .records import decode_annotated_record, decode_pair_record, open_records
-from .shrinking import shrink_image, shrink_truth
+from .shrinking import shrink_image, shrink_plane, shrink_truth
 from .source import DecodedSource, Stored
 from .truth import NEGATED, Planes, decode_truth, finish_truth, forget_masked
 
@@ -37,12 +40,24 @@ def files_of(index: Index, disk_cache: DiskCache | None) -> IndexedFiles:
 
 
 class SampleLoader:
-    def __init__(self, index: Index, files: IndexedFiles, on_repair: Callable[[Problem], None]) -> None:
+    """Reads the images, a pair's own truth, and the files of these per-pixel kinds."""
+
+    def __init__(
+        self,
+        index: Index,
+        files: IndexedFiles,
+        on_repair: Callable[[Problem], None],
+        kinds: Collection[str] = (),
+    ) -> None:
         self._index = index
         self._on_repair = on_repair
         self._files = files
+        unwanted = LABEL_KINDS.keys() - kinds - {truth.name for truth in TRUTH_OF.values()}
+        self._skipped = [role for role, name in enumerate(index.roles) if name in unwanted]
+        self._roles = [role for role, name in enumerate(index.roles) if name not in unwanted]
+        read = [index.roles[role] for role in self._roles]
         self._decoding = repr(
-            (index.task, index.rules, index.rules.flow_scale, index.image_rules.bits, index.database)
+            (index.task, read, index.rules, index.rules.flow_scale, index.image_rules.bits, index.database)
         )
 
     def cache_key(self, sample: int) -> Hashable:
@@ -58,42 +73,43 @@ class SampleLoader:
         names = (file.rpartition("/")[2] for file in islice(index.files, 0, None, index.files_per_sample))
         return np.fromiter(map(hash, zip(names, index.checksums.tolist(), strict=True)), np.int64)
 
-    def read(self, sample: int, *, right_truth: bool = False) -> Sequence[bytes]:
+    def read(self, sample: int) -> Sequence[bytes]:
         """The bytes of each of the sample's files; empty for one that it lacks or that is not wanted."""
         if sample in self._index.unreadable:
             return ()
-        if isinstance(stored := self.read_many(np.array([sample]), right_truth=right_truth)[0], OSError):
+        if isinstance(stored := self.read_many(np.array([sample]))[0], OSError):
             raise stored
         return [file.tobytes() for file in stored.files]
 
-    def read_many(self, samples: NDArray[np.int64], *, right_truth: bool) -> list[Stored | OSError]:
-        index, roles = self._index, self._roles(right_truth)
-        rows = samples if len(roles) == 1 else np.ravel(samples[:, None] * len(PAIR_ROLES) + roles)
+    def read_many(self, samples: NDArray[np.int64]) -> list[Stored | OSError]:
+        index, roles = self._index, self._roles
+        rows = (
+            samples
+            if index.files_per_sample == 1
+            else np.ravel(samples[:, None] * index.files_per_sample + roles)
+        )
         buffers, digests, errors = self._files.read(
             Extents(index.files, rows, index.file_lengths[rows].astype(np.int64))
         )
         width = len(roles)
         files = [buffers[first : first + width] for first in range(0, len(buffers), width)]
         hashes = digests.reshape(-1, width).tolist()
-        if 1 < width < len(PAIR_ROLES):
+        for role in self._skipped:
             for own, own_hashes in zip(files, hashes, strict=True):
-                own.insert(RIGHT_TRUTH, own[FIRST][:0])
-                own_hashes.insert(RIGHT_TRUTH, 0)
+                own.insert(role, own[FIRST][:0])
+                own_hashes.insert(role, 0)
         stored: list[Stored | OSError] = [*map(Stored, files, hashes)]
         for at, error in errors.items():
             if samples.item(at // width) not in index.unreadable:  # `decode` gives the index's reason
                 stored[at // width] = error
         return stored
 
-    def stored_bytes(self, *, right_truth: bool) -> NDArray[np.int64]:
+    def stored_bytes(self) -> NDArray[np.int64]:
         index = self._index
         if index.database:
             return np.asarray(index.sizes.prod(axis=1, dtype=np.int64) * _RECORD_BYTES_PER_PIXEL[index.task])
-        lengths = index.file_lengths.reshape(-1, index.files_per_sample)[:, self._roles(right_truth)]
+        lengths = index.file_lengths.reshape(-1, index.files_per_sample)[:, self._roles]
         return np.asarray(lengths.sum(axis=1, dtype=np.int64))
-
-    def _roles(self, right_truth: bool) -> list[int]:
-        return [role for role in range(self._index.files_per_sample) if right_truth or role != RIGHT_TRUTH]
 
     def changed_file(self, sample: int, stored: Stored) -> str | None:
         index = self._index
@@ -101,13 +117,14 @@ class SampleLoader:
             return None
         for role, file in enumerate(stored.files):
             row = sample * len(stored.files) + role
-            if role == RIGHT_TRUTH and not len(file):  # it was not asked for
+            if role in self._skipped:
                 continue
             if checksum_of(file[:CHECKED_BYTES].data, len(file)) != index.file_checksums.item(row):
                 return self._files.place(index.files[row])
         return None
 
-    def decode(self, sample: int, stored: Sequence[bytes]) -> DecodedSource:
+    def decode(self, sample: int, stored: Sequence[bytes], image: Any = None) -> DecodedSource:
+        """`image` is a detection sample's, if that is decoded already."""
         index = self._index
         if sample in index.unreadable:
             raise BadFile(index.unreadable[sample])
@@ -117,16 +134,29 @@ class SampleLoader:
         try:
             if index.task == "detection":
                 decode = decode_annotated_record if index.database else decode_image
-                return DecodedSource((decode(stored[FIRST], wanted),))
+                image = decode(stored[FIRST], wanted) if image is None else image
+                return DecodedSource((image,), self._decode_planes(sample, stored, wanted))
             assert index.database
-            pair = decode_pair_record(stored[FIRST], wanted.size, index.database)
-            images = tuple(shrink_image(image, wanted.size, 1, wanted.decoded_size) for image in pair.images)
-            if pair.truth is None:
+            images, truth = decode_pair_record(stored[FIRST], wanted.size, index.database)
+            images = tuple(shrink_image(image, wanted.size, 1, wanted.decoded_size) for image in images)
+            if truth is None:
                 return DecodedSource(images)
-            self._finish(pair.truth, sample, FIRST)
-            return DecodedSource(images, shrink_truth(pair.truth, wanted.decoded_size))
+            self._finish(truth, sample, FIRST)
+            return DecodedSource(images, {index.roles[TRUTH]: shrink_truth(truth, wanted.decoded_size)})
         except FormatError as error:
             raise self._bad_file(sample, FIRST, error) from None
+
+    def _decode_planes(self, sample: int, stored: Sequence[bytes], wanted: Wanted) -> dict[str, NDArray[Any]]:
+        planes = {}
+        for role in self._roles[1:]:
+            if self._index.files_of(sample)[role]:
+                kind = LABEL_KINDS[self._index.roles[role]]
+                try:
+                    plane = decode_plane(kind, stored[role], wanted.size)
+                except FormatError as error:
+                    raise self._bad_file(sample, role, error) from None
+                planes[kind.name] = shrink_plane(plane, wanted.decoded_size)
+        return planes
 
     def _wanted(self, sample: int, role: int) -> Wanted:
         index = self._index
@@ -161,8 +191,10 @@ class SampleLoader:
                 forget_masked(truths[TRUTH], stored[MASK], rules)
         except FormatError as error:
             raise self._bad_file(sample, role, error) from None
-        truths = {role: shrink_truth(truth, images[0].shape[:2]) for role, truth in truths.items()}
-        return DecodedSource(tuple(images), truths.get(TRUTH), truths.get(RIGHT_TRUTH))
+        roles, size = self._index.roles, images[0].shape[:2]
+        return DecodedSource(
+            tuple(images), {roles[role]: shrink_truth(each, size) for role, each in truths.items()}
+        )
 
     def _finish(self, truth: Planes, sample: int, role: int) -> None:
         if finish_truth(truth, self._index.rules, right_view=role == RIGHT_TRUTH):

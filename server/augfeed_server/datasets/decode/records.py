@@ -25,7 +25,6 @@ from augfeed_server.storage.store import Contents, Extents, Stat
 from .headers import FormatError, check_size, probe_stream
 from .images import Wanted, decode_image, require_size
 from .shrinking import shrink_image
-from .source import DecodedSource
 from .truth import forget_beyond
 
 _UNKNOWN = 32767
@@ -113,17 +112,19 @@ def decode_annotated_record(data: bytes, wanted: Wanted) -> NDArray[np.uint8]:
     return shrink_image(_interleave(planes), wanted.size, 1, wanted.decoded_size)
 
 
-def decode_pair_record(data: bytes, size: tuple[int, int], database: Database) -> DecodedSource:
-    """The truth keeps its stored sign. Any later slice, such as the occlusion bits, is not served."""
+def decode_pair_record(
+    data: bytes, size: tuple[int, int], database: Database
+) -> tuple[tuple[NDArray[np.uint8], ...], NDArray[np.float32] | None]:
+    """The images, and the truth with its stored sign. A later slice, such as occlusion, is not served."""
     datum = parse_record(Datum, data)
     require_size((datum.height, datum.width), size)
     first, second, *rest = split_slices(datum, database.channels, database.encodings)
     images = _interleave(first), _interleave(second)
     if not rest:
-        return DecodedSource(images)
+        return images, None
     truth = np.array(rest[0], np.float32)
     forget_beyond(truth)
-    return DecodedSource(images, truth)
+    return images, truth
 
 
 def split_slices(datum: Datum, channels: tuple[int, ...], encodings: tuple[int, ...]) -> list[NDArray[Any]]:

@@ -47,6 +47,16 @@ def shrink_image(pixels: NDArray[Any], size: Size, reduction: int, wanted: Size)
     return cv2.warpAffine(pixels, to_source, wanted[::-1], flags=flags, borderMode=cv2.BORDER_REPLICATE)
 
 
+def shrink_plane(plane: NDArray[Any], wanted: Size) -> NDArray[Any]:
+    """Each pixel takes the label under its centre."""
+    if plane.shape[1:] == wanted:
+        return plane
+    rows, columns = (
+        (2 * np.arange(new) + 1) * old // (2 * new) for old, new in zip(plane.shape[1:], wanted, strict=True)
+    )
+    return np.asarray(plane.take(rows, axis=1).take(columns, axis=2))
+
+
 def shrink_truth(planes: NDArray[np.float32], wanted: Size) -> NDArray[np.float32]:
     """Each pixel takes a known value near its centre, from those that it covers, or else is unknown.
 

@@ -1,25 +1,34 @@
 """A sample's source as it is stored, and as it is decoded."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import NamedTuple
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from augfeed_augment.labels import DISPARITY, FLOW
 from augfeed_server.storage.store import Buffer
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class DecodedSource:
     """Decoded pixels. Arrays are C-contiguous and have the size in `Dataset.decoded_sizes`."""
 
     # (H, W, 3) BGR: one image for detection, two for stereo and flow.
     images: tuple[NDArray[np.uint8], ...]
-    # (1, H, W) positive disparity or (2, H, W) flow, NaN where unknown. None if there is no truth.
-    truth: NDArray[np.float32] | None = None
-    # The right view's positive disparity, if it was asked for.
-    right_truth: NDArray[np.float32] | None = None
+    # (channels, H, W) for each per-pixel kind that was read and that the sample has. Disparity is positive,
+    # and truth is NaN where it is unknown.
+    labels: Mapping[str, NDArray[Any]] = field(default_factory=dict)
+
+    @property
+    def arrays(self) -> tuple[NDArray[Any], ...]:
+        return *self.images, *self.labels.values()
+
+    @property
+    def truth(self) -> NDArray[np.float32] | None:
+        """A pair's disparity or flow, for its first view."""
+        return self.labels.get(DISPARITY.name, self.labels.get(FLOW.name))
 
 
 class Stored(NamedTuple):

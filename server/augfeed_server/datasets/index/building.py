@@ -1,22 +1,20 @@
 """From a reader's listing to an index."""
 
-import os
 import re
 from array import array
 from collections import Counter
 from dataclasses import replace
 from pathlib import Path
-from typing import cast
 
 import numpy as np
 from numpy.typing import NDArray
 
-from augfeed_augment.program import Extra
+from augfeed_augment.labels import RIGHT_DISPARITY, TRUTH_OF, LabelKind, kinds_named
 from augfeed_server.datasets.codes import Code
 from augfeed_server.datasets.decode.images import ImageRules
 from augfeed_server.datasets.decode.truth import TruthRules
 from augfeed_server.datasets.labels.boxes import BoxColumns, all_fractions
-from augfeed_server.datasets.labels.collecting import collect_keypoints, collect_masks
+from augfeed_server.datasets.labels.collecting import LabelColumns
 from augfeed_server.datasets.problems import Fault, Problem, folded, some
 from augfeed_server.datasets.reader import CROWD, Annotated, Entry, Faulty, Listing, Pair, Request
 from augfeed_server.storage.store import number_of
@@ -26,7 +24,7 @@ from augfeed_server.system.text import printable
 from .booking import book_faulty, book_others, book_served, close_books
 from .classes import ClassList
 from .including import included
-from .index import Index
+from .index import RIGHT_TRUTH, Index
 from .merging import merge_repeats
 from .surveying import survey
 from .vetting import Probes, Vetted, probe_entries, vet_annotated, vet_pair
@@ -48,11 +46,15 @@ def build_index(
     wanted = included(listing.entries, include, request) if include else listing.entries
     book_others(listing.entries, wanted, request)
     wanted = wanted if listing.database else merge_repeats(wanted, request)
-    columns = _Columns(listing, request)
-    for listed, probes in zip(wanted, probe_entries(request.disk, wanted), strict=True):
+    # Each of a joined dataset's indexes has a role for a per-pixel kind, so that all are read alike.
+    asked = [kind for kind in kinds_named(request.kinds) if kind.moves != "vectors"]
+    kinds = [kind for kind in asked if kind.per == "pixel" or kind.name in listing.kinds]
+    planes = [kind.name for kind in kinds if kind.per == "pixel"]
+    columns = _Columns(listing, kinds, request)
+    for listed, probes in zip(wanted, probe_entries(request.disk, wanted, planes), strict=True):
         entry = _unpacked(listed, request)
         try:
-            sample = _vet(entry, probes, listing, classes, rules, request)
+            sample = _vet(entry, probes, listing, classes, rules, kinds, request)
         except Fault as fault:
             book_faulty(entry, fault, request)
         else:
@@ -65,15 +67,15 @@ def build_index(
     readable = [entry for at, entry in enumerate(entries) if at not in columns.unreadable]
     found = survey(readable, columns.deep, listing, rules, request)
     stamps = np.frombuffer(columns.stamps, np.uint32)
-    kinds = set(request.kinds) & set(listing.kinds)
-    masks = collect_masks(entries, columns.samples, boxes, classes, request) if "masks" in kinds else None
-    keypoints = collect_keypoints(columns.samples, boxes, listing, request) if "keypoints" in kinds else None
+    labels = columns.labels.finish(entries, boxes, listing, request)
+    roles, files = _roles(listing, planes), Texts.of(columns.files)
     return Index(
         task=listing.task,
         title=printable(f"{title} ({', '.join(found.details)})" if found.details else title),
         names=Texts.of(printable(entry.name) for entry in entries),
         source_ids=Texts.of(printable(entry.source_id or entry.name) for entry in entries),
-        files=Texts.of(os.fspath(file or "") for entry in entries for file in entry.files),
+        roles=roles,
+        files=files,
         file_lengths=stamps[0::2].copy(),
         file_checksums=stamps[1::2].copy(),
         plain_jpegs=np.frombuffer(columns.plain_jpegs, np.bool_),
@@ -84,9 +86,8 @@ def build_index(
         groups=np.fromiter(map(_group_number, entries), np.int64, len(entries)),
         boxes=boxes,
         crowds=crowds,
-        extras=cast("list[Extra]", list(listing.kinds)),
-        masks=masks,
-        keypoints=keypoints,
+        kinds=_kinds(listing, files, len(roles)),
+        labels=labels,
         keypoint_names=list(listing.keypoint_names),
         sparse=found.sparse,
         classes=classes.names,
@@ -104,13 +105,13 @@ def build_index(
 class _Columns:
     """Vetted samples, with no Python object for each but its entry: a dataset may have millions."""
 
-    def __init__(self, listing: Listing, request: Request) -> None:
+    def __init__(self, listing: Listing, kinds: list[LabelKind], request: Request) -> None:
         self._database, self._request = listing.database, request
         self.entries: list[Annotated | Pair] = []
-        self.samples: list[Vetted] = []  # only if other labels than boxes are wanted
+        self.files: list[str] = []  # mostly the entries' own strings
         self.unreadable: dict[int, Problem] = {}
         self.deep: list[str] = []  # the first images that have 16 bits
-        self.boxes = BoxColumns()
+        self.boxes, self.labels = BoxColumns(), LabelColumns(kinds)
         self.stamps, self.checksums, self.versions = array("I"), array("I"), array("q")
         self.plain_jpegs, self.orientations, self._sizes = bytearray(), bytearray(), array("i")
 
@@ -120,6 +121,8 @@ class _Columns:
             self._request.account.add(self.unreadable[len(self.entries)])
         self.entries.append(entry)
         self.boxes.add(sample.rows, sample.frame, sample.numbering)
+        self.labels.add(sample)
+        self.files += sample.files
         self.stamps.extend(sample.stamps or (0, 0))
         self.checksums.append(sample.checksum)
         files = [self._database.path] if self._database else filter(None, sample.files)
@@ -129,8 +132,6 @@ class _Columns:
         self._sizes.extend(sample.size or (0, 0))
         if sample.deep and not self._database:
             self.deep.append(sample.files[0])
-        if self._request.kinds:
-            self.samples.append(replace(sample, rows=(), notes=()))
 
     def sizes(self) -> NDArray[np.int32]:
         """A sample of unknown size is never decoded. It gets the commonest, so no crop is refused for it."""
@@ -139,6 +140,19 @@ class _Columns:
             commonest = Counter(map(tuple, sizes[is_known].tolist())).most_common(1)
             sizes[~is_known] = commonest[0][0] if commonest else (1, 1)
         return sizes
+
+
+def _roles(listing: Listing, planes: list[str]) -> list[str]:
+    if listing.task == "detection":
+        return ["image", *planes]
+    return ["image", "second", TRUTH_OF[listing.task].name, RIGHT_DISPARITY.name, "mask"]
+
+
+def _kinds(listing: Listing, files: Texts, files_per_sample: int) -> list[str]:
+    if listing.task == "detection":
+        return list(listing.kinds)
+    has_right = listing.task == "stereo" and files.lengths()[RIGHT_TRUTH::files_per_sample].all()
+    return [TRUTH_OF[listing.task].name, *[RIGHT_DISPARITY.name] * bool(has_right)]
 
 
 def _unpacked(entry: Entry, request: Request) -> Entry:
@@ -151,13 +165,19 @@ def _unpacked(entry: Entry, request: Request) -> Entry:
 
 
 def _vet(
-    entry: Entry, probes: Probes, listing: Listing, classes: ClassList, rules: TruthRules, request: Request
+    entry: Entry,
+    probes: Probes,
+    listing: Listing,
+    classes: ClassList,
+    rules: TruthRules,
+    kinds: list[LabelKind],
+    request: Request,
 ) -> Vetted:
     if isinstance(probes, Fault):
         raise probes
     assert not isinstance(entry, Faulty)
     if isinstance(entry, Annotated):
-        return vet_annotated(entry, probes[0], listing, classes, request)
+        return vet_annotated(entry, probes, listing, classes, kinds, request)
     return vet_pair(entry, probes, rules, request)
 
 

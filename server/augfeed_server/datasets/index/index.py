@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from augfeed_augment.program import Extra, Keypoints, Masks
+from augfeed_augment.program import Column
 from augfeed_server.datasets.account import Books
 from augfeed_server.datasets.decode.images import ImageRules
 from augfeed_server.datasets.decode.shrinking import shrunk_sizes
@@ -18,7 +18,7 @@ from augfeed_server.storage.spans import Spans
 from augfeed_server.storage.texts import Texts
 
 # A pair's files, in the order of its row in `Index.files`.
-PAIR_ROLES = FIRST, SECOND, TRUTH, RIGHT_TRUTH, MASK = range(5)
+FIRST, SECOND, TRUTH, RIGHT_TRUTH, MASK = range(5)
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,8 @@ class Index:
     title: str  # the format and the part of it that was taken
     names: Texts
     source_ids: Texts
-    # A row for each sample: its image, or a pair's roles with "" for those it lacks. In a database, keys.
+    roles: list[str]  # of a sample's files: "image", "second", "mask", or the name of a per-pixel kind
+    # A row for each sample, with a file for each role, or "" if it lacks that one. In a database, keys.
     files: Texts
     file_lengths: NDArray[np.uint32]  # 0 where it is not known, as for a record
     file_checksums: NDArray[np.uint32]
@@ -39,9 +40,8 @@ class Index:
     groups: NDArray[np.int64]  # equal for samples that are nearly the same; 0 for one that has no group
     boxes: Boxes
     crowds: NDArray[np.bool_]  # for each box
-    extras: list[Extra]  # those that the files hold
-    masks: Masks | None  # only if they were asked for, like the keypoints
-    keypoints: Keypoints | None
+    kinds: list[str]  # the kinds of label that the files hold
+    labels: dict[str, Column]  # those of the per-box kinds that were asked for
     keypoint_names: list[str]
     sparse: bool
     classes: list[str]  # without the background
@@ -67,7 +67,7 @@ class Index:
 
     @property
     def files_per_sample(self) -> int:
-        return 1 if self.task == "detection" else len(PAIR_ROLES)
+        return len(self.roles)
 
     def files_of(self, sample: int) -> list[str]:
         return self.files[sample * self.files_per_sample : (sample + 1) * self.files_per_sample]

@@ -13,13 +13,14 @@ from typing import Any
 
 import numpy as np
 
-from augfeed_augment.program import Keypoints, Masks
+from augfeed_augment.labels import LABEL_KINDS
 from augfeed_server.datasets.codes import BY_NAME
 from augfeed_server.datasets.decode.images import ImageRules
 from augfeed_server.datasets.decode.truth import TruthRules
 from augfeed_server.datasets.disk import Disk
 from augfeed_server.datasets.entries import Database
 from augfeed_server.datasets.labels.boxes import Boxes
+from augfeed_server.datasets.labels.columns import FORMS
 from augfeed_server.datasets.problems import Problem
 from augfeed_server.storage.spans import Spans
 from augfeed_server.storage.store import Stamp, StorageError
@@ -31,7 +32,7 @@ from .index import Index
 logger = logging.getLogger(__name__)
 
 # Raise it when the stored form changes, or when a reader would give other results for the same files.
-FORMAT_VERSION = 6
+FORMAT_VERSION = 7
 
 _ARRAYS = (
     "sizes",
@@ -51,12 +52,12 @@ _TEXTS = (
     "classes",
     "source_class_ids",
     "training_classes",
-    "extras",
+    "roles",
+    "kinds",
     "keypoint_names",
     "sparse",
     "books",
 )
-_EXTRAS: dict[str, Any] = {"masks": Masks, "keypoints": Keypoints}
 
 
 def index_path(state_dir: Path, question: object) -> Path:
@@ -104,9 +105,11 @@ def _column(stored: Any, name: str) -> Texts:
 def _restore(stored: Any, texts: dict[str, Any]) -> Index:
     database = texts["database"]
     columns: dict[str, Any] = {name: _column(stored, name) for name in _COLUMNS}
-    for name, kind in _EXTRAS.items():
-        arrays = [stored[key] for field in kind._fields if (key := f"{name}_{field}") in stored]
-        columns[name] = kind(*arrays) if arrays else None
+    forms = {name: FORMS[LABEL_KINDS[name].moves] for name in texts["labels"]}
+    columns["labels"] = {
+        name: form(*(stored[f"labels.{name}.{field}"] for field in form._fields))
+        for name, form in forms.items()
+    }
     return Index(
         **{name: stored[name] for name in _ARRAYS},
         **columns,
@@ -132,6 +135,7 @@ def _problem_from(fields: dict[str, Any]) -> Problem:
 def save_index(path: Path, index: Index, disk: Disk) -> None:
     database = index.database
     texts = {name: getattr(index, name) for name in _TEXTS} | {
+        "labels": list(index.labels),
         "rules": asdict(index.rules),
         "image_rules": index.image_rules,
         "database": database and (database.path, database.channels, database.encodings),
@@ -146,9 +150,8 @@ def save_index(path: Path, index: Index, disk: Disk) -> None:
     for name, column in columns.items():
         arrays |= {name: column.data, f"{name}_offsets": column.offsets}
     arrays |= {f"box_{name}": array for name, array in vars(index.boxes).items()}
-    for name in _EXTRAS:
-        if extra := getattr(index, name):
-            arrays |= {f"{name}_{field}": array for field, array in extra._asdict().items()}
+    for name, labels in index.labels.items():
+        arrays |= {f"labels.{name}.{field}": array for field, array in labels._asdict().items()}
     arrays |= {"version": FORMAT_VERSION, "texts": np.frombuffer(json.dumps(texts).encode(), np.uint8)}
     # Renamed into place, so that feeders that share the directory never see half a file.
     partial = path.with_suffix(f".{uuid.uuid4().hex}.partial")

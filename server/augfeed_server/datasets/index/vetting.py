@@ -2,10 +2,11 @@
 
 import os
 import zlib
-from array import array
-from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
 
+from augfeed_augment.labels import LabelKind
 from augfeed_server.datasets import limits
 from augfeed_server.datasets.codes import Code
 from augfeed_server.datasets.decode.headers import (
@@ -19,7 +20,7 @@ from augfeed_server.datasets.decode.headers import (
 from augfeed_server.datasets.decode.truth import TruthRules
 from augfeed_server.datasets.disk import Disk
 from augfeed_server.datasets.labels.boxes import Row, check_pixels, label_boxes, repair_boxes
-from augfeed_server.datasets.labels.instances import Floats, Mask, Runs
+from augfeed_server.datasets.labels.instances import Mask, Runs
 from augfeed_server.datasets.problems import Fault, Note
 from augfeed_server.datasets.reader import Annotated, Entry, Faulty, Listing, Pair, Request
 
@@ -42,8 +43,7 @@ class Vetted:
     notes: Sequence[Note] = ()
     frame: tuple[int, int] = (1, 1)  # what the rows' corners are divided by
     numbering: Sequence[tuple[int, int]] = ()
-    masks: Sequence[Mask] = ()
-    keypoints: Sequence[Floats] = ()
+    labels: Mapping[str, Sequence[Any]] = field(default_factory=dict)  # by kind, a value or None for each row
     stamps: Sequence[int] = ()  # each file's length and checksum in turn; none if it is unreadable
     plain_jpeg: bool = False
     deep: bool = False  # its first image has 16 bits
@@ -53,20 +53,20 @@ class Vetted:
 Probes = list[FileHeader | Fault] | Fault
 
 
-def probe_entries(disk: Disk, entries: Sequence[Entry]) -> Iterator[Probes]:
-    """All that vetting needs from storage."""
+def probe_entries(disk: Disk, entries: Sequence[Entry], planes: Sequence[str] = ()) -> Iterator[Probes]:
+    """All that vetting needs from storage. The files of the kinds in `planes` come last."""
 
     def probe(at: int) -> Probes:
         for later in () if disk.reads.overlapping else entries[at + _HEADERS_AHEAD : at + _HEADERS_AHEAD + 1]:
             if not isinstance(later, Faulty) and later.probe is None:
                 for file in filter(None, later.files):
                     request_header(disk, file)
-        return _probe_entry(disk, entries[at])
+        return _probe_entry(disk, entries[at], planes)
 
     return disk.reads.map("samples' headers", probe, range(len(entries)))
 
 
-def _probe_entry(disk: Disk, entry: Entry) -> Probes:
+def _probe_entry(disk: Disk, entry: Entry, planes: Sequence[str]) -> Probes:
     if isinstance(entry, Faulty):
         return entry.fault
     probes = []
@@ -74,17 +74,24 @@ def _probe_entry(disk: Disk, entry: Entry) -> Probes:
         if not entry.probe and not disk.is_file(file):
             return Fault(file, "no such file")
         probes.append(entry.probe or probe_file(disk, file))
+    if planes and isinstance(entry, Annotated):
+        probes += [probe_file(disk, path) for name in planes if (path := entry.labels.get(name))]
     return probes
 
 
 def vet_annotated(
-    entry: Annotated, probe: FileHeader | Fault, listing: Listing, classes: ClassList, request: Request
+    entry: Annotated,
+    probes: Sequence[FileHeader | Fault],
+    listing: Listing,
+    classes: ClassList,
+    kinds: Sequence[LabelKind],
+    request: Request,
 ) -> Vetted:
     """Raises a Fault for wrong labels."""
     notes = [*entry.notes, *_unexplained(entry)]
     skip_unknown = request.options.choice("unknown_classes") == "skip"
     rows = label_boxes(entry, classes, skip_unknown=skip_unknown, notes=notes)
-    sample = Vetted([os.fspath(entry.image)], notes=notes)
+    sample, probe = Vetted([os.fspath(entry.image)], notes=notes), probes[0]
     if not listing.fractions:
         check_pixels(entry, notes)
     if isinstance(probe, Fault):
@@ -105,17 +112,52 @@ def vet_annotated(
         sample.rows = kept.values()
         if entry.numbering:
             sample.numbering = [entry.numbering[number - 1] for number in kept]
-        if "masks" in request.kinds:
-            masks = [
-                entry.labels["masks"][number - 1] if entry.labels.get("masks") else () for number in kept
-            ]
-            sample.masks = [_fitting(mask, entry, sample.size, request) for mask in masks]
-        if "keypoints" in request.kinds:
-            sample.keypoints = [
-                entry.labels["keypoints"][at - 1] if entry.labels.get("keypoints") else array("f")
-                for at in kept
-            ]
+        if kinds:
+            sample.labels = {
+                kind.name: _box_labels(kind, entry, kept, sample.size, request)
+                for kind in kinds
+                if kind.per == "box"
+            }
+    further = iter(probes[1:])
+    for kind in kinds:
+        if kind.per == "pixel":
+            _add_plane(sample, kind, entry, further, kind.name in listing.kinds, request)
     return sample
+
+
+def _box_labels(
+    kind: LabelKind, entry: Annotated, numbers: Collection[int], size: tuple[int, int], request: Request
+) -> list[Any]:
+    """Those of the boxes with these numbers, which count from 1."""
+    if not len(given := entry.labels.get(kind.name, ())):
+        return [None] * len(numbers)
+    values = [given[number - 1] for number in numbers]
+    return [_fitting(mask, entry, size, request) for mask in values] if kind.moves == "masks" else values
+
+
+def _add_plane(
+    sample: Vetted,
+    kind: LabelKind,
+    entry: Annotated,
+    probes: Iterator[FileHeader | Fault],
+    is_expected: bool,
+    request: Request,
+) -> None:
+    """Without a file that fits the image as it is served, all of the plane is the kind's fill."""
+    file, stamps = os.fspath(entry.labels.get(kind.name) or ""), (0, 0)
+    if not file:
+        request.note(
+            entry.label_file, f"{entry.name} has no {kind.name}", Code.MISSING_LABEL, int(is_expected)
+        )
+    elif isinstance(probe := next(probes), Fault):
+        request.refuse_label(probe)
+    elif sample.size and probe.header.size != sample.size:
+        sizes = f"{size_text(probe.header.size)}, but {entry.image} is {size_text(sample.size)}"
+        request.refuse_label(Fault(file, f"its size is {sizes}"))
+    else:
+        stamps = probe.length, probe.checksum
+    sample.files.append(file if stamps[0] else "")
+    sample.stamps = (*(sample.stamps or (0, 0)), *stamps)
 
 
 def _unexplained(entry: Annotated) -> list[Note]:

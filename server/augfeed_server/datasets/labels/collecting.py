@@ -1,43 +1,66 @@
-"""The masks and keypoints of vetted samples, as columns of their index."""
+"""Gathers the per-box labels of vetted samples into the columns of their index."""
 
+from array import array
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from augfeed_augment.program import Keypoints, Masks
+from augfeed_augment.labels import LabelKind
+from augfeed_augment.program import Column, Masks, Points
 from augfeed_server.datasets.codes import Code
-from augfeed_server.datasets.index.classes import ClassList
 from augfeed_server.datasets.index.vetting import Vetted
 from augfeed_server.datasets.problems import DatasetError, counted
 from augfeed_server.datasets.reader import Annotated, Entry, Listing, Request
 
 from .boxes import Boxes
-from .instances import flatten_keypoints, flatten_masks, has_mask, stray_outlines
+from .columns import flatten, labelled
+from .strays import stray_masks
 
 
-def collect_masks(
-    entries: Sequence[Entry], samples: Sequence[Vetted], boxes: Boxes, classes: ClassList, request: Request
-) -> Masks:
-    masks = flatten_masks([mask for sample in samples for mask in sample.masks], _frames(samples, boxes))
-    request.account.wholes[Code.MASK_OUTSIDE_BOX] = int(has_mask(masks).sum())
+class LabelColumns:
+    """Until it is finished, it only refers to the values that the reader has made."""
+
+    def __init__(self, kinds: Sequence[LabelKind]) -> None:
+        self._values: dict[LabelKind, list[Any]] = {kind: [] for kind in kinds if kind.per == "box"}
+        self._frames = array("f")
+
+    def add(self, sample: Vetted) -> None:
+        self._frames.extend(sample.frame)
+        for kind, values in self._values.items():
+            values += sample.labels.get(kind.name, ())
+
+    def finish(
+        self, entries: Sequence[Entry], boxes: Boxes, listing: Listing, request: Request
+    ) -> dict[str, Column]:
+        columns, sizes = {}, np.frombuffer(self._frames, np.float32).reshape(-1, 2)
+        for kind, values in self._values.items():
+            frames = np.repeat(sizes[:, ::-1], np.diff(boxes.offsets), axis=0)
+            columns[kind.name] = column = flatten(kind, values, frames, listing.flipped)
+            if isinstance(column, Masks):
+                _check_masks(kind, column, entries, boxes, request)
+            elif isinstance(column, Points) and kind.has_sides:
+                _settle_sides(column, request)
+        return columns
+
+
+def _check_masks(
+    kind: LabelKind, masks: Masks, entries: Sequence[Entry], boxes: Boxes, request: Request
+) -> None:
+    has_mask = labelled(kind, masks)
+    request.account.wholes[Code.MASK_OUTSIDE_BOX] = int(has_mask.sum())
     for rows, what, code in (
-        (np.flatnonzero(~has_mask(masks)), "box without a mask gets an empty one", Code.MISSING_LABEL),
-        (stray_outlines(masks, boxes), "mask lies far outside its box", Code.MASK_OUTSIDE_BOX),
+        (np.flatnonzero(~has_mask), "box without a mask gets an empty one", Code.MISSING_LABEL),
+        (stray_masks(masks, boxes), "mask lies far outside its box", Code.MASK_OUTSIDE_BOX),
     ):
         if len(rows):
             entry = entries[int(np.searchsorted(boxes.offsets, rows[0], "right")) - 1]
             assert isinstance(entry, Annotated)
             message = f"{what}: {counted(len(rows), 'box')}, first in {entry.name}"
             request.note(entry.label_file, message, code, len(rows))
-    return masks
 
 
-def collect_keypoints(
-    samples: Sequence[Vetted], boxes: Boxes, listing: Listing, request: Request
-) -> Keypoints:
-    rows = [row for sample in samples for row in sample.keypoints]
-    keypoints = flatten_keypoints(rows, _frames(samples, boxes), listing.flipped)
+def _settle_sides(keypoints: Points, request: Request) -> None:
     count = counted(len(keypoints.flipped), "keypoint")
     if given := request.options.swaps("flip_idx"):
         if len(given) != len(keypoints.flipped):
@@ -50,10 +73,3 @@ def collect_keypoints(
             f"keypoints of unknown sides cannot be flipped: {cause}",
             Code.UNKNOWN_SIDES,
         )
-    return keypoints
-
-
-def _frames(samples: Sequence[Vetted], boxes: Boxes) -> NDArray[np.float32]:
-    """For each box, the width and height that its corners were divided by."""
-    frames = np.array([sample.frame for sample in samples], np.float32).reshape(-1, 2)
-    return np.repeat(frames[:, ::-1], np.diff(boxes.offsets), axis=0)

@@ -3,12 +3,12 @@
 from array import array
 from collections.abc import Sequence
 from itertools import chain
-from typing import Any, NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
-from augfeed_augment.program import BoxTable, Keypoints, Masks
+from augfeed_augment.program import Masks, Points
 
 Floats: TypeAlias = "array[float]"  # of type "f"; a list of floats takes eight times the memory
 Size = tuple[int, int]
@@ -22,14 +22,12 @@ class Runs(NamedTuple):
 # Polygons of x, y, x, y and so on, in the units of the box's corners; or run lengths. Empty if there is none.
 Mask: TypeAlias = "Sequence[Floats] | Runs"
 
-_STRAY = 0.5  # of a box's side: a polygon that reaches further past the box is not that box's outline
-
 
 def flatten_masks(masks: Sequence[Mask], frames: NDArray[np.float32]) -> Masks:
     """From each box's mask, and the width and height that its polygons are divided by."""
     outlines = [() if isinstance(mask, Runs) else mask for mask in masks]
-    polygon_offsets = _offsets(list(map(len, outlines)))
-    point_offsets = _offsets([len(polygon) // 2 for polygon in chain.from_iterable(outlines)])
+    polygon_offsets = offsets_of(list(map(len, outlines)))
+    point_offsets = offsets_of([len(polygon) // 2 for polygon in chain.from_iterable(outlines)])
     points = np.frombuffer(bytearray().join(chain.from_iterable(outlines)), np.float32).reshape(-1, 2)
     points /= np.repeat(frames, np.diff(point_offsets[polygon_offsets]), axis=0)
     encoded = {box: mask for box, mask in enumerate(masks) if isinstance(mask, Runs)}
@@ -37,12 +35,12 @@ def flatten_masks(masks: Sequence[Mask], frames: NDArray[np.float32]) -> Masks:
     for box, mask in encoded.items():
         run_counts[box], run_sizes[box] = len(mask.lengths), mask.size
     runs = np.concatenate([np.zeros(0, np.uint32), *(mask.lengths for mask in encoded.values())])
-    return Masks(polygon_offsets, point_offsets, points, _offsets(run_counts), runs, run_sizes)
+    return Masks(polygon_offsets, point_offsets, points, offsets_of(run_counts), runs, run_sizes)
 
 
 def flatten_keypoints(
-    rows: Sequence[Floats], frames: NDArray[np.float32], flipped: Sequence[int]
-) -> Keypoints:
+    rows: Sequence["Floats | bytes"], frames: NDArray[np.float32], flipped: Sequence[int]
+) -> Points:
     """From each box's x, y and visibility in turn. Shorter rows are filled with unlabelled points."""
     count = max(len(flipped), max(map(len, rows), default=0) // 3)
     points = np.zeros((len(rows), count * 3), np.float32)
@@ -51,43 +49,8 @@ def flatten_keypoints(
     triples = points.reshape(len(rows), count, 3)
     triples[..., :2] /= frames[:, None]
     triples[triples[..., 2] <= 0] = 0
-    return Keypoints(triples, np.array(flipped if len(flipped) == count else [-1] * count, np.int64))
+    return Points(triples, np.array(flipped if len(flipped) == count else [-1] * count, np.int64))
 
 
-def has_mask(masks: Masks) -> NDArray[np.bool_]:
-    return np.asarray((np.diff(masks.polygon_offsets) > 0) | (np.diff(masks.run_offsets) > 0))
-
-
-def has_keypoints(keypoints: Keypoints) -> NDArray[np.bool_]:
-    return np.asarray(keypoints.points[..., 2].any(axis=1))
-
-
-def stray_outlines(masks: Masks, boxes: BoxTable) -> NDArray[np.intp]:
-    """The boxes whose polygons lie far outside them, as when the two are in different units."""
-    (outlined,) = np.nonzero(np.diff(masks.polygon_offsets))
-    if not len(outlined):
-        return outlined
-    starts = masks.point_offsets[masks.polygon_offsets[outlined]]
-    low, high = (ufunc.reduceat(masks.points, starts).clip(0, 1) for ufunc in (np.minimum, np.maximum))
-    first, last = boxes.corners[outlined, :2], boxes.corners[outlined, 2:]
-    slack = _STRAY * (last - first) + 0.01
-    return np.asarray(outlined[((low < first - slack) | (high > last + slack) | (high < first)).any(axis=1)])
-
-
-def no_masks(boxes: int) -> Masks:
-    return flatten_masks([()] * boxes, np.ones((boxes, 2), np.float32))
-
-
-def join_masks(parts: Sequence[Masks]) -> Masks:
-    if len(parts) == 1:
-        return parts[0]
-    columns = zip(Masks._fields, zip(*parts, strict=True), strict=True)
-    joined: dict[str, Any] = {
-        name: _offsets(np.concatenate(list(map(np.diff, own)))) if "offsets" in name else np.concatenate(own)
-        for name, own in columns
-    }
-    return Masks(**joined)
-
-
-def _offsets(counts: Sequence[int] | NDArray[np.int64]) -> NDArray[np.int64]:
+def offsets_of(counts: Sequence[int] | NDArray[np.int64]) -> NDArray[np.int64]:
     return np.concatenate([np.zeros(1, np.int64), np.cumsum(counts, dtype=np.int64)])

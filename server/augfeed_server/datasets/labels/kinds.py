@@ -1,0 +1,86 @@
+"""A dataset's kinds of label beside its boxes, which are read only when a job first asks for them."""
+
+import logging
+import threading
+from collections.abc import Callable, Collection, Sequence
+from itertools import chain
+
+from augfeed_augment.labels import LABEL_KINDS, LabelKind, kinds_named
+from augfeed_augment.program import Column, Points
+from augfeed_server.datasets.codes import Code
+from augfeed_server.datasets.index.index import Index
+from augfeed_server.datasets.problems import DatasetError, Problem, counted, some
+
+from .columns import blank, join
+
+logger = logging.getLogger(__name__)
+
+# Gives an index of the same samples and boxes that also holds these kinds.
+Reopen = Callable[[tuple[str, ...]], Index]
+
+
+class Kinds:
+    def __init__(self, indexes: Sequence[Index], reopeners: Sequence[Reopen]) -> None:
+        self._indexes, self._reopeners = indexes, reopeners
+        own = [frozenset(index.kinds) for index in indexes]
+        # Any box may lack a label, but a pair cannot be mirrored without its right view's truth.
+        self.offered = (frozenset.union if indexes[0].task == "detection" else frozenset.intersection)(*own)
+        self._lock = threading.Lock()
+        self._columns: dict[str, Column] = {}
+        self._problems: dict[str, list[Problem]] = {}  # what reading a kind has shown
+
+    def column(self, name: str) -> Column:
+        with self._lock:
+            if name not in self._columns:
+                self._columns[name] = self._read_column(LABEL_KINDS[name])
+            return self._columns[name]
+
+    def with_files(self, names: Collection[str]) -> Sequence[Index]:
+        """The indexes, with the files of these per-pixel kinds."""
+        if all(name in self._indexes[0].roles for name in names):
+            return self._indexes
+        wanted = tuple(kind.name for kind in kinds_named(names))
+        with self._lock:
+            parts = [reopen(wanted) for reopen in self._reopeners]
+            for name in wanted:
+                self._note(name, parts)
+        return parts
+
+    def problems(self, names: Collection[str]) -> list[Problem]:
+        """Those that only these kinds have, as far as they have been read."""
+        return list(
+            dict.fromkeys(chain.from_iterable(self._problems.get(name, ()) for name in sorted(names)))
+        )
+
+    def _read_column(self, kind: LabelKind) -> Column:
+        name = kind.name
+        if name not in self.offered:
+            raise DatasetError(f"{' + '.join(index.title for index in self._indexes)} has no {name}")
+        pairs = zip(self._indexes, self._reopeners, strict=True)
+        parts = [reopen((name,)) if name in index.kinds else index for index, reopen in pairs]
+        having = [part for part in parts if name in part.labels]
+        if kind.has_sides:
+            _require_same_points(name, having)
+        self._note(name, parts)
+        like = having[0].labels[name]
+        return join([part.labels.get(name) or blank(kind, len(part.crowds), like) for part in parts])
+
+    def _note(self, name: str, parts: Sequence[Index]) -> None:
+        known = {problem for index in self._indexes for problem in index.problems}
+        problems = [problem for part in parts for problem in part.problems if problem not in known]
+        for part in parts:
+            if name not in part.kinds and (boxes := len(part.crowds)):
+                message = f"has no {name}, so those of its {counted(boxes, 'box')} are served empty"
+                logger.warning("%s %s", part.title, message)
+                problems.append(Problem(part.title, message, Code.MISSING_LABEL, boxes))
+        self._problems[name] = problems
+
+
+def _require_same_points(name: str, parts: Sequence[Index]) -> None:
+    own = [(part, column.flipped) for part in parts if isinstance(column := part.labels[name], Points)]
+    counts = {len(flipped) for _, flipped in own}
+    namings = {tuple(part.keypoint_names) for part in parts if part.keypoint_names}
+    swaps = {tuple(flipped) for _, flipped in own if (flipped >= 0).all()}
+    if len(counts) > 1 or len(namings) > 1 or len(swaps) > 1:
+        each = (f"{part.title} has {some(part.keypoint_names, 4) or len(flipped)}" for part, flipped in own)
+        raise DatasetError(f"cannot join {name} that differ in number, names or sides: {'; '.join(each)}")
