@@ -50,7 +50,7 @@ def test_only_what_was_asked_for_comes(painted):
     usual = {"ids", "sizes", "to_source", "filler", "replaced", "images", "out_sizes"}
     usual |= {"boxes", "labels", "difficult", "box_image", "box_source"}
     assert first(painted(batch_size=1)).keys() == usual
-    assert first(painted(**EXTRAS)).keys() == usual | {"pixel_mask", "masks", "keypoints"}
+    assert first(painted(**EXTRAS)).keys() == usual | {"pixel_mask", "masks", "has_mask", "keypoints"}
 
 
 @TRANSPORTS

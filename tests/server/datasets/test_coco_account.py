@@ -72,7 +72,7 @@ def test_keypoints_without_a_box_get_one(root, load, bbox, keypoints, corners):
     write_coco(root, cats({"bbox": bbox, "keypoints": keypoints}))
     dataset = load()
     assert boxes_of(dataset) == [("cat", *corners)]
-    assert (dataset.keypoints().points[0] * [WIDTH, HEIGHT, 1]).round(3).ravel().tolist() == keypoints
+    assert (dataset.column("keypoints").points[0] * [WIDTH, HEIGHT, 1]).round(3).ravel().tolist() == keypoints
     assert amounts(index_of(root)) == {"box-from-shape": 1}
 
 
@@ -215,7 +215,7 @@ def test_a_file_of_many_pieces_in_any_order(root, load, refusal, monkeypatch, se
             archive.write(member, member.relative_to(root))
     for dataset in (load(), load(root.parent / "set.zip")):
         assert [boxes_of(dataset, 0), boxes_of(dataset, 1)] == expected
-        assert (dataset.masks().points[::3] == dataset.boxes.corners[:, :2]).all()
+        assert (dataset.column("masks").points[::3] == dataset.boxes.corners[:, :2]).all()
     content["annotations"][40]["category_id"] = 3
     write(file, json.dumps(content))
     assert says(refusal(), "annotation 41 (id 40)", "'3' is not among")

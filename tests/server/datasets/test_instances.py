@@ -127,7 +127,7 @@ def test_a_turned_photo_has_its_polygons_where_its_boxes_are(root, load):
 def test_a_wrong_mask_stops_only_those_who_ask(root, load, segmentation, cause):
     coco(root, {"segmentation": [TRIANGLE]}, {"segmentation": segmentation})
     dataset = load()
-    assert says(asking(dataset.masks), "instances_train2017.json", cause)
+    assert says(asking(lambda: dataset.column("masks")), "instances_train2017.json", cause)
     lenient = load(faulty_samples="skip")
     assert (polygons(lenient, 0), polygons(lenient, 1), runs(lenient, 1)) == ([TRIANGLE], [], [])
 
@@ -146,14 +146,14 @@ def test_a_dataset_without_any_says_so(root, load):
     coco(root, {"segmentation": [], "keypoints": [0, 0, 0]}, {"segmentation": [[]]}, FACE)
     dataset = load()
     assert not dataset.kinds
-    assert "has no masks" in asking(dataset.masks)
+    assert "has no masks" in asking(lambda: dataset.column("masks"))
 
 
 def test_labels_that_changed_before_the_first_ask_are_refused(root, load):
     coco(root, {"segmentation": [TRIANGLE]})
     dataset = load()
     coco(root, {"segmentation": [CORNER], "bbox": [8, 20, 4, 4]})
-    assert "changed" in asking(dataset.masks)
+    assert "changed" in asking(lambda: dataset.column("masks"))
 
 
 def test_the_digest_covers_what_the_fingerprint_does_not(root, load):
@@ -198,7 +198,7 @@ def test_unknown_sides_are_said_and_can_be_given(root, load, refusal, caplog):
     assert load().column("keypoints").flipped.tolist() == [-1] * 3
     assert "flip_idx" in caplog.text
     assert load(flip_idx="2,1,0").column("keypoints").flipped.tolist() == [2, 1, 0]
-    assert "has 3 keypoints" in asking(load(flip_idx=[1, 0]).keypoints)
+    assert "has 3 keypoints" in asking(lambda: load(flip_idx=[1, 0]).column("keypoints"))
     assert "flip_idx" in refusal(flip_idx="1,2,0")
 
 
@@ -236,7 +236,7 @@ def test_keypoints_of_yolo(root, load, row, shape, second):
 def test_wrong_keypoints_of_yolo(root, load, row, yaml, cause):
     write_yolo(root, f"{CAT_ROW.strip()} {row}")
     write(root / "data.yaml", f"train: images/train\nnames: [cat]\n{yaml}")
-    assert cause in asking(load().keypoints)
+    assert cause in asking(lambda: load().column("keypoints"))
 
 
 def test_joined_datasets(root, load, caplog):
@@ -251,7 +251,7 @@ def test_joined_datasets(root, load, caplog):
     assert dataset.column("keypoints").points.any(axis=(1, 2)).tolist() == [True, False, False, False, False]
     assert not dataset.crowds.any()
     coco(root / "three", {"keypoints": POINTS}, names=FACE[::-1])
-    assert "cannot join keypoints" in asking(load(root / "one", root / "three").keypoints)
+    assert "cannot join keypoints" in asking(lambda: load(root / "one", root / "three").column("keypoints"))
 
 
 def test_check_counts_them(root):

@@ -5,9 +5,11 @@ from numpy.typing import NDArray
 
 from augfeed_augment.program import BoxTable, Masks
 
-_STRAY = 0.5  # of a box's side: what reaches further past the box is not a part of its object
-# Of a mask's pixels. Masks that a model has drawn often have a few specks far away.
-_MOST_STRAY_PIXELS = 0.25
+# Of a box's side: an outline that reaches further past the box is not that of its object.
+_OUTLINE_SLACK = 0.5
+# Run lengths are judged by the share of their pixels that lie well outside the box, since masks that a model
+# has drawn often have a few specks far away.
+_PIXEL_SLACK, _MOST_STRAY_PIXELS = 0.1, 1 / 3
 _BOXES_AT_ONCE = 1024
 
 
@@ -19,8 +21,8 @@ def stray_masks(masks: Masks, boxes: BoxTable) -> NDArray[np.intp]:
     return np.sort(np.concatenate(strays))
 
 
-def _widened(corners: NDArray[np.float32]) -> tuple[NDArray[np.floating], NDArray[np.floating]]:
-    slack = _STRAY * (corners[:, 2:] - corners[:, :2]) + 0.01
+def _widened(corners: NDArray[np.float32], share: float) -> tuple[NDArray[np.floating], NDArray[np.floating]]:
+    slack = share * (corners[:, 2:] - corners[:, :2]) + 0.01
     return corners[:, :2] - slack, corners[:, 2:] + slack
 
 
@@ -30,7 +32,7 @@ def _stray_outlines(masks: Masks, boxes: BoxTable) -> NDArray[np.intp]:
         return rows
     starts = masks.point_offsets[masks.polygon_offsets[rows]]
     low, high = (ufunc.reduceat(masks.points, starts).clip(0, 1) for ufunc in (np.minimum, np.maximum))
-    first, last = _widened(boxes.corners[rows])
+    first, last = _widened(boxes.corners[rows], _OUTLINE_SLACK)
     return np.asarray(rows[((low < first) | (high > last) | (high < boxes.corners[rows, :2])).any(axis=1)])
 
 
@@ -41,7 +43,7 @@ def _stray_runs(masks: Masks, boxes: BoxTable, rows: NDArray[np.intp]) -> NDArra
     owners, totals = np.arange(len(rows)).repeat(np.diff(offsets)), np.append(0, runs.cumsum())
     (filled,) = np.nonzero((np.arange(len(runs)) - offsets[owners]) & 1)
     owners, sides = owners[filled], masks.run_sizes[rows, ::-1]
-    first, last = _widened(boxes.corners[rows])
+    first, last = _widened(boxes.corners[rows], _PIXEL_SLACK)
     (x0, y0), (x1, y1) = (
         np.floor(first.clip(0, 1) * sides)[owners].T,
         np.ceil(last.clip(0, 1) * sides)[owners].T,
