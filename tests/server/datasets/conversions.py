@@ -9,7 +9,8 @@ from xml.sax.saxutils import quoteattr
 import pyarrow
 import pyarrow.parquet
 
-from tests.server.datasets.helpers import write
+from augfeed_protos.v1.records_pb2 import AnnotatedDatum
+from tests.server.datasets.helpers import voc_xml, write, write_lmdb
 
 
 class Picture(NamedTuple):
@@ -163,3 +164,83 @@ CONVERSIONS = [
     *(roboflow_csv, retinanet_csv, kaggle_csv, open_images_csv),
     *(cvat, kitti_object, jsonl, webdataset, parquet),
 ]
+
+
+def voc(root, pictures):
+    write_images(root / "JPEGImages", pictures)
+    for p in pictures:
+        write(root / f"Annotations/{p.name}.xml", voc_xml(*p.boxes, size=None))
+
+
+def caffe_list(root, pictures):
+    voc(root, pictures)
+    return write(
+        root / "list.txt", "".join(f"JPEGImages/{p.name}.jpg Annotations/{p.name}.xml\n" for p in pictures)
+    )
+
+
+def coco(root, pictures):
+    write_images(root / "train2017", pictures)
+    names = classes_of(pictures)
+    boxes = [(at, box) for at, p in enumerate(pictures) for box in p.boxes]
+    content = {
+        "images": [{"id": at, "file_name": f"{p.name}.jpg"} for at, p in enumerate(pictures)],
+        "annotations": [
+            {"id": number, "image_id": at, "category_id": names.index(box[0]), "bbox": xywh(box)}
+            for number, (at, box) in enumerate(boxes)
+        ],
+        "categories": [{"id": at, "name": name} for at, name in enumerate(names)],
+    }
+    write(root / "annotations/instances_train2017.json", json.dumps(content))
+
+
+def yolo_rows(picture, names):
+    for name, x0, y0, x1, y1 in picture.boxes:
+        across, down = picture.width, picture.height
+        yield [
+            names.index(name),
+            (x0 + x1) / 2 / across,
+            (y0 + y1) / 2 / down,
+            (x1 - x0) / across,
+            (y1 - y0) / down,
+        ]
+
+
+def yolo(root, pictures):
+    write_images(root / "images/train", pictures)
+    write(root / "data.yaml", json.dumps({"train": "images/train", "names": (names := classes_of(pictures))}))
+    for p in pictures:
+        rows = (" ".join(map(str, row)) + "\n" for row in yolo_rows(p, names))
+        write(root / f"labels/train/{p.name}.txt", "".join(rows))
+
+
+def ultralytics(root, pictures):
+    write_images(root / "images/train", pictures)
+    lines = [
+        {"type": "dataset", "task": "detect", "class_names": dict(enumerate(names := classes_of(pictures)))}
+    ]
+    lines += (
+        {
+            "type": "image",
+            "file": f"{p.name}.jpg",
+            "split": "train",
+            "annotations": {"boxes": [*yolo_rows(p, names)]},
+        }
+        for p in pictures
+    )
+    write(root / "export.ndjson", "".join(json.dumps(line) + "\n" for line in lines))
+
+
+def lmdb(root, pictures):
+    names, records = classes_of(pictures), []
+    for p in pictures:
+        records.append(record := AnnotatedDatum())
+        record.datum.data, record.datum.encoded = p.data, True
+        for name, x0, y0, x1, y1 in p.boxes:
+            box = record.annotation_group.add(group_label=names.index(name) + 1).annotation.add().bbox
+            box.xmin, box.ymin, box.xmax, box.ymax = x0 / p.width, y0 / p.height, x1 / p.width, y1 / p.height
+    write_lmdb(root, [record.SerializeToString() for record in records])
+
+
+# The others name their samples or their classes in ways of their own.
+EVERY_FORMAT = [*CONVERSIONS, voc, caffe_list, coco, yolo, ultralytics, lmdb]

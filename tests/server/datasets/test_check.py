@@ -44,12 +44,17 @@ def test_json_lists_every_problem_with_its_file(root):
     report = json.loads(result.stdout)
     problems = report.pop("problems")
     assert result.returncode == 1
-    assert report == {"samples": 2, "boxes": 2, "classes": {"cat": 1, "dog": 1}}
-    assert all(set(problem) == {"file", "message", "severity"} for problem in problems)
-    found = [(Path(problem["file"]).name, problem["severity"]) for problem in problems]
-    assert found == [("a.xml", "repaired"), ("b.xml", "error"), ("c.jpg", "error")]
     images = {"found": 3, "served": 2, "other_splits": 0, "dropped": {"faulty-sample": 1}}
     assert report.pop("account")["images"] == images
+    assert report == {"samples": 2, "boxes": 2, "classes": {"cat": 1, "dog": 1}}
+    assert all(set(problem) >= {"file", "message", "severity"} for problem in problems)
+    found = [(Path(problem["file"]).name, problem["severity"]) for problem in problems]
+    assert found == [("a.xml", "repaired"), ("b.xml", "error"), ("c.jpg", "error")]
+    assert [(problem["code"], problem["outcome"], problem["count"]) for problem in problems] == [
+        ("box-clipped", "repaired", 1),
+        ("faulty-sample", "dropped", 1),
+        ("unreadable", "dropped", 1),
+    ]
 
 
 def test_a_dataset_that_cannot_be_opened_is_reported_in_either_form(root):

@@ -14,7 +14,7 @@ from .finding import folders_below
 from .splits import pick_split, split_folder, split_kind
 
 _SHARD_SUFFIXES = (".tar", ".parquet")
-_ONE_OF = re.compile(r"(.+)-(\d{1,9})-of-(\d{1,9})(-\w+)?")
+_ONE_OF = re.compile(r"(.+)[-_.](\d{1,9})[-_]of[-_](\d{1,9})(-\w+)?")
 # The number of a fold or a version belongs to the split's name.
 _NUMBER = re.compile(r"(?<!\d)(?<!fold)(?<!fold[-_])(?<![-_]v)(?<!split)\d+", re.IGNORECASE)
 _YEARS = range(1990, 2100)
@@ -100,14 +100,13 @@ def _gaps(files: Sequence[Path], others: Sequence[Path]) -> Iterator[int]:
     theirs = {int(number) for series in _series(others) for number in series}
     for series in _series(files):
         numbers, is_padded = set(map(int, series)), any(text.startswith("0") and text[1:] for text in series)
-        if numbers.isdisjoint(theirs):  # one series may run through all splits
-            numbers |= theirs
+        present = numbers | theirs if numbers.isdisjoint(theirs) else numbers  # it may run through all splits
         first = min(*numbers, 1) if is_padded else min(numbers)
         # A number may also be that of a shard's first sample, or a size, or a date.
         step = step if (step := math.gcd(*numbers)) >= 10 and len(numbers) > 1 else 1
         expected = range(first if step == 1 else min(numbers), max(numbers) + 1, step)
         if len(expected) <= (100_000 if is_padded else 2 * len(numbers)) and min(numbers) not in _YEARS:
-            yield from (number for number in expected if number not in numbers)
+            yield from (number for number in expected if number not in present)
 
 
 def _series(files: Sequence[Path]) -> list[set[str]]:

@@ -9,10 +9,20 @@ from augfeed_server.datasets import limits
 from augfeed_server.datasets.disk import stem
 from augfeed_server.datasets.formats.coco.fields import Annotation, coco_box, coco_id
 from augfeed_server.datasets.formats.parsing import declared_size, fields_of, number, read_json
-from augfeed_server.datasets.formats.voc.annotation import read_voc_file
+from augfeed_server.datasets.formats.voc.annotation import count_boxes, read_voc_file
 from augfeed_server.datasets.locate.lists import ListRoot, first_fields, is_image, list_rows
 from augfeed_server.datasets.problems import Fault, quoted
-from augfeed_server.datasets.reader import Annotated, Box, Entry, Listing, Note, Reader, Request, attempt
+from augfeed_server.datasets.reader import (
+    Annotated,
+    Box,
+    Entry,
+    Faulty,
+    Listing,
+    Note,
+    Reader,
+    Request,
+    attempt,
+)
 
 from .labels import class_name, classes_of, label_map_for
 
@@ -35,12 +45,12 @@ def read(request: Request) -> Listing:
     return Listing("detection", entries, classes=classes_of(entries, request) if numbered else None)
 
 
-def _entry(line: int, fields: list[str], root: ListRoot, request: Request) -> Annotated:
+def _entry(line: int, fields: list[str], root: ListRoot, request: Request) -> Entry:
     if len(fields) != 2:
         raise Fault(
             request.path, f"line {line}: expected an image and a label file, found {len(fields)} fields"
         )
-    image, file = root.find(fields[0], line, is_label=False), root.find(fields[1], line, is_label=True)
+    file = root.find(fields[1], line, is_label=True)
     size, notes = None, list[Note]()
     if file.suffix.lower() == ".xml":
         found = read_voc_file(request.disk, file)
@@ -49,6 +59,10 @@ def _entry(line: int, fields: list[str], root: ListRoot, request: Request) -> An
         boxes, size = _from_json(file, request)
     else:
         boxes = _from_text(file, request)
+    try:
+        image = root.find(fields[0], line, is_label=False)
+    except Fault as fault:
+        return Faulty(stem(fields[0]), fault.with_traceback(None), None, len(boxes), [file])
     name = stem(image.name if fields[0].startswith("/") else fields[0])
     return Annotated(name, image, boxes, file, stem(image.name), size, notes)
 
@@ -91,4 +105,6 @@ def _from_text(file: Path, request: Request) -> list[Box]:
     return boxes
 
 
-READER = Reader("caffe-list", "Caffe list", ("detection",), recognises, read, options=("root",))
+READER = Reader(
+    "caffe-list", "Caffe list", ("detection",), recognises, read, options=("root",), count_objects=count_boxes
+)

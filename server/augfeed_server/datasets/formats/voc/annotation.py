@@ -44,6 +44,10 @@ def is_annotation(root: _Element) -> bool:
     return tag_of(root) == "annotation" or root.find(".//bndbox") is not None
 
 
+def count_boxes(data: bytes) -> int:
+    return len(re.findall(rb"<bndbox[\s>]", data))
+
+
 def tag_of(element: _Element) -> str:
     return element.tag.rpartition("}")[2].lower()
 

@@ -13,7 +13,7 @@ from augfeed_server.datasets.locate.finding import FileQuery, sample_name
 from augfeed_server.datasets.problems import Fault, StrPath, folded, quoted
 from augfeed_server.datasets.reader import Annotated, Code, Entry, Faulty, Listing, Reader, Request, attempt
 
-from .annotation import NoAnnotation, VocFile, is_annotation, read_voc_file
+from .annotation import NoAnnotation, VocFile, count_boxes, is_annotation, read_voc_file
 from .splits import Part, chosen_splits, chosen_years, find_parts, listed_files, unlisted_files
 
 VOC_CLASSES = (
@@ -161,8 +161,4 @@ def _refuse_copies(entries: list[Entry]) -> None:
             )
 
 
-def _count_boxes(data: bytes) -> int:
-    return len(re.findall(rb"<bndbox[\s>]", data))
-
-
-READER = Reader("voc", "VOC", ("detection",), recognises, read, ("first_pixel",), count_objects=_count_boxes)
+READER = Reader("voc", "VOC", ("detection",), recognises, read, ("first_pixel",), count_objects=count_boxes)
