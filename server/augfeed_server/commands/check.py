@@ -52,7 +52,7 @@ def check(
         inspection = _inspect(source, purpose, workers or usable_cpus(), state_dir)
         problems = inspection.problems
     except Fault as fault:
-        inspection, problems = None, [Problem(fault.file, fault.cause, Code.FAULTY_SAMPLE, refuses=True)]
+        inspection, problems = None, [Problem(fault.file, fault.cause, Code.FAULTY_DATASET, refuses=True)]
     if as_json:
         print(_as_json(inspection, problems))
     else:

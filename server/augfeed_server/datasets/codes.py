@@ -48,6 +48,7 @@ class Code(Enum):
 
     BOX_OUTSIDE = "dropped", "object", "A box lies outside its image"
     BOX_WITHOUT_AREA = "dropped", "object", "A box has no width or no height"
+    FAULTY_DATASET = "dropped", "case", "The dataset as a whole cannot be read"
     FAULTY_SAMPLE = "dropped", "image", "A sample's labels are wrong, or one of its files is missing"
     IGNORED_IMAGE = "dropped", "image", "The dataset marks an image as one to ignore"
     IGNORED_OBJECT = "dropped", "object", "The dataset marks an object as deleted, or as DontCare"

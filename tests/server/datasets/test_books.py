@@ -63,7 +63,7 @@ def written(convert, root, harm, random):
         pictures[at] for at in random.permutation(len(pictures))[: random.integers(1, len(pictures) - 1)]
     ]
     if harm == "rescale":
-        factor = random.choice([1.3, 1.5, 4])
+        factor = float(random.choice([1.3, 1.5, 4]))
         pictures = [rescaled(picture, factor) if picture in chosen else picture for picture in pictures]
     path = convert(root, pictures) or root
     images, objects = len(pictures), sum(len(picture.boxes) for picture in pictures)
