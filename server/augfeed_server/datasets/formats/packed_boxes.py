@@ -1,8 +1,12 @@
 """Boxes in a sixth of the memory that tuples take, for label files that have millions."""
 
 import struct
-from collections.abc import Iterable, Iterator, Sequence
+from array import array
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import pairwise
 from typing import Any, overload
+
+import numpy as np
 
 from augfeed_server.datasets.entries import Box
 
@@ -11,7 +15,7 @@ Tag = tuple[Any, int]  # a class and a mark, which many boxes share
 
 
 class Tags(dict[Tag, int]):
-    """Numbers each tag when it is first looked up. Changing one in `listed` changes all boxes with it."""
+    """Numbers each tag when it is first looked up."""
 
     def __init__(self) -> None:
         self.listed: list[Tag] = []
@@ -21,23 +25,47 @@ class Tags(dict[Tag, int]):
         self.listed.append(tag)
         return self[tag]
 
+    def change(self, changed: Callable[[Any, int], Tag]) -> None:
+        """Changes the class and the mark of all boxes at once."""
+        self.listed = [changed(*tag) for tag in self.listed]
+        self.clear()
+        self.update((tag, number) for number, tag in enumerate(self.listed))
+
+
+class BoxRows:
+    """A file's boxes in its own order, each with the number of its image."""
+
+    def __init__(self) -> None:
+        self.rows, self.images, self.tags = bytearray(), array("I"), Tags()
+
+    def add(self, image: int, box: Box) -> None:
+        name, a, b, c, d, mark = box
+        self.rows += ROW.pack(a, b, c, d, self.tags[name, mark])
+        self.images.append(image)
+
+    def by_image(self, count: int) -> "list[PackedBoxes]":
+        """For images 0 to count - 1. Call it once, when all boxes are added."""
+        images = np.frombuffer(self.images, np.uintc)
+        ends = np.bincount(images, minlength=count).cumsum() * ROW.size
+        rows = np.frombuffer(self.rows, f"V{ROW.size}").take(images.argsort(kind="stable"))
+        self.rows, self.images, data = bytearray(), array("I"), rows.view(np.uint8).data
+        return [PackedBoxes(self.tags, data, *span) for span in pairwise([0, *ends.tolist()])]
+
 
 class PackedBoxes(Sequence[Box]):
-    """One image's boxes. They are added and replaced as in a list."""
+    """One image's boxes. As in a list, a slice can be assigned to, though not with more boxes."""
 
-    __slots__ = ("_rows", "_tags")
+    __slots__ = ("_data", "_start", "_stop", "_tags")
 
-    def __init__(self, tags: Tags, rows: bytearray | None = None) -> None:
-        self._tags, self._rows = tags, rows or bytearray()
+    def __init__(self, tags: Tags, data: memoryview, start: int, stop: int) -> None:
+        self._tags, self._data, self._start, self._stop = tags, data, start, stop
 
     def __len__(self) -> int:
-        return len(self._rows) // ROW.size
+        return (self._stop - self._start) // ROW.size
 
     def __iter__(self) -> Iterator[Box]:
-        listed = self._tags.listed
-        for a, b, c, d, number in ROW.iter_unpack(self._rows):
-            name, mark = listed[number]
-            yield name, a, b, c, d, mark
+        tags, rows = self._tags.listed, ROW.iter_unpack(self._data[self._start : self._stop])
+        return iter([(tags[tag][0], a, b, c, d, tags[tag][1]) for a, b, c, d, tag in rows])
 
     @overload
     def __getitem__(self, index: int) -> Box: ...
@@ -49,10 +77,6 @@ class PackedBoxes(Sequence[Box]):
     def __setitem__(self, index: slice, boxes: Iterable[Box]) -> None:
         changed = list(self)
         changed[index] = boxes
-        self._rows = bytearray(self._packed(changed))
-
-    def extend(self, boxes: Iterable[Box]) -> None:
-        self._rows += self._packed(boxes)
-
-    def _packed(self, boxes: Iterable[Box]) -> bytes:
-        return b"".join([ROW.pack(a, b, c, d, self._tags[name, mark]) for name, a, b, c, d, mark in boxes])
+        rows = b"".join([ROW.pack(a, b, c, d, self._tags[name, mark]) for name, a, b, c, d, mark in changed])
+        self._data[self._start : self._stop][: len(rows)] = rows
+        self._stop = self._start + len(rows)

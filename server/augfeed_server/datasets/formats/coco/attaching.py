@@ -2,14 +2,17 @@
 
 from collections import Counter
 from collections.abc import Collection, Mapping
+from functools import lru_cache
 
-from augfeed_server.datasets.formats.packed_boxes import ROW, PackedBoxes
+from augfeed_server.datasets.formats.packed_boxes import PackedBoxes, Tag
 from augfeed_server.datasets.index.classes import ClassList
 from augfeed_server.datasets.problems import Fault, quoted
-from augfeed_server.datasets.reader import CROWD, Annotated, Code, Entry, Faulty, Note, Request
+from augfeed_server.datasets.reader import CROWD, Annotated, Box, Code, Entry, Faulty, Note, Request
 
 from .content import CVAT_CROWD, NO_ID, RUNS_CROWD, WRONG, Content
 from .fields import Instance, annotations_of, coco_id
+
+_UNKNOWN = WRONG + 1  # the mark of a box that is left out for its class
 
 
 def attach_boxes(
@@ -20,55 +23,49 @@ def attach_boxes(
     request: Request,
 ) -> list[Faulty]:
     """Returns the annotations that belong to no image. Those with one of `single_marks` are no crowds."""
-    unknown, wrong = _name_tags(content, names, single_marks, request)
-    _clip_margins(content, entries)
+    skips = request.options.choice("unknown_classes") == "skip"
+    marks = dict.fromkeys((RUNS_CROWD, CVAT_CROWD), CROWD) | dict.fromkeys(single_marks, 0)
+
+    def named(written: object, mark: int) -> Tag:
+        if (category := content.id_of(written)) in names:
+            return names[category], marks.get(mark, mark)
+        return category, _UNKNOWN if skips and category != NO_ID else WRONG
+
+    content.tags.change(named)
+    are_all_served = not any(mark in (WRONG, _UNKNOWN) for _, mark in content.tags)
     to_explain: dict[str, int] = {}  # how many annotations each of these image ids has
     for image_id, entry in entries.items():
-        rows = content.rows.pop(image_id, bytearray())
         assert isinstance(entry, Annotated | Faulty)
-        entry.objects = len(rows) // ROW.size
-        if isinstance(entry, Faulty):
+        boxes = content.boxes.pop(image_id, None)
+        entry.objects = 0 if boxes is None else len(boxes)
+        if isinstance(entry, Faulty) or boxes is None:
             continue
-        tags = [row[4] for row in ROW.iter_unpack(rows)] if unknown or wrong else []
-        if not wrong.isdisjoint(tags):
-            to_explain[image_id] = entry.objects
-        elif left_out := Counter(unknown[tag] for tag in tags if tag in unknown):
-            entry.notes = [
-                Note(Code.UNKNOWN_CLASS, f"box of an unknown class left out: {quoted(category)}", count)
-                for category, count in left_out.items()
-            ]
-            rows = bytearray().join(ROW.pack(*row) for row in ROW.iter_unpack(rows) if row[4] not in unknown)
-        entry.boxes = PackedBoxes(content.tags, rows)
-    to_explain |= {image_id: content.count_of(image_id) for image_id in content.rows}
+        entry.boxes = boxes
+        if not are_all_served and any(box[5] == WRONG for box in boxes):
+            to_explain[image_id] = len(boxes)
+        elif not are_all_served:
+            entry.notes = _drop_unknown(boxes)
+        if (padded := content.around_keypoints.get(image_id)) and (size := entry.declared_size):
+            boxes[:] = [_without_overshoot(box, *size) if box[1:5] in padded else box for box in boxes]
+    to_explain |= {image_id: len(boxes) for image_id, boxes in content.boxes.items()}
     return _explain(to_explain, content, entries, names, request) if to_explain else []
 
 
-def _name_tags(
-    content: Content, names: Mapping[str, str], single_marks: Collection[int], request: Request
-) -> tuple[dict[int, str], set[int]]:
-    """Returns the category ids of the tags that are left out, and the tags that make their image faulty."""
-    skips = request.options.choice("unknown_classes") == "skip"
-    marks = dict.fromkeys((RUNS_CROWD, CVAT_CROWD), CROWD) | dict.fromkeys(single_marks, 0)
-    unknown, wrong = {}, set()
-    for tag, (written, mark) in enumerate(content.tags.listed):
-        category = content.id_of(written)
-        if category not in names and category != NO_ID and skips:
-            unknown[tag] = category
-        elif category not in names or mark == WRONG:
-            wrong.add(tag)
-        else:
-            content.tags.listed[tag] = names[category], marks.get(mark, mark)
-    return unknown, wrong
+def _drop_unknown(boxes: PackedBoxes) -> tuple[Note, ...]:
+    if left_out := Counter(box[0] for box in boxes if box[5] == _UNKNOWN):
+        boxes[:] = [box for box in boxes if box[5] != _UNKNOWN]
+    return tuple(_unknown_class(*item) for item in left_out.items())
 
 
-def _clip_margins(content: Content, entries: Mapping[str, Entry]) -> None:
+@lru_cache(1 << 14)
+def _unknown_class(category: str, count: int) -> Note:
+    return Note(Code.UNKNOWN_CLASS, f"box of an unknown class left out: {quoted(category)}", count)
+
+
+def _without_overshoot(box: Box, height: int, width: int) -> Box:
     """The margin round a keypoint at the edge is ours, so it must not be reported as a clipped box."""
-    for image_id, row in content.around_keypoints:
-        if isinstance(entry := entries.get(image_id), Annotated) and entry.declared_size:
-            x0, y0, x1, y1, tag = ROW.unpack_from(rows := content.rows[image_id], row * ROW.size)
-            height, width = entry.declared_size
-            if x0 < width and y0 < height:
-                ROW.pack_into(rows, row * ROW.size, x0, y0, min(x1, width), min(y1, height), tag)
+    name, x0, y0, x1, y1, mark = box
+    return (name, x0, y0, min(x1, width), min(y1, height), mark) if x0 < width and y0 < height else box
 
 
 def _explain(

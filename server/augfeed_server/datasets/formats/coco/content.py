@@ -2,12 +2,13 @@
 
 import struct
 from collections import Counter, defaultdict
+from itertools import count
 from math import isnan
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from augfeed_augment.program import Extra
-from augfeed_server.datasets.formats.packed_boxes import ROW, Tags
+from augfeed_server.datasets.formats.packed_boxes import ROW, BoxRows
 from augfeed_server.datasets.problems import Fault, Problem
 from augfeed_server.datasets.reader import CROWD, Box, Code, Request
 
@@ -39,10 +40,10 @@ class Content:
         self.extras: list[Extra] = []
         self.has_annotations, self.count, self.marks = False, 0, Counter[int]()
         self.file_mode: Any = None  # the one that stands beside the lists
-        self.rows = defaultdict[str, bytearray](bytearray)  # by image id
-        self.tags = Tags()  # with category ids as they are written
+        self._rows, self._numbers = BoxRows(), defaultdict[str, int](count().__next__)
+        self.tags = self._rows.tags  # with category ids as they are written
         self.surveyed: list[Surveyed] = []  # evenly spread over the file
-        self.around_keypoints: list[tuple[str, int]] = []  # the image id and row of each such box
+        self.around_keypoints = defaultdict[str, list[tuple[float, ...]]](list)  # corners, by image id
         self._mode, self._chosen = mode, request.options.choice("box_format")
         self._unused, self._bounded, self._stride = Unused(file), Counter[str](), 1
         for piece, text in pieces_of(request.disk, file, skimming=skimming):
@@ -55,9 +56,10 @@ class Content:
             self._unused.search(text, len(piece.annotations or ()))
             self._survey(piece.annotations or [])
             self._pack(piece.annotations or [])
-
-    def count_of(self, image_id: str) -> int:
-        return len(self.rows.get(image_id, b"")) // ROW.size
+        self.boxes = dict(
+            zip(self._numbers, self._rows.by_image(len(self._numbers)), strict=True)
+        )  # by image id
+        self._numbers.clear()
 
     def id_of(self, value: object) -> str:
         try:
@@ -67,9 +69,9 @@ class Content:
 
     def report(self, request: Request) -> None:
         self._unused.report(request)
-        for shape, count in self._bounded.items():
-            message = f"annotation without a usable bbox served as the bounds of its {shape}: {count:,}"
-            request.note(self.file, message, Code.BOX_FROM_SHAPE, count)
+        for shape, amount in self._bounded.items():
+            message = f"annotation without a usable bbox served as the bounds of its {shape}: {amount:,}"
+            request.note(self.file, message, Code.BOX_FROM_SHAPE, amount)
         if not self.has_annotations:
             # A split that is published without labels loses nothing, unless its boxes are under another key.
             lost = len(self.images) if self._unused.lists else 0
@@ -102,7 +104,13 @@ class Content:
         self.count += len(annotations)
 
     def _pack(self, annotations: list[Instance]) -> None:
-        rows, tags, pack = self.rows, self.tags, ROW.pack
+        rows, images, numbers, tags, pack = (
+            self._rows.rows,
+            self._rows.images,
+            self._numbers,
+            self.tags,
+            ROW.pack,
+        )
         is_usual = self._mode is None and self._chosen in ("auto", "xywh")
         for each in annotations:
             image = str(each.image_id) if type(each.image_id) is int else self.id_of(each.image_id)
@@ -112,26 +120,27 @@ class Content:
                 try:  # nearly all are like this, and are spared the calls of a closer look
                     x, y, width, height = each.bbox
                     if width > 0 and height > 0:
-                        rows[image] += pack(x, y, x + width, y + height, tags[each.category_id, 0])
+                        rows += pack(x, y, x + width, y + height, tags[each.category_id, 0])
+                        images.append(numbers[image])
                         continue
                 except (TypeError, ValueError, OverflowError, struct.error):
                     pass
-            rows[image] += self._unusual_row(each, image)
+            self._rows.add(numbers[image], self._unusual_box(each, image))
 
-    def _unusual_row(self, each: Instance, image: str) -> bytes:
+    def _unusual_box(self, each: Instance, image: str) -> Box:
         category = self.id_of(each.category_id)
         try:
             (_, x0, y0, x1, y1, mark), shape = self.box(each)
         except Fault:  # it is met again once it is known whether this annotation matters
-            return ROW.pack(0, 0, 0, 0, self.tags[category, WRONG])
+            return category, 0, 0, 0, 0, WRONG
         if mark == CROWD and has_run_lengths(each):
             mark = _crowd_mark(each)
             self.marks[mark] += 1
         if shape:
             self._bounded[shape] += 1
         if shape == "keypoints":
-            self.around_keypoints.append((image, self.count_of(image)))
-        return ROW.pack(x0, y0, x1, y1, self.tags[category, mark])
+            self.around_keypoints[image].append((x0, y0, x1, y1))
+        return category, x0, y0, x1, y1, mark
 
 
 def _crowd_mark(each: Instance) -> int:

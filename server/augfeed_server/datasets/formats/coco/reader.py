@@ -129,13 +129,12 @@ def _entries(content: Content, split: str, request: Request) -> dict[str, Entry]
 def _leave_out(ignored: list[str], entries: dict[str, Entry], content: Content, request: Request) -> None:
     message = f"images marked as ignored left out: {counted(len(ignored), 'image')}, such as"
     fault = Fault(content.file, f"{message} {entries[ignored[0]].name}")
-    objects = sum(map(content.count_of, ignored))
+    objects = sum(len(content.boxes.pop(source_id, ())) for source_id in ignored)
     problem = Problem(fault.file, fault.cause, Code.IGNORED_IMAGE, len(ignored))
     request.account.add(problem, with_it={"object": objects})
     for source_id in ignored:
         entry = entries.pop(source_id)
         files = list(filter(None, entry.files))
-        content.rows.pop(source_id, None)
         request.passed_over.update(map(str, files))
         if request.skimming:  # another split's census must know that the file is this split's
             entries[source_id] = Faulty(entry.name, fault, source_id, files=files)
