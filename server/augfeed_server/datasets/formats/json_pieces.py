@@ -4,6 +4,7 @@ import codecs
 import json
 import re
 from collections.abc import Callable, Iterator
+from itertools import chain
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
@@ -13,7 +14,7 @@ from augfeed_server.datasets import limits
 from augfeed_server.datasets.disk import Disk
 from augfeed_server.datasets.problems import Fault
 
-from .parsing import json_faults, not_unicode, read_blocks
+from .parsing import json_faults, not_unicode, read_blocks, read_text_blocks
 
 Parsed = TypeVar("Parsed")
 
@@ -86,20 +87,10 @@ def _last_cut(text: bytearray) -> _Cut | None:
 
 def _utf8_blocks(disk: Disk, path: Path) -> Iterator[bytes]:
     """UTF-8 is not checked, so that a stray byte in a field that is never read does no harm."""
-    blocks = read_blocks(disk, path)
-    block = next(blocks, b"")
-    if (encoding := json.detect_encoding(block)).startswith("utf-8"):
-        yield block.removeprefix(codecs.BOM_UTF8)
-        yield from blocks
-        return
-    decoder, end = codecs.getincrementaldecoder(encoding)("surrogatepass"), 0
-    while block:
-        following, end = next(blocks, b""), end + len(block)
-        try:
-            yield decoder.decode(block, final=not following).encode(errors="surrogatepass")
-        except UnicodeDecodeError as error:
-            raise not_unicode(path, end - len(error.object) + error.start) from None
-        block = following
+    if json.detect_encoding(disk.head(path)).startswith("utf-8"):
+        blocks = read_blocks(disk, path)
+        return chain([next(blocks, b"").removeprefix(codecs.BOM_UTF8)], blocks)
+    return (text.encode(errors="surrogatepass") for text in read_text_blocks(disk, path, "surrogatepass"))
 
 
 def _position(disk: Disk, path: Path, at: int) -> str:

@@ -12,6 +12,8 @@ from augfeed_server.datasets.entries import Box
 
 ROW = struct.Struct("=4dI")  # a box's four values, and the number of its tag
 Tag = tuple[Any, int]  # a class and a mark, which many boxes share
+# A page goes back to the system once its images are indexed. The C library may keep a smaller one.
+_PAGE_ROWS = 1 << 20
 
 
 class Tags(dict[Tag, int]):
@@ -46,10 +48,17 @@ class BoxRows:
     def by_image(self, count: int) -> "list[PackedBoxes]":
         """For images 0 to count - 1. Call it once, when all boxes are added."""
         images = np.frombuffer(self.images, np.uintc)
-        ends = np.bincount(images, minlength=count).cumsum() * ROW.size
-        rows = np.frombuffer(self.rows, f"V{ROW.size}").take(images.argsort(kind="stable"))
-        self.rows, self.images, data = bytearray(), array("I"), rows.view(np.uint8).data
-        return [PackedBoxes(self.tags, data, *span) for span in pairwise([0, *ends.tolist()])]
+        starts = np.concatenate([[0], np.bincount(images, minlength=count).cumsum()])
+        rows, order = np.frombuffer(self.rows, f"V{ROW.size}"), images.argsort(kind="stable")
+        self.rows, self.images = bytearray(), array("I")
+        boxes: list[PackedBoxes] = []
+        while len(boxes) < count:
+            first = starts[len(boxes)]
+            page = starts[len(boxes) : np.searchsorted(starts, first + _PAGE_ROWS) + 1]
+            data = rows.take(order[first : page[-1]]).view(np.uint8).data
+            spans = pairwise(((page - first) * ROW.size).tolist())
+            boxes += [PackedBoxes(self.tags, data, *span) for span in spans]
+        return boxes
 
 
 class PackedBoxes(Sequence[Box]):

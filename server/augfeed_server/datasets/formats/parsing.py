@@ -1,9 +1,13 @@
 """XML, JSON and numbers, with failures as Faults."""
 
+import codecs
+import io
+import json
 import math
 import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from itertools import chain
 from pathlib import Path
 from typing import TypeVar
 
@@ -58,6 +62,27 @@ def read_blocks(disk: Disk, path: Path) -> Iterator[bytes]:
     with disk.open(path) as stream:
         while block := disk.reads.call(lambda _: stream.read(BLOCK_BYTES), path):
             yield block
+
+
+def read_text_blocks(disk: Disk, path: Path, errors: str = "strict") -> Iterator[str]:
+    decoder, end = codecs.getincrementaldecoder(json.detect_encoding(disk.head(path)))(errors), 0
+    for block in chain(read_blocks(disk, path), [b""]):
+        end += len(block)
+        try:
+            yield decoder.decode(block, final=not block)
+        except UnicodeDecodeError as error:
+            raise not_unicode(path, end - len(error.object) + error.start) from None
+
+
+def read_lines(disk: Disk, path: Path) -> Iterator[str]:
+    """Each with its own line end."""
+    last = ""
+    for text in read_text_blocks(disk, path):
+        *lines, last = io.StringIO(last + text, newline="").readlines() or [""]
+        yield from lines
+        if len(last) > limits.LABEL_FILE_BYTES:
+            raise Fault(path, f"a line is over the limit of {limits.LABEL_FILE_BYTES // limits.MIB} MiB")
+    yield last
 
 
 def fields_of(line: str) -> list[str]:

@@ -28,6 +28,7 @@ class PendingEntry:
     name: str = ""
     source_id: str | None = None
     size: tuple[int, int] | None = None
+    # Change them with `boxes[:] =`, as a CSV has PackedBoxes here, which then stay packed.
     boxes: list[Box] = field(default_factory=list)
     areas: list[float] = field(default_factory=list)  # one for each box, or none
     fault: Fault | None = None

@@ -8,8 +8,8 @@ from pathlib import Path
 from urllib.parse import unquote
 
 from augfeed_server.datasets import limits
-from augfeed_server.datasets.disk import Disk, stem
-from augfeed_server.datasets.locate.finding import forward_slashes
+from augfeed_server.datasets.disk import IMAGE_SUFFIXES, Disk, stem
+from augfeed_server.datasets.locate.finding import folders_below, forward_slashes
 from augfeed_server.datasets.locate.listed_images import find_listed
 from augfeed_server.datasets.locate.no_photos import holds_no_photos
 from augfeed_server.datasets.locate.splits import pick_split, split_folder, split_kind
@@ -101,11 +101,14 @@ def find_images(listed: list[str], file: Path, split: str, request: Request) -> 
     usual.sort(key=lambda place: place != root and holds_no_photos(place.name))  # masks lie beside the JSON
     folder = next((place for place in usual if any(disk.is_file(place / path) for path in listed[:20])), root)
     names_in = cache(lambda below: set(disk.folder(folder / below).files))
+    only_jpegs = cache(lambda: None if names_in("") & {*listed[:20]} else _only_jpegs(root, split, disk))
     prefix = f"{folder}/"
 
     def there(path: str) -> str | None:
         below, _, name = path.rpartition("/")
         whole = path if path.startswith("/") else prefix + path
+        if "." not in path and not below and (home := only_jpegs()) and f"{name}.jpg" in home[1]:
+            return f"{home[0]}/{name}.jpg"
         if name in names_in(below) or disk.is_file(whole):
             return whole
         # Tools that run in a browser write "my%20cat.jpg".
@@ -113,6 +116,20 @@ def find_images(listed: list[str], file: Path, split: str, request: Request) -> 
 
     is_spare = partial(_is_spare, cache(lambda: _names_in_other_files(file, request)))
     return find_listed(request, file, file.parent / split, root, listed, list(map(there, listed)), is_spare)
+
+
+def _only_jpegs(root: Path, split: str, disk: Disk) -> tuple[str, set[str]] | None:
+    """The folder and its names, if all images that may be this split's are .jpg files in one folder.
+
+    Open Images leaves the suffix out, and a search for each of its millions takes minutes and gigabytes.
+    """
+    homes = []
+    for folder in disk.walk(root):
+        kind = split_kind(split_folder(folders_below(folder.path / "file", root)))
+        is_another_splits = None not in (kind, split_kind(split)) and kind != split_kind(split)
+        if not is_another_splits and (names := folder.with_suffix(*IMAGE_SUFFIXES)):
+            homes.append((str(folder.path), set(names)))
+    return homes[0] if len(homes) == 1 and all(name.endswith(".jpg") for name in homes[0][1]) else None
 
 
 def _is_spare(others: Callable[[], set[str] | None], image: Path) -> bool:

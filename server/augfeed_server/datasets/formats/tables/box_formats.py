@@ -49,7 +49,9 @@ def convert_boxes(entries: Sequence[PendingEntry], formats: Sequence[str], reque
         return
     corners = _CORNERS[chosen]
     for entry in labelled if chosen != "xyxy" else ():
-        entry.boxes = [(name, *corners(a, b, c, d), difficult) for name, a, b, c, d, difficult in entry.boxes]
+        entry.boxes[:] = [
+            (name, *corners(a, b, c, d), difficult) for name, a, b, c, d, difficult in entry.boxes
+        ]
     _refuse_percentages(surveyed, request)
 
 

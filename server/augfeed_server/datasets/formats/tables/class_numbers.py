@@ -25,7 +25,7 @@ def name_classes(
     used = {box[0] for entry in entries for box in entry.boxes}
     if not all(unicodedata.is_normalized("NFC", name) for name in used):  # as text from macOS may be
         for entry in entries:
-            entry.boxes = [(unicodedata.normalize("NFC", box[0]), *box[1:]) for box in entry.boxes]
+            entry.boxes[:] = [(unicodedata.normalize("NFC", box[0]), *box[1:]) for box in entry.boxes]
         return name_classes(
             entries, home, request, names and [unicodedata.normalize("NFC", n) for n in names]
         )
@@ -46,7 +46,7 @@ def name_classes(
             else:
                 entry.refuse(Fault(entry.label_file, known.why_unknown(unknown[0])))
         entry.objects = max(entry.objects, len(entry.boxes))
-        entry.boxes = [(by_id[box[0]], *box[1:]) for box in entry.boxes if box[0] in by_id]
+        entry.boxes[:] = [(by_id[box[0]], *box[1:]) for box in entry.boxes if box[0] in by_id]
     return ClassList.distinct(classes.names, classes.source_ids)
 
 

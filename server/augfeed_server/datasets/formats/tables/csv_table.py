@@ -1,17 +1,17 @@
 """A CSV of boxes as a table: its separator, its heading and its way of writing numbers."""
 
 import csv
-import io
-import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property
 from itertools import islice
+from math import isfinite
 from pathlib import Path
 from typing import NamedTuple
 
-from augfeed_server.datasets.formats.parsing import number
+from augfeed_server.datasets.disk import Disk
+from augfeed_server.datasets.formats.parsing import number, read_blocks, read_lines
 from augfeed_server.datasets.locate.lists import is_image
 from augfeed_server.datasets.problems import Fault, quoted
 
@@ -83,19 +83,20 @@ def _names_for(cells: list[str]) -> tuple[str, ...]:
 
 
 class Table:
-    def __init__(self, file: Path, data: bytes, heading: Heading) -> None:
-        self.file, self.heading, self._data = file, heading, data
+    """It is read anew for each question, as it may be larger than the memory."""
+
+    def __init__(self, disk: Disk, file: Path, heading: Heading) -> None:
+        self.file, self.heading, self._disk = file, heading, disk
 
     def rows(self) -> Iterator[tuple[int, list[str]]]:
         """Each row's line number and trimmed cells, but for empty rows and headings that are repeated."""
         first, names = self.heading.first_line, list(self.heading.names)
-        text = io.TextIOWrapper(io.BytesIO(self._data), json.detect_encoding(self._data), newline="")
-        lines = islice(text, first, None)
+        lines = islice(read_lines(self._disk, self.file), first, None)
         reader = csv.reader(lines, delimiter=self.heading.separator, skipinitialspace=True)
         line = first + 1
         try:
             for row in reader:
-                cells = [cell.strip() for cell in row]
+                cells = list(map(str.strip, row))
                 spans_lines = first + reader.line_num > line
                 if spans_lines and any(cell.count(self.heading.separator) >= len(names) for cell in cells):
                     raise csv.Error("a quote is not closed, so its cell holds the rows after it")
@@ -104,9 +105,6 @@ class Table:
                 line = first + reader.line_num + 1
         except csv.Error as error:
             raise Fault(self.file, f"line {line}: {error}") from None
-        except UnicodeDecodeError as error:
-            at = text.buffer.tell() - len(error.object) + error.start
-            raise Fault(self.file, f"not Unicode text at byte {at}; save it as UTF-8") from None
 
     def _box_cells(self) -> Iterator[str]:
         roles = roles_of(self.heading.names)
@@ -116,7 +114,8 @@ class Table:
     @cached_property
     def _has_decimal_commas(self) -> bool:
         """1,234 may be a thousand or one, but 0,5 and 12,25 tell."""
-        if b"," not in self._data or (self.heading.separator == "," and b'"' not in self._data):
+        sign = b'"' if self.heading.separator == "," else b","  # that a cell has a comma
+        if not any(sign in block for block in read_blocks(self._disk, self.file)):
             return False
         cells = (cell for cell in self._box_cells() if "," in cell)
         return any(_NUMBER.fullmatch(cell) and not _GROUPED.fullmatch(cell) for cell in cells)
@@ -124,6 +123,17 @@ class Table:
     @cached_property
     def _has_decimal_points(self) -> bool:
         return any("." in cell and not _POINT_GROUPED.fullmatch(cell) for cell in self._box_cells())
+
+    def numbers(self, cells: Sequence[str], names: Sequence[str]) -> list[float]:
+        """As `number` gives them, but quicker for the usual ones."""
+        try:
+            values = list(map(float, cells))
+        except ValueError:
+            values = []
+        is_usual = values and isfinite(sum(values)) and not self._has_decimal_commas
+        if is_usual and ("." not in "".join(cells) or self._has_decimal_points):
+            return values
+        return list(map(self.number, cells, names))
 
     def number(self, cell: str, what: str) -> float:
         if self._has_decimal_commas:
