@@ -13,6 +13,7 @@ from augfeed_augment.labels import RIGHT_DISPARITY, TRUTH_OF, LabelKind, kinds_n
 from augfeed_server.datasets.codes import Code
 from augfeed_server.datasets.decode.images import ImageRules
 from augfeed_server.datasets.decode.truth import TruthRules
+from augfeed_server.datasets.formats.packed_boxes import PackedBoxes
 from augfeed_server.datasets.labels.boxes import BoxColumns, all_fractions
 from augfeed_server.datasets.labels.collecting import LabelColumns
 from augfeed_server.datasets.problems import Fault, Problem, folded, some
@@ -62,6 +63,8 @@ def build_index(
             assert not isinstance(listed, Faulty)
             book_served(entry, sample, request)
             columns.add(listed, sample)
+        if isinstance(listed, Annotated) and isinstance(listed.boxes, PackedBoxes):
+            listed.boxes = ()  # the index grows into their memory
     entries, (boxes, crowds) = columns.entries, columns.boxes.finish()
     close_books(listing, entries, boxes, crowds, classes, request)
     readable = [entry for at, entry in enumerate(entries) if at not in columns.unreadable]
