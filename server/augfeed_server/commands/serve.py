@@ -81,7 +81,7 @@ def serve(
     ] = False,
     state_dir: options.StateDir = None,
     disk_cache: Annotated[
-        str, option("--disk-cache", "Room under --state-dir for files fetched from URLs.", metavar="SIZE")
+        str, option("--disk-cache", "Room under --state-dir for fetched and repacked files.", metavar="SIZE")
     ] = "0",
     on_error: Annotated[
         OnErrorName | None,

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
 from augfeed_server.storage.patterns import pattern_in
-from augfeed_server.storage.repacking import repacked
+from augfeed_server.storage.repacking import copies_in
 from augfeed_server.storage.store import FOLDER, Stamp, StorageError
 from augfeed_server.storage.tree import Tree
 from augfeed_server.storage.urls import ARCHIVE, shown
@@ -97,8 +97,9 @@ class Disk:
         return self._entered.get(os.fspath(path)) or ([path] if self.is_file(path) else [])
 
     def version(self, path: StrPath) -> int:
-        """Changes with the file's length and times. It means nothing on another machine."""
-        return hash(self._stamp(path))
+        """Changes with the length and times of the file or its archive. A copy has another."""
+        stamp = self._stamp(path)  # only a local file's has a time of change
+        return hash(stamp) if stamp[3] else self.tree.version(os.fspath(path))
 
     def is_file(self, path: StrPath) -> bool:
         return stat.S_ISREG(self._stamp(path)[0])
@@ -197,18 +198,21 @@ class Disk:
     def repacked(self, source: Path, name: str, write: Callable[[BinaryIO], object]) -> Path:
         """A file in the state directory, which `write` makes once for each version of the source."""
         self.require(source, sys.maxsize)
-        folder = self._state_dir.absolute() / "repacked"
+        folder = (copies := copies_in(self._state_dir)).folder
         with self._reading(source):
             span = self.tree.span(os.fspath(source))
 
         def announced(target: BinaryIO) -> None:
-            """A copy is needed whole, so it cannot give way as the disk cache's files do."""
             what = printable(shown(f"{source} to {folder}"))
-            logger.info("copying %s, once: about %.0f MB, beside any --disk-cache", what, span.length / 1e6)
+            logger.info(
+                "copying %s, once: about %.0f MB, which count towards any --disk-cache",
+                what,
+                span.length / 1e6,
+            )
             write(target)
 
         try:
-            path = repacked(folder, span, name, announced)
+            path = copies.get(span, self.version(source), name, announced)
         except OSError as error:
             cause = f"it must be copied to {folder}, which failed: {error.strerror}; see --state-dir"
             raise DatasetError(f"{source}: {cause}") from None

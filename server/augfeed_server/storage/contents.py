@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 import numpy as np
 
 from augfeed_augment.cpu.jit import Array, exact, helper, u64
-from augfeed_server.storage.store import Contents, Extents
+from augfeed_server.storage.store import Buffer, Contents, Extents
 
 WORD = 8
 
@@ -24,6 +24,13 @@ def digest_of(words: Array, length: int) -> int:
 @exact
 def _digest(words: Array, length: int) -> int:
     return digest_of(words, length)
+
+
+def digest_of_bytes(data: Buffer) -> int:
+    """What reading a plain file with these bytes gives."""
+    words = np.zeros(-(-len(data) // WORD), np.uint64)
+    words.view(np.uint8)[: len(data)] = data
+    return _digest(words, len(data))
 
 
 def no_contents(count: int) -> Contents:

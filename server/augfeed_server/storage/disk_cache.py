@@ -31,7 +31,9 @@ class DiskCache:
     """
 
     def __init__(self, folder: Path, capacity: int) -> None:
-        self._folder, self._capacity, self._used = folder, capacity, 0
+        self.capacity = capacity
+        self._folder, self._used = folder, 0
+        self._room = self._disk_room = capacity  # less what is reserved, and less if the disk is full
         self._unclaimed: dict[str, int] = {}  # lengths by name, with the oldest last
         self._lock = threading.Lock()
         self._owner: BinaryIO | None = None  # holds the folder's lock
@@ -52,6 +54,18 @@ class DiskCache:
                 length = self._unclaimed.pop(name := _name_of(span), None)
                 if length not in (None, _length_of(span)):
                     self._remove(name, length)
+
+    def reserve(self, size: int) -> None:
+        """Leaves so much of the capacity to other files, for which even claimed ones give way."""
+        with self._lock:
+            self._room = max(0, min(self.capacity - size, self._disk_room))
+            if size and not self._owner and self._folder.exists():
+                self._take_over()
+            if self._owner and not self._make_room(0):
+                with suppress(OSError):
+                    for _, name, length in sorted(self._files()):
+                        if self._used > self._room:
+                            self._remove(name, length)
 
     def get(self, span: Span) -> memoryview | None:
         try:
@@ -82,7 +96,7 @@ class DiskCache:
             with self._lock:
                 self._used -= size
                 if error.errno in (errno.ENOSPC, errno.EDQUOT):
-                    self._capacity = min(self._capacity, self._used)
+                    self._room = self._disk_room = min(self._room, self._used)
             if not isinstance(error, FileExistsError):
                 with suppress(OSError):
                     path.unlink()
@@ -112,9 +126,9 @@ class DiskCache:
                     yield entry.stat().st_mtime_ns, f"{part:02x}/{entry.name}", entry.stat().st_size
 
     def _make_room(self, size: int) -> bool:
-        while self._used + size > self._capacity >= size and self._unclaimed:
+        while self._used + size > self._room >= size and self._unclaimed:
             self._remove(*self._unclaimed.popitem())
-        return self._used + size <= self._capacity
+        return self._used + size <= self._room
 
     def _remove(self, name: str, length: int) -> None:
         with suppress(OSError):

@@ -31,6 +31,11 @@ class Spans(NamedTuple):
         table: NDArray[Any] = np.fromiter(rows, np.dtype((np.int64, len(Span._fields))))
         return cls(Texts.of(holders), table) if len(holders) > 1 else None
 
+    def remote_bytes(self) -> int:
+        """How much serving every file fetches."""
+        is_remote = np.array([bool(origin_of(holder)) for holder in self.holders])[self.table[:, _HOLDER]]
+        return int((self.table[is_remote, _END] - self.table[is_remote, _START]).sum())
+
     def span(self, row: int) -> Span:
         holder, *rest = self.table[row].tolist()
         return Span(self.holders[holder], *rest)

@@ -99,6 +99,11 @@ def changed(holder: str) -> StorageError:
     return StorageError(0, "has changed since its labels were read: restart the feeder", holder)
 
 
+def version_within(span: Span, holder: Stamp) -> int:
+    """Of a file in an archive or a bucket. The stamp shows a holder whose old time was put back."""
+    return hash((*span[1:], holder[3]))
+
+
 def object_stamp(length: int, version: str | int) -> Stamp:
     """Of an object with this ETag, or else this time. The disk cache's names depend on it."""
     return stat.S_IFREG, length, number_of(f"{length} {version}"), 0

@@ -5,6 +5,7 @@ import io
 import posixpath
 import stat
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import BinaryIO, TypeVar
 
 from augfeed_server.storage import patterns
@@ -13,7 +14,7 @@ from augfeed_server.storage.bucket import Bucket
 from augfeed_server.storage.files import Files
 from augfeed_server.storage.once import Once
 from augfeed_server.storage.rate_limit import MOST_WAIT_SECONDS
-from augfeed_server.storage.store import Holders, Span, Stamp, Stat, StorageError
+from augfeed_server.storage.store import Holders, Span, Stamp, Stat, StorageError, version_within
 from augfeed_server.storage.unpacking import SpanStream
 from augfeed_server.storage.urls import ARCHIVE, origin_of
 
@@ -45,6 +46,14 @@ class Tree:
     def stamp(self, path: str) -> Stamp:
         store, path = self._find(path)
         return store.stamp(path) if isinstance(store, Archive) else self._noted(path)
+
+    def version(self, path: str) -> int:
+        """Changes with the length and the times of the file, or of the archive that holds it."""
+        store, path = self._find(path)
+        if store is not self._files:
+            with suppress(OSError):  # a member that is absent, or cannot be read
+                return version_within(span := self.span(path), self._noted(span.holder))
+        return hash(self.stamp(path))
 
     def why_absent(self, path: str) -> str:
         bucket = self._holders(path)
