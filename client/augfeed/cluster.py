@@ -5,14 +5,16 @@ import logging
 import threading
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 
 import grpc
 
-from augfeed.errors import FeedError, UnreachableError, from_status
+from augfeed.errors import FeedError, MismatchError, UnreachableError, from_status
 from augfeed.patience import Patience
 from augfeed.probes import Absence
 from augfeed.replicas import Directory, Endpoint, Replica
 from augfeed.threads import call_aside
+from augfeed.truth import DigestPendingError, Truth
 from augfeed_protos.v1 import feeder_pb2 as pb
 from augfeed_protos.v1.feeder_pb2_grpc import FeederStub
 
@@ -32,12 +34,20 @@ class Cluster:
                 if not replicas:
                     raise _passing(errors)
                 self.feed = replicas[0].derived(feed, choices, patience.for_one_try())
-                for replica in replicas[1:]:
-                    replica.require_like(self.feed, choices, patience.for_one_try())
+                revision, self._truth = self.feed.revision, Truth(self.feed, choices)
+                replicas = [replace(replicas[0], revision=revision)] + [
+                    replica.require_like(self.feed, choices, patience.for_one_try(), revision)
+                    for replica in replicas[1:]
+                ]
+                doubts: list[FeedError] = []
+                replicas = self._truth.sift(replicas, (), doubts, patience.for_one_try())
+                if mismatch := next((each for each in doubts if isinstance(each, MismatchError)), None):
+                    raise mismatch
                 break
             except UnreachableError as error:
                 patience.pause_after(error)
-        self.warn(errors)
+        self.warn(errors + doubts)
+        self._truth.learn(replicas, _WATCH_SECONDS)
         self.replicas = replicas
         self.grown = False  # a usable feeder is not among `replicas`; no Event, which Ctrl-C can lock
         self._absences: dict[str, Absence] = {}  # by instance
@@ -90,32 +100,35 @@ class Cluster:
     def _find_usable(self, seconds: float) -> list[Replica]:
         """Asks again who is there. Raises if nobody is."""
         replicas, errors = self._directory.find(seconds)
-        if not (usable := self._alike(replicas, errors, seconds)):
+        if not (usable := self._alike(replicas, (), errors, seconds)):
             raise _passing(errors)
         self.warn(errors)
         return [each for each in usable if each.description.instance not in self._absences] or usable
 
-    def _alike(self, replicas: Sequence[Replica], errors: list[FeedError], seconds: float) -> list[Replica]:
+    def _alike(
+        self, found: Sequence[Replica], in_use: Sequence[Replica], errors: list[FeedError], seconds: float
+    ) -> list[Replica]:
         usable = []
-        for replica in replicas:
+        for replica in found:
             try:
-                replica.require_like(self.feed, self._choices, seconds)
-                usable.append(replica)
+                revision = self._truth.revision_at(replica)
+                usable.append(replica.require_like(self.feed, self._choices, seconds, revision))
             except FeedError as error:
                 errors.append(error)
-        return usable
+        return self._truth.sift(usable, in_use, errors, seconds)
 
     def _watch(self) -> None:
         while not self._closed.wait(_WATCH_SECONDS):
             with contextlib.suppress(RuntimeError):  # gRPC can start no thread while Python exits
                 self._look_for_more()
+                self._truth.learn(self.replicas, _WATCH_SECONDS)
         for absence in list(self._absences.values()):
             absence.close()
 
     def _look_for_more(self) -> None:
         found, _ = self._directory.find(_WATCH_SECONDS, {each.endpoint.target for each in self.replicas})
         refusals: list[FeedError] = []
-        for replica in self._alike(found, refusals, _WATCH_SECONDS):
+        for replica in self._alike(found, self.replicas, refusals, _WATCH_SECONDS):
             name = replica.description.instance
             if (absence := self._absences.get(name)) and absence.is_over(replica):
                 log.info("%s makes batches again", replica.endpoint.address)
@@ -125,9 +138,11 @@ class Cluster:
         self.warn(refusals)
 
     def warn(self, errors: Sequence[FeedError]) -> None:
-        for message in set(map(str, errors)) - self._said:
-            self._said.add(message)
-            log.warning("%s; going on without that feeder", message)
+        for error in errors:
+            if (message := str(error)) not in self._said:
+                self._said.add(message)
+                level = logging.INFO if isinstance(error, DigestPendingError) else logging.WARNING
+                log.log(level, "%s; going on without that feeder", message)
 
 
 def _list_pages(endpoint: Endpoint, request: pb.ListSamplesRequest) -> list[pb.ListSamplesResponse]:

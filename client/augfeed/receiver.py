@@ -150,7 +150,7 @@ class Receiver:
                 memory = self._memories[name] = self._attach(replica)
                 count = min(len(buckets), 1 if memory else connections[name])
                 for number in range(count):
-                    job = pb.Open(lane=number, buckets=buckets[number::count])
+                    job = pb.Open(lane=number, buckets=buckets[number::count], revision=replica.revision)
                     job.MergeFrom(self._job)
                     job.window = job.window if memory else self._pace.window.batches
                     self._lanes[lane := Lane(replica.endpoint, job, memory, self._assembly)] = name

@@ -6,7 +6,7 @@ import re
 import socket
 from collections import Counter
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import grpc
@@ -67,6 +67,7 @@ _Failure = tuple[Endpoint, FeedError]
 class Replica:
     endpoint: Endpoint
     description: pb.DescribeResponse
+    revision: str = ""  # of the job's feed there
 
     def feed(self, name: str | None) -> pb.Feed:
         feeds = {feed.name: feed for feed in self.description.feeds}
@@ -78,19 +79,21 @@ class Replica:
         return feeds[name]
 
     def derived(
-        self, name: str | None, choices: pb.Choices, seconds: float, fingerprint: str = ""
+        self, name: str | None, choices: pb.Choices, seconds: float, fingerprint: str = "", revision: str = ""
     ) -> pb.Feed:
-        """The feed under a job's choices. A running job gives its fingerprint, to keep it after a reload."""
-        described = {(feed.name, feed.fingerprint) for feed in self.description.feeds}
-        if not choices.ByteSize() and (not fingerprint or (name, fingerprint) in described):
+        """The feed under a job's choices. A running job says which it has, to keep it after a reload."""
+        described = {(feed.name, feed.fingerprint, feed.revision) for feed in self.description.feeds}
+        if not choices.ByteSize() and (not fingerprint or (name, fingerprint, revision) in described):
             return self.feed(name)
         name = name if fingerprint else self.feed(name).name
-        request = pb.DeriveRequest(feed=name or "", choices=choices, fingerprint=fingerprint)
+        request = pb.DeriveRequest(
+            feed=name or "", choices=choices, fingerprint=fingerprint, revision=revision
+        )
         return call_aside(_derive, self.endpoint, request, seconds) or self.feed(name)
 
-    def require_like(self, model: pb.Feed, choices: pb.Choices, seconds: float) -> None:
-        """Raises unless it would give the same bytes."""
-        feed = self.derived(model.name, choices, seconds, model.fingerprint)
+    def require_like(self, model: pb.Feed, choices: pb.Choices, seconds: float, revision: str) -> "Replica":
+        """Raises unless it would give the same bytes from the same truth. The result has its revision."""
+        feed = self.derived(model.name, choices, seconds, model.fingerprint, revision)
         where = f"feed {model.name} at {self.endpoint.address}"
         if feed.fingerprint != model.fingerprint:
             cause = differing_parts(feed.fingerprint, model.fingerprint)
@@ -107,6 +110,7 @@ class Replica:
             )
         if feed.pixels != model.pixels:
             raise MismatchError(f"{where} subtracts another mean")
+        return replace(self, revision=feed.revision)
 
 
 class Directory:

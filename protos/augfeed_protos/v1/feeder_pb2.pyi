@@ -186,11 +186,13 @@ class DeriveRequest(google.protobuf.message.Message):
     FEED_FIELD_NUMBER: builtins.int
     CHOICES_FIELD_NUMBER: builtins.int
     FINGERPRINT_FIELD_NUMBER: builtins.int
+    REVISION_FIELD_NUMBER: builtins.int
     feed: builtins.str
     fingerprint: builtins.str
     """A running job's, when it connects again. After a reload it then gets the feed that it has, if that is
     still held.
     """
+    revision: builtins.str
     @property
     def choices(self) -> global___Choices: ...
     def __init__(
@@ -199,9 +201,10 @@ class DeriveRequest(google.protobuf.message.Message):
         feed: builtins.str = ...,
         choices: global___Choices | None = ...,
         fingerprint: builtins.str = ...,
+        revision: builtins.str = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["choices", b"choices"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["choices", b"choices", "feed", b"feed", "fingerprint", b"fingerprint"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["choices", b"choices", "feed", b"feed", "fingerprint", b"fingerprint", "revision", b"revision"]) -> None: ...
 
 global___DeriveRequest = DeriveRequest
 
@@ -229,9 +232,14 @@ class DigestTruthRequest(google.protobuf.message.Message):
     FEED_FIELD_NUMBER: builtins.int
     FINGERPRINT_FIELD_NUMBER: builtins.int
     CHOICES_FIELD_NUMBER: builtins.int
+    REVISION_FIELD_NUMBER: builtins.int
+    WITHOUT_READING_FIELD_NUMBER: builtins.int
     feed: builtins.str
     fingerprint: builtins.str
     """As in DeriveRequest."""
+    revision: builtins.str
+    without_reading: builtins.bool
+    """Asks only for a digest that costs little. Otherwise the feeder starts to read all that it lacks."""
     @property
     def choices(self) -> global___Choices: ...
     def __init__(
@@ -240,9 +248,11 @@ class DigestTruthRequest(google.protobuf.message.Message):
         feed: builtins.str = ...,
         fingerprint: builtins.str = ...,
         choices: global___Choices | None = ...,
+        revision: builtins.str = ...,
+        without_reading: builtins.bool = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["choices", b"choices"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["choices", b"choices", "feed", b"feed", "fingerprint", b"fingerprint"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["choices", b"choices", "feed", b"feed", "fingerprint", b"fingerprint", "revision", b"revision", "without_reading", b"without_reading"]) -> None: ...
 
 global___DigestTruthRequest = DigestTruthRequest
 
@@ -439,6 +449,7 @@ class Feed(google.protobuf.message.Message):
     DATASETS_FIELD_NUMBER: builtins.int
     DRAWS_PER_STEP_FIELD_NUMBER: builtins.int
     PROBLEMS_FIELD_NUMBER: builtins.int
+    REVISION_FIELD_NUMBER: builtins.int
     name: builtins.str
     task: global___Task.ValueType
     training: builtins.bool
@@ -458,6 +469,10 @@ class Feed(google.protobuf.message.Message):
     """What decodes plain JPEG files: "cpu", "nvjpeg" or "nvjpeg-hardware". Their pixels differ slightly."""
     draws_per_step: builtins.bool
     """True if a sample also depends on batch_size * world_size, as when a size is drawn for each batch."""
+    revision: builtins.str
+    """Covers the paths, lengths and times of a stereo or flow feed's files. Empty if it has no truth. Feeds
+    with one fingerprint and different revisions have the same truth only if DigestTruth says so.
+    """
     @property
     def classes(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
         """Detection only: the name of each label. Label 0 is the background."""
@@ -500,9 +515,10 @@ class Feed(google.protobuf.message.Message):
         datasets: collections.abc.Iterable[builtins.str] | None = ...,
         draws_per_step: builtins.bool = ...,
         problems: collections.abc.Iterable[global___Problem] | None = ...,
+        revision: builtins.str = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["pixels", b"pixels"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["batch_size", b"batch_size", "classes", b"classes", "datasets", b"datasets", "decoder", b"decoder", "device", b"device", "draws_per_step", b"draws_per_step", "fingerprint", b"fingerprint", "name", b"name", "pixels", b"pixels", "problems", b"problems", "samples", b"samples", "shuffle", b"shuffle", "source_class_ids", b"source_class_ids", "task", b"task", "tensors", b"tensors", "training", b"training", "truth_scale", b"truth_scale"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["batch_size", b"batch_size", "classes", b"classes", "datasets", b"datasets", "decoder", b"decoder", "device", b"device", "draws_per_step", b"draws_per_step", "fingerprint", b"fingerprint", "name", b"name", "pixels", b"pixels", "problems", b"problems", "revision", b"revision", "samples", b"samples", "shuffle", b"shuffle", "source_class_ids", b"source_class_ids", "task", b"task", "tensors", b"tensors", "training", b"training", "truth_scale", b"truth_scale"]) -> None: ...
 
 global___Feed = Feed
 
@@ -770,6 +786,7 @@ class Open(google.protobuf.message.Message):
     CHOICES_FIELD_NUMBER: builtins.int
     KNOWS_ROLES_FIELD_NUMBER: builtins.int
     IN_BULK_FIELD_NUMBER: builtins.int
+    REVISION_FIELD_NUMBER: builtins.int
     feed: builtins.str
     fingerprint: builtins.str
     """If given, the stream is refused unless the feed has this fingerprint."""
@@ -808,6 +825,8 @@ class Open(google.protobuf.message.Message):
     """Asks for fewer messages. With shared memory, a response may have `later` pieces, also of batches past
     the window. In chunks, a piece may span blocks, and the stream may then end UNAVAILABLE within one.
     """
+    revision: builtins.str
+    """If given, the stream is refused unless the feed has this revision."""
     @property
     def start(self) -> global___Cursor: ...
     @property
@@ -843,9 +862,10 @@ class Open(google.protobuf.message.Message):
         choices: global___Choices | None = ...,
         knows_roles: builtins.bool = ...,
         in_bulk: builtins.bool = ...,
+        revision: builtins.str = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["_gpu", b"_gpu", "choices", b"choices", "gpu", b"gpu", "start", b"start"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_gpu", b"_gpu", "batch_size", b"batch_size", "buckets", b"buckets", "choices", b"choices", "drop_last", b"drop_last", "feed", b"feed", "fingerprint", b"fingerprint", "gpu", b"gpu", "half_precision", b"half_precision", "in_bulk", b"in_bulk", "job", b"job", "knows_roles", b"knows_roles", "lane", b"lane", "rank", b"rank", "seed", b"seed", "shared_memory", b"shared_memory", "shuffle", b"shuffle", "start", b"start", "trainer", b"trainer", "window", b"window", "with_plans", b"with_plans", "world_size", b"world_size"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["_gpu", b"_gpu", "batch_size", b"batch_size", "buckets", b"buckets", "choices", b"choices", "drop_last", b"drop_last", "feed", b"feed", "fingerprint", b"fingerprint", "gpu", b"gpu", "half_precision", b"half_precision", "in_bulk", b"in_bulk", "job", b"job", "knows_roles", b"knows_roles", "lane", b"lane", "rank", b"rank", "revision", b"revision", "seed", b"seed", "shared_memory", b"shared_memory", "shuffle", b"shuffle", "start", b"start", "trainer", b"trainer", "window", b"window", "with_plans", b"with_plans", "world_size", b"world_size"]) -> None: ...
     def WhichOneof(self, oneof_group: typing.Literal["_gpu", b"_gpu"]) -> typing.Literal["gpu"] | None: ...
 
 global___Open = Open

@@ -98,7 +98,7 @@ class FeederServicer(object):
 
         Status codes: NOT_FOUND, no such feed; INVALID_ARGUMENT, a bad Open or Ack;
         FAILED_PRECONDITION, another fingerprint; RESOURCE_EXHAUSTED, no room for the job;
-        DATA_LOSS, the next batch cannot be made; UNAVAILABLE, open again at the last `next`.
+        ABORTED, another revision; DATA_LOSS, the next batch cannot be made; UNAVAILABLE, open again at the last `next`.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -117,6 +117,9 @@ class FeederServicer(object):
 
     def DigestTruth(self, request, context):
         """Replicas compare this, since a fingerprint covers only the length and the start of each file.
+
+        Status codes: those of Derive; FAILED_PRECONDITION, another fingerprint; ABORTED, another revision;
+        UNAVAILABLE, a file cannot be read or has changed.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

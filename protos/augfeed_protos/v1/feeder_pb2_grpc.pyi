@@ -44,7 +44,7 @@ class FeederStub:
 
     Status codes: NOT_FOUND, no such feed; INVALID_ARGUMENT, a bad Open or Ack;
     FAILED_PRECONDITION, another fingerprint; RESOURCE_EXHAUSTED, no room for the job;
-    DATA_LOSS, the next batch cannot be made; UNAVAILABLE, open again at the last `next`.
+    ABORTED, another revision; DATA_LOSS, the next batch cannot be made; UNAVAILABLE, open again at the last `next`.
     """
 
     Derive: grpc.UnaryUnaryMultiCallable[
@@ -62,7 +62,11 @@ class FeederStub:
         augfeed_protos.v1.feeder_pb2.DigestTruthRequest,
         augfeed_protos.v1.feeder_pb2.DigestTruthResponse,
     ]
-    """Replicas compare this, since a fingerprint covers only the length and the start of each file."""
+    """Replicas compare this, since a fingerprint covers only the length and the start of each file.
+
+    Status codes: those of Derive; FAILED_PRECONDITION, another fingerprint; ABORTED, another revision;
+    UNAVAILABLE, a file cannot be read or has changed.
+    """
 
     Reload: grpc.UnaryUnaryMultiCallable[
         augfeed_protos.v1.feeder_pb2.ReloadRequest,
@@ -102,7 +106,7 @@ class FeederAsyncStub:
 
     Status codes: NOT_FOUND, no such feed; INVALID_ARGUMENT, a bad Open or Ack;
     FAILED_PRECONDITION, another fingerprint; RESOURCE_EXHAUSTED, no room for the job;
-    DATA_LOSS, the next batch cannot be made; UNAVAILABLE, open again at the last `next`.
+    ABORTED, another revision; DATA_LOSS, the next batch cannot be made; UNAVAILABLE, open again at the last `next`.
     """
 
     Derive: grpc.aio.UnaryUnaryMultiCallable[
@@ -120,7 +124,11 @@ class FeederAsyncStub:
         augfeed_protos.v1.feeder_pb2.DigestTruthRequest,
         augfeed_protos.v1.feeder_pb2.DigestTruthResponse,
     ]
-    """Replicas compare this, since a fingerprint covers only the length and the start of each file."""
+    """Replicas compare this, since a fingerprint covers only the length and the start of each file.
+
+    Status codes: those of Derive; FAILED_PRECONDITION, another fingerprint; ABORTED, another revision;
+    UNAVAILABLE, a file cannot be read or has changed.
+    """
 
     Reload: grpc.aio.UnaryUnaryMultiCallable[
         augfeed_protos.v1.feeder_pb2.ReloadRequest,
@@ -166,7 +174,7 @@ class FeederServicer(metaclass=abc.ABCMeta):
 
         Status codes: NOT_FOUND, no such feed; INVALID_ARGUMENT, a bad Open or Ack;
         FAILED_PRECONDITION, another fingerprint; RESOURCE_EXHAUSTED, no room for the job;
-        DATA_LOSS, the next batch cannot be made; UNAVAILABLE, open again at the last `next`.
+        ABORTED, another revision; DATA_LOSS, the next batch cannot be made; UNAVAILABLE, open again at the last `next`.
         """
 
     @abc.abstractmethod
@@ -188,7 +196,11 @@ class FeederServicer(metaclass=abc.ABCMeta):
         request: augfeed_protos.v1.feeder_pb2.DigestTruthRequest,
         context: _ServicerContext,
     ) -> typing.Union[augfeed_protos.v1.feeder_pb2.DigestTruthResponse, collections.abc.Awaitable[augfeed_protos.v1.feeder_pb2.DigestTruthResponse]]:
-        """Replicas compare this, since a fingerprint covers only the length and the start of each file."""
+        """Replicas compare this, since a fingerprint covers only the length and the start of each file.
+
+        Status codes: those of Derive; FAILED_PRECONDITION, another fingerprint; ABORTED, another revision;
+        UNAVAILABLE, a file cannot be read or has changed.
+        """
 
     @abc.abstractmethod
     def Reload(

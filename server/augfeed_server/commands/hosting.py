@@ -59,7 +59,9 @@ class Hosting:
         known = self.registry.origins()
         self.registry.configure(opened)
         self.on_configured(self.registry.configured)
-        for feed in (origin.feed for origin in opened if origin not in known):
+        for feed, truth in ((origin.feed, origin.truth) for origin in opened if origin not in known):
+            if truth:
+                truth.prepare()
             feed.metrics.rendered.labels(feed.name)
             phase = "train" if feed.description.training else "test"
             log.info("feed %s: %s, %s phase", feed.name, feed.dataset.summary, phase)

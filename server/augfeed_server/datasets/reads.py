@@ -81,7 +81,7 @@ class Reads:
                 self._progress = what, before + len(results), total
 
         self.overlapping = True
-        futures = [_in_background(work) for _ in range(min(_THREADS, len(group)))]
+        futures = [in_background(work) for _ in range(min(_THREADS, len(group)))]
         wait(futures)
         self.overlapping = False
         for future in futures:
@@ -90,7 +90,7 @@ class Reads:
 
     def watch(self, dataset: Path, work: Callable[[], Result]) -> Result:
         """Runs the work on another thread, which leaves this one free to log and to take signals."""
-        future, since = _in_background(work), dict[StrPath, int]()
+        future, since = in_background(work), dict[StrPath, int]()
         try:
             seconds = 0
             while not wait([future], 1).done:
@@ -129,7 +129,7 @@ def _for_a_slice(
     return results, typical > 2 * cpu or seconds[-1] - cpu > _SLOW_SECONDS
 
 
-def _in_background(work: Callable[[], Result]) -> Future[Result]:
+def in_background(work: Callable[[], Result]) -> Future[Result]:
     """On a daemon thread: Python awaits any other at exit, and a read from a dead mount never returns."""
     future = Future[Result]()
 
@@ -139,5 +139,5 @@ def _in_background(work: Callable[[], Result]) -> Future[Result]:
         except BaseException as error:
             future.set_exception(error)
 
-    threading.Thread(target=run, name="indexing", daemon=True).start()
+    threading.Thread(target=run, name="reading", daemon=True).start()
     return future

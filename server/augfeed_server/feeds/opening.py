@@ -18,6 +18,8 @@ from augfeed_protos.v1.recipe_pb2 import Recipe
 from augfeed_server import datasets
 from augfeed_server.datasets import Dataset, DatasetError, Source, Task
 from augfeed_server.datasets.decode.shrinking import shrinking_advice
+from augfeed_server.datasets.index.index import Index
+from augfeed_server.datasets.truth.digest import Truth, truth_of
 from augfeed_server.feeds.beside_training import compare_with_training
 from augfeed_server.feeds.building import Design, Serving, build_feed, recipe_digest
 from augfeed_server.feeds.data import FeedData
@@ -27,6 +29,7 @@ from augfeed_server.monitoring.metrics import Metrics
 from augfeed_server.sources.cache import DecodedCache
 from augfeed_server.sources.device import Device
 from augfeed_server.storage.disk_cache import DiskCache
+from augfeed_server.storage.repacking import copies_in
 from augfeed_server.system.errors import SetupError
 
 log = logging.getLogger(__name__)
@@ -59,6 +62,7 @@ class Configured:
     serving: Serving
     other_phase: Recipe | str  # as its file was at the time, or why it cannot be used
     feed: Feed
+    truth: Truth | None = None
     deriving: threading.Lock = field(default_factory=threading.Lock)
 
 
@@ -88,10 +92,16 @@ class FeedOpener:
     def open_all(self, configs: Sequence[FeedConfig], known: Collection[Configured]) -> list[Configured]:
         """Takes from the `known` feeds whatever is as it was."""
         opener, opened = dataclasses.replace(self), []
+        copies, indexes = copies_in(self.state_dir), _indexes_of(known)
+        copies.cache = self.disk_cache
+        copies.serve(_holders_of(indexes))
         for config in sorted(configs, key=lambda config: config.phase == "test"):
             with naming_feed(config.name):
                 same_name = [each for each in known if each.config.name == config.name]
                 opened.append(opener.configure(config, same_name))
+                copies.serve(_holders_of(indexes := _indexes_of([*known, *opened])))
+        if self.disk_cache:
+            copies.evict(sum(index.spans.remote_bytes() for index in indexes if index.spans))
         return opened
 
     def configure(self, config: FeedConfig, known: Collection[Configured] = ()) -> Configured:
@@ -101,6 +111,8 @@ class FeedOpener:
         data = next(
             (o.data for o in known if o.config.sources == config.sources and o.data.is_like(data)), data
         )
+        if truth := truth_of(data.dataset):
+            truth.keep_in(self.state_dir, self.disk_cache)
         if training := config.phase == "train":
             self._training_sets[config.name] = data.dataset
         else:
@@ -108,9 +120,9 @@ class FeedOpener:
         mean = self._estimated_mean(config, recipe, data)
         design = Design(recipe, training, own_recipes, config.repeats, config.balance, mean=mean)
         serving = self._serving(config, recipe)
-        new = Configured(
-            config, data, design, serving, _other_phase(config), build_feed(data, design, serving)
-        )
+        feed = build_feed(data, design, serving)
+        feed.description.revision = truth.revision if truth else ""
+        new = Configured(config, data, design, serving, _other_phase(config), feed, truth)
         if same := next((old for old in known if _decisive(old) == _decisive(new)), None):
             return same
         _advise(new.feed)
@@ -193,6 +205,16 @@ def _other_phase(config: FeedConfig) -> Recipe | str:
         return str(error)
     finally:
         recipes.setLevel(level)
+
+
+def _indexes_of(feeds: Collection[Configured]) -> list[Index]:
+    return [index for dataset in {each.data.dataset for each in feeds} for index in dataset.indexes]
+
+
+def _holders_of(indexes: Sequence[Index]) -> Iterator[str]:
+    """The files that hold many samples each."""
+    for index in indexes:
+        yield from [index.database.path] if index.database else index.spans.holders if index.spans else ()
 
 
 def _decisive(feed: Configured) -> tuple[object, ...]:

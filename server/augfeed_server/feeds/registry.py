@@ -83,16 +83,19 @@ class Registry:
             self.configured = {origin.config.name: origin for origin in origins}
 
     @contextlib.contextmanager
-    def using(self, name: str, choices: pb.Choices, fingerprint: str) -> Iterator[tuple[Feed, pb.Feed]]:
-        """The feed, and its description with the defaults of these choices. `fingerprint` is a running job's.
+    def using(
+        self, name: str, choices: pb.Choices, fingerprint: str, revision: str = ""
+    ) -> Iterator[tuple[Feed, pb.Feed]]:
+        """The feed, and its description with the defaults of these choices.
 
+        `fingerprint` and `revision` are a running job's. A reload may have changed only the second.
         Raises the errors of this module, SetupError for a choice that cannot work, or PendingError.
         """
         if (choices.recipe or choices.override) and not self._job_recipes:
             raise ForbiddenError(
                 f"feed {name}: this feeder takes no override or recipe from jobs; start it with --job-recipes"
             )
-        entry, description = self._hold(name, choices, fingerprint)
+        entry, description = self._hold(name, choices, fingerprint, revision)
         try:
             yield entry.feed, description
         finally:
@@ -122,11 +125,13 @@ class Registry:
     def _is_current(self, entry: _Entry) -> bool:
         return self.configured.get(entry.feed.name) is entry.origin
 
-    def _hold(self, name: str, choices: pb.Choices, fingerprint: str) -> tuple[_Entry, pb.Feed]:
+    def _hold(
+        self, name: str, choices: pb.Choices, fingerprint: str, revision: str
+    ) -> tuple[_Entry, pb.Feed]:
         asked = choices.SerializeToString(deterministic=True)
         digest = asked and hashlib.sha256(asked).digest()
         with self._lock:
-            origin = self._origin(name, fingerprint, digest)
+            origin = self._origin(name, fingerprint, revision, digest)
             if not asked:
                 return self._enter(origin, origin.feed), origin.feed.description
         if answer := self._recall(key := (origin, digest)):
@@ -135,7 +140,9 @@ class Registry:
             if answer := self._recall(key):
                 return answer
             with naming_feed(name):
-                if not self._find(origin, feed := derive(origin, choices, self._most_bytes)):
+                feed = derive(origin, choices, self._most_bytes)
+                feed.description.revision = origin.feed.description.revision
+                if not self._find(origin, feed):
                     self._require_room(name)
                     self._host.try_out(feed)
             with self._lock:
@@ -149,7 +156,7 @@ class Registry:
             self._entries.append(entry := _Entry(feed, origin))
         return self._use(entry)
 
-    def _origin(self, name: str, fingerprint: str, digest: bytes) -> Configured:
+    def _origin(self, name: str, fingerprint: str, revision: str, digest: bytes) -> Configured:
         """Other choices may make the same feed of another origin, where this job's would not."""
 
         def is_made_by_these_choices(entry: _Entry) -> bool:
@@ -158,6 +165,7 @@ class Registry:
         held = [
             e for e in self._entries if (e.feed.name, e.feed.description.fingerprint) == (name, fingerprint)
         ]
+        held = [entry for entry in held if entry.feed.description.revision == revision] or held
         if held:
             return max(
                 held, key=lambda entry: (is_made_by_these_choices(entry), self._is_current(entry))

@@ -1,6 +1,7 @@
 """The gRPC service of feeder.proto. Calls reach it through the gate, which has checked their token."""
 
 import contextlib
+import hashlib
 import secrets
 import threading
 from collections.abc import Callable, Iterator
@@ -11,6 +12,7 @@ from grpc import ServicerContext, StatusCode
 
 from augfeed_augment.gpu import DeviceError
 from augfeed_protos.v1 import feeder_pb2 as pb
+from augfeed_server.datasets.truth.digest import truth_of
 from augfeed_server.engine.arena import Arena
 from augfeed_server.engine.gpu_arenas import GpuArenas
 from augfeed_server.engine.lane import Lane
@@ -24,6 +26,7 @@ from augfeed_server.sources.errors import PendingError
 from augfeed_server.system.errors import SetupError
 
 _PAGE = 4096
+_NO_TRUTH = hashlib.sha256().hexdigest()
 _OPEN_SECONDS = 10  # a call that says nothing must not keep its thread
 _MOST_REASON_LENGTH = 1000  # a status travels in a header, whose size is limited
 _CODES: dict[type[Exception], StatusCode] = {
@@ -63,6 +66,9 @@ class FeederService:
             "Derive": grpc.unary_unary_rpc_method_handler(
                 self._derive, pb.DeriveRequest.FromString, pb.DeriveResponse.SerializeToString
             ),
+            "DigestTruth": grpc.unary_unary_rpc_method_handler(
+                self._digest_truth, pb.DigestTruthRequest.FromString, pb.DigestTruthResponse.SerializeToString
+            ),
             "Reload": grpc.unary_unary_rpc_method_handler(
                 self._reload, pb.ReloadRequest.FromString, pb.ReloadResponse.SerializeToString
             ),
@@ -86,6 +92,18 @@ class FeederService:
     def _derive(self, request: pb.DeriveRequest, context: ServicerContext) -> pb.DeriveResponse:
         with self._using(request, context) as (_, description):
             return pb.DeriveResponse(feed=description)
+
+    def _digest_truth(
+        self, request: pb.DigestTruthRequest, context: ServicerContext
+    ) -> pb.DigestTruthResponse:
+        with self._using(request, context) as (feed, _):
+            _require_same(request, feed, context)
+            if (truth := truth_of(feed.dataset)) is None:
+                return pb.DigestTruthResponse(digest=_NO_TRUTH)
+            try:
+                return pb.DigestTruthResponse(digest=truth.digest(read=not request.without_reading))
+            except OSError as error:
+                _refuse(context, StatusCode.UNAVAILABLE, f"feed {feed.name} cannot read its truth: {error}")
 
     def _reload(self, _: pb.ReloadRequest, context: ServicerContext) -> pb.ReloadResponse:
         try:
@@ -114,9 +132,7 @@ class FeederService:
                 _refuse(context, refusal.code, refusal.reason)
 
     def _admit(self, request: pb.Open, feed: Feed, context: ServicerContext) -> Lane:
-        if request.fingerprint not in ("", fingerprint := feed.description.fingerprint):
-            reason = f"the fingerprint of feed {feed.name} is now {fingerprint}"
-            _refuse(context, StatusCode.FAILED_PRECONDITION, reason)
+        _require_same(request, feed, context)
         if request.shared_memory not in (b"", self._arena.description.signature):
             _refuse(context, StatusCode.UNAVAILABLE, "that shared memory is another feeder's")
         if request.HasField("gpu") and not (
@@ -137,12 +153,15 @@ class FeederService:
 
     @contextlib.contextmanager
     def _using(
-        self, request: pb.Open | pb.DeriveRequest | pb.ListSamplesRequest, context: ServicerContext
+        self,
+        request: pb.Open | pb.DeriveRequest | pb.DigestTruthRequest | pb.ListSamplesRequest,
+        context: ServicerContext,
     ) -> Iterator[tuple[Feed, pb.Feed]]:
+        revision = "" if isinstance(request, pb.ListSamplesRequest) else request.revision
         with contextlib.ExitStack() as stack:
             try:
                 found = stack.enter_context(
-                    self._registry.using(request.feed, request.choices, request.fingerprint)
+                    self._registry.using(request.feed, request.choices, request.fingerprint, revision)
                 )
             except tuple(_CODES) as error:
                 _refuse(
@@ -151,6 +170,14 @@ class FeederService:
                     str(error),
                 )
             yield found
+
+
+def _require_same(request: pb.Open | pb.DigestTruthRequest, feed: Feed, context: ServicerContext) -> None:
+    if request.fingerprint not in ("", fingerprint := feed.description.fingerprint):
+        reason = f"the fingerprint of feed {feed.name} is now {fingerprint}"
+        _refuse(context, StatusCode.FAILED_PRECONDITION, reason)
+    if request.revision not in ("", feed.description.revision):
+        _refuse(context, StatusCode.ABORTED, f"the files of feed {feed.name} are no longer the same")
 
 
 def _read_open(requests: Iterator[pb.StreamRequest], context: ServicerContext) -> pb.Open:

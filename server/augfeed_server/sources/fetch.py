@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from augfeed_server.datasets.dataset import Dataset
 from augfeed_server.datasets.decode.source import Stored
+from augfeed_server.datasets.truth.digest import truth_of
 from augfeed_server.monitoring.metrics import Metrics
 from augfeed_server.sources.errors import PendingError, UnavailableError
 from augfeed_server.system.threads import DaemonPool
@@ -59,6 +60,7 @@ class Fetcher:
     def __init__(self, feed: str, dataset: Dataset, metrics: Metrics) -> None:
         self.stored_bytes = dataset.stored_bytes()
         self._feed, self._dataset, self._metrics = feed, dataset, metrics
+        self._truth = truth_of(dataset)
         self._errors = metrics.errors.labels(feed, "io")
         self._threads = DaemonPool(_THREADS, "reader")
         self._sample_seconds = _GROUP_SECONDS / 8
@@ -129,6 +131,10 @@ class Fetcher:
             self._keep_watch()
         try:
             results = self._dataset.read_many(group.ids)
+            if self._truth:
+                results = [
+                    self._truth.checked(self._dataset, *each) for each in zip(ids, results, strict=True)
+                ]
         except Exception as error:  # such as MemoryError; the jobs that need these must hear of it
             results = [OSError(repr(error))] * len(ids)
         self._metrics.read.observe(seconds := time.monotonic() - group.started, len(ids))

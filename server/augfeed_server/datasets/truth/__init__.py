@@ -1,0 +1,1 @@
+"""Tells datasets apart whose truth differs where their fingerprints do not look."""
