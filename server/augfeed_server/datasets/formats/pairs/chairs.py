@@ -25,6 +25,8 @@ def read(request: Request) -> Listing:
     if file is None:
         firsts = {Path(pair.image): pair for pair in entries}
         split, chosen = in_chosen_split(request, firsts, request.path)
+        aside = {*request.set_aside}
+        request.set_aside += (pair.truth for first, pair in firsts.items() if first in aside and pair.truth)
         return Listing("flow", [firsts[first] for first in chosen], split_details(split) or ["no split file"])
     if file == Path(request.data_param.preselection_file).absolute() and request.split is None:
         label = request.data_param.preselection_label
@@ -33,6 +35,8 @@ def read(request: Request) -> Listing:
         split = pick_split(request, _SPLITS)
         label, details = _SPLITS[split], split_details(f"{split} of {file.name}")
     labels = read_preselection(request.disk, file, len(entries))
+    others = (pair for pair, its in zip(entries, labels, strict=True) if its != label)
+    request.set_aside += (pair.truth for pair in others if pair.truth)
     return Listing("flow", [pair for pair, its in zip(entries, labels, strict=True) if its == label], details)
 
 

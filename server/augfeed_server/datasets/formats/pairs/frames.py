@@ -4,9 +4,14 @@ from collections import defaultdict
 from pathlib import Path
 
 from augfeed_server.datasets.disk import IMAGE_SUFFIXES, Folder
-from augfeed_server.datasets.locate.splits import in_chosen_split, split_details
+from augfeed_server.datasets.locate.splits import in_chosen_split, split_details, split_folder
 from augfeed_server.datasets.problems import Fault, some
-from augfeed_server.datasets.reader import Listing, Pair, Reader, Request
+from augfeed_server.datasets.reader import Code, Listing, Pair, Reader, Request
+
+from .losses import drop_truth, drop_views
+
+# Middlebury publishes these scenes among the others, but has no flow for them.
+_WITHOUT_FLOW = ("Beanbags", "DogDance", "MiniCooper", "Walking")
 
 
 def _frames(folder: Folder) -> list[Path]:
@@ -38,9 +43,7 @@ def read(request: Request) -> Listing:
     flows = _flows(request)
     scenes = {frames[0]: frames[1] for folder in request.nearby if (frames := _frames(folder))}
     with_frames = {first.parent for first in scenes}
-    for first in scenes:
-        if first.parent.name not in flows:
-            request.note(first.parent, "scene without flow left out")
+    lacking, versions = [first for first in scenes if first.parent.name not in flows], []
     split, firsts = in_chosen_split(request, (f for f in scenes if f.parent.name in flows), request.path)
     entries: dict[Path, Pair] = {}
     for first in firsts:
@@ -51,12 +54,30 @@ def read(request: Request) -> Listing:
         if fitting[1:]:
             raise Fault(first.parent, f"choose its flow with --labels: {some(map(str, fitting), 3)}")
         if not fitting:
-            request.note(first.parent, "scene without flow left out")
+            lacking.append(first)
         elif fitting[0] in entries:
-            request.note(first.parent, "second version of a scene left out")
+            versions.append(first)
         else:
             entries[fitting[0]] = Pair(first.parent.name, first, scenes[first], fitting[0])
+    request.drop(versions, "second version of a scene left out", Code.OTHER_IMAGE)
+    _drop_scenes(lacking, {Path(pair.image).parent.parent for pair in entries.values()}, request)
+    names = {folder.name for folder in with_frames}
+    unused = (flow for name, own in flows.items() if name not in names for flow in own)
+    drop_truth(request, [flow for flow in unused if _is_of(split, flow, request)])
     return Listing("flow", list(entries.values()), split_details(split))
+
+
+def _drop_scenes(firsts: list[Path], served_homes: set[Path], request: Request) -> None:
+    """Only a scene that lies among the served ones has lost its flow."""
+    lost = [f for f in firsts if f.parent.parent in served_homes and f.parent.name not in _WITHOUT_FLOW]
+    drop_views(request, lost, "scene without flow left out")
+    request.drop(sorted({*firsts} - {*lost}), "scene without flow left out", Code.OTHER_IMAGE)
+
+
+def _is_of(split: str, flow: Path, request: Request) -> bool:
+    """A picture that is named like flow may be a mere drawing of it."""
+    own = split_folder(flow.relative_to(request.labels or request.path).parts[:-1])
+    return own in ("", split) and flow.suffix != ".png"
 
 
 READER = Reader("frames", "frame pairs", ("flow",), recognises, read)

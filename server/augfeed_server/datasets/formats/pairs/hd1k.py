@@ -26,11 +26,15 @@ def read(request: Request) -> Listing:
         cause = "no folder flow_occ found; give the folder above hd1k_input and hd1k_flow_gt, or use --labels"
         raise Fault(request.labels or request.path, cause)
     frames = {*request.disk.folder(images).files, *truths.files}
-    entries = []
+    entries, lasts = [], {}
     for match in filter(None, map(_FRAME.fullmatch, sorted(frames))):
-        # The last frame of a sequence has a flow file, but no frame to flow to.
+        lasts[match[1]] = f"{truths.path}/{match[0]}"
         if (second := f"{match[1]}_{int(match[2]) + 1:04d}.png") in frames:
-            entries.append(Pair(stem(match[0]), images / match[0], images / second, truths.path / match[0]))
+            files = images / match[0], images / second, truths.path / match[0]
+            entries.append(Pair(stem(match[0]), *files, group=match[1]))
+    # The last frame of a sequence has a flow file, but no frame to flow to.
+    request.passed_over.update(lasts.values())
+    request.guesses["truth_scale"] = "KITTI"
     return Listing("flow", entries, sparse=True)
 
 

@@ -52,6 +52,7 @@ def read(request: Request) -> Listing:
         prefix = f"{home.path.parent.name}/" if len(homes) > 1 else ""
         entries += _pairs(request, task, prefix, home, truth and str(truth_home.path / truth))
         details.append(truth or "no truth")
+    request.guesses["truth_scale"] = "KITTI"
     return Listing(task, entries, details, sparse=True)
 
 
@@ -62,9 +63,8 @@ def _pairs(request: Request, task: Task, prefix: str, home: Folder, truth: str) 
             second = home.path / _VIEWS[left.name] / file
         else:
             second = left / f"{file[:-7]}_11{file[-4:]}"
-        yield Pair(
-            prefix + stem(file), left / file, second, truth and f"{truth}/{file}", source_id=stem(file)
-        )
+        name = prefix + stem(file)
+        yield Pair(name, left / file, second, truth and f"{truth}/{file}", source_id=stem(file), group=name)
 
 
 def confirms(request: Request) -> bool:

@@ -1,5 +1,6 @@
 """Middlebury stereo, of every year, and sets in its layout such as ETH3D."""
 
+import re
 from collections import defaultdict
 from collections.abc import Callable
 from functools import cache, partial
@@ -9,7 +10,17 @@ from typing import NamedTuple
 from augfeed_server.datasets.disk import IMAGE_SUFFIXES, Folder, stem
 from augfeed_server.datasets.locate.splits import pick_split, split_details, split_kind
 from augfeed_server.datasets.problems import Fault, some
-from augfeed_server.datasets.reader import Listing, Pair, Reader, Request
+from augfeed_server.datasets.reader import Code, Listing, Pair, Reader, Request
+
+from .losses import drop_truth, drop_views
+
+# What a scene's name ends in for another calibration, exposure or lighting, and for ETH3D's other frames.
+_VARIANT = re.compile(r"(-(im)?perfect|(?<=[a-z\d])[ELP]|_\d+[ls])$")
+# Middlebury publishes these scenes of 2005 and 2014 among the others, but withholds their disparity.
+_WITHHELD = re.compile(
+    "Computer|Drumsticks|Dwarves|Australia|Bicycle2|Classroom2|Crusade|Djembe|Hoops|Livingroom|Newkuba|"
+    "Plants|Staircase"
+)
 
 
 class _Naming(NamedTuple):
@@ -52,19 +63,46 @@ def read(request: Request) -> Listing:
     # Only the test splits have no truth.
     trained = [name for name in groups if name and _kind(name) != "test"]
     split = pick_split(request, trained if trained and request.split is None else groups, _natural(request))
-    for scene in groups.get("", ()) if split else ():
-        request.note(scene.path, "scene outside the splits' folders left out")
+    outside = [scene.path for scene in groups.get("", ()) if split]
+    request.drop(outside, "scene outside the splits' folders left out", Code.OTHER_IMAGE)
     elsewhere = cache(partial(_truth_folders, request))
     entries = [_pair(scene, _truth_home(scene, elsewhere, request), request) for scene in groups[split]]
     if _kind(split) != "test":
         if entries and not any(entry.truth for entry in entries):
             cause = "holds two views, but no disparity such as disp0GT.pfm; --labels says where that is"
             raise Fault(groups[split][0].path, cause)
-        for entry in entries:
-            if not entry.truth:
-                request.note(entry.image, "scene without disparity left out")
+        _drop_scenes(entries, request)
+        names = {scene.path.name for scenes in groups.values() for scene in scenes}
+        _drop_truth([folder for folder in elsewhere() if folder.path.name not in names], split, request)
         entries = [entry for entry in entries if entry.truth]
     return Listing("stereo", entries, split_details(split), sparse=True)
+
+
+def _drop_scenes(entries: list[Pair], request: Request) -> None:
+    """A folder within a served scene holds its views in another light, and has lost nothing."""
+    served = {Path(entry.image).parent for entry in entries if entry.truth}
+    lost, others = list[Path](), list[Path]()
+    for entry in entries:
+        if not entry.truth:
+            above = Path(entry.image).parents
+            is_withheld = any(_WITHHELD.fullmatch(_scene_name(folder)) for folder in above[:3])
+            (lost if served.isdisjoint(above) and not is_withheld else others).append(Path(entry.image))
+    drop_views(request, lost, "scene without disparity left out")
+    request.drop(others, "scene without disparity left out", Code.OTHER_IMAGE)
+
+
+def _drop_truth(homes: list[Folder], split: str, request: Request) -> None:
+    own = (
+        home for home in homes if not _kind(home.path.parent.name) or home.path.parent.name.startswith(split)
+    )
+    truths = {name for naming in _NAMINGS for name in (*naming.truths, *naming.right_truths)}
+    drop_truth(
+        request, [home.path / file for home in own for name, file in _files(home).items() if name in truths]
+    )
+
+
+def _scene_name(folder: Path) -> str:
+    return _VARIANT.sub("", folder.name)
 
 
 def _natural(request: Request) -> tuple[str, ...]:
@@ -114,9 +152,12 @@ def _pair(scene: Folder, home: Folder, request: Request) -> Pair:
         for names in (naming.truths, naming.right_truths)
     )
     left, right = scene.path / views[naming.left], scene.path / views[naming.right]
+    pair = Pair(scene.path.name, left, right, truth, right_truth, group=_scene_name(scene.path))
     if request.options.choice("truth") == "noc":
-        return Pair(scene.path.name, left, right, truth, mask=home.path / "mask0nocc.png")
-    return Pair(scene.path.name, left, right, truth, right_truth)
+        pair.right_truth, pair.mask = None, home.path / "mask0nocc.png"
+    # Some scenes have the disparity of further views, or have it in two formats.
+    request.passed_over.update(f"{home.path}/{name}" for name in home.files if name.startswith("disp"))
+    return pair
 
 
 READER = Reader(

@@ -1,11 +1,17 @@
 """FlowNet's and DispNet's list of `image1 image2 [truth [occlusion]]`."""
 
+from collections.abc import Iterator
+from contextlib import suppress
+
 from augfeed_server.datasets.decode.headers import FileHeader, probe_file
 from augfeed_server.datasets.disk import stem
 from augfeed_server.datasets.entries import Task
 from augfeed_server.datasets.locate.lists import ListRoot, first_fields, is_image, list_rows
+from augfeed_server.datasets.locate.splits import split_kind
 from augfeed_server.datasets.problems import Fault
-from augfeed_server.datasets.reader import Entry, Listing, Pair, Reader, Request, attempt
+from augfeed_server.datasets.reader import Code, Entry, Listing, Pair, Reader, Request, attempt
+
+from .sequences import group_by_folder
 
 
 def recognises(request: Request) -> bool:
@@ -19,15 +25,28 @@ def read(request: Request) -> Listing:
     if request.options.choice("truth") == "noc" and columns < 4:
         raise Fault(request.path, "the option truth=noc needs occlusion masks in a fourth column")
     if request.options.choice("truth") == "occ" and columns == 4:
-        request.note(
-            request.path, "fourth column left unused: the option truth=noc takes it for occlusion masks"
-        )
+        message = "fourth column left unused: the option truth=noc takes it for occlusion masks"
+        request.note(request.path, message, Code.UNUSED_FIELD)
 
     def entry_of(row: tuple[int, list[str]]) -> Entry:
         return attempt(stem(row[1][0]), _entry, *row, columns, root, request)
 
     entries = list(request.disk.reads.map("listed samples", entry_of, list(list_rows(request))))
+    group_by_folder(entries)
+    # The list names all that is served, so the census need not ask for it again as another split.
+    request.set_aside += (request.path, *_truth_of_other_splits(request))
     return Listing(_task(entries, request), entries, visible=0)
+
+
+def _truth_of_other_splits(request: Request) -> Iterator[str]:
+    """As the lists beside this one write it, such as val.txt beside train.txt."""
+    if request.skimming or not split_kind(request.path.stem):
+        return
+    for name in request.disk.folder(request.root).with_suffix(request.path.suffix.lower()):
+        if name != request.path.name and split_kind(stem(name)):
+            with suppress(Fault):
+                rows = list_rows(request.afresh(path=request.root / name))
+                yield from (fields[2] for _, fields in rows if len(fields) > 2)
 
 
 def _entry(line: int, fields: list[str], columns: int, root: ListRoot, request: Request) -> Pair:

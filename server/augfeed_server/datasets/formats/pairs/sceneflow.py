@@ -11,9 +11,12 @@ from augfeed_server.datasets.locate.splits import pick_split, split_details, spl
 from augfeed_server.datasets.problems import Fault
 from augfeed_server.datasets.reader import Listing, Pair, Reader, Request
 
+from .losses import drop_truth, folders_beside
 from .passes import pass_prefix, pick_passes
 
 _FRAMES = re.compile(r"(.*?)(?:frames|rgb)_(clean|final)pass(?:_webp)?", re.IGNORECASE)
+# Monkaa renders a scene several times, with other cameras and textures.
+_VARIANT = re.compile(r"_(augmented\d|camera2|difftex\d?|naked|winter)(?=\w*_x2/$)")
 _TRUTH_FOLDERS: dict[Task, str] = {"stereo": "disparity", "flow": "optical_flow"}
 
 
@@ -56,14 +59,36 @@ def read(request: Request) -> Listing:
     # Monkaa and Driving have no splits, and are trained on with FlyingThings3D's TRAIN.
     taken = (split, "") if split.lower() == "train" else (split,)
     entries: list[Pair] = []
+    served = set()
     for tree, scene in scenes:
         if split_folder(scene.parts[:1]) in taken:
             home = tree.frames.parent.parts[len(request.path.parts) :]
             name = "".join(f"{part}/" for part in (*home, tree.prefix.strip("_"), *scene.parts) if part)
             pairs = _stereo_pairs if task == "stereo" else _flow_pairs
             truth = tree.truth(task, request) / scene
-            entries += pairs(pass_prefix(tree.rendering, passes) + name, tree.frames / scene, truth, request)
+            group = _VARIANT.sub("", name)
+            for pair in pairs(
+                pass_prefix(tree.rendering, passes) + name, tree.frames / scene, truth, request
+            ):
+                pair.group = group or "scene"
+                entries.append(pair)
+                served.add(truth)
+    roots = sorted({tree.truth(task, request) for tree in trees})
+    others = folders_beside(request, roots, served, lambda top: split_folder([top.name]) in taken)
+    wanted = (folder for folder in others if _is_wanted(folder.path, task, request))
+    drop_truth(request, [folder.path / name for folder in wanted for name in folder.with_suffix(".pfm")])
     return Listing(task, entries, [*split_details(split), f"{' and '.join(passes)} pass"])
+
+
+def _is_wanted(truths: Path, task: Task, request: Request) -> bool:
+    if task == "stereo":
+        return truths.name in ("left", "right") and not truths.parent.name.startswith("into_")
+    views, directions = request.options.either("view", "left", "right"), _directions(request)
+    return truths.name in views and truths.parent.name.removeprefix("into_") in directions
+
+
+def _directions(request: Request) -> list[str]:
+    return request.options.either("direction", "future", "past")
 
 
 def _scenes(disk: Disk, frames: Path) -> list[Path]:
@@ -84,7 +109,11 @@ def _flow_pairs(name: str, frames: Path, truth: Path, request: Request) -> Itera
     for view in request.options.either("view", "left", "right"):
         files = request.disk.folder(frames / view).with_suffix(*IMAGE_SUFFIXES)
         numbered = {int(stem(file)): file for file in files if stem(file).isdecimal()}
-        for direction in request.options.either("direction", "future", "past"):
+        for direction in _directions(request):
+            # The frame at a scene's end has a flow file, but no frame to flow to.
+            flows = request.disk.folder(truth / f"into_{direction}" / view).with_suffix(".pfm")
+            end = flows[-1:] if direction == "future" else flows[:1]
+            request.passed_over.update(f"{truth}/into_{direction}/{view}/{file}" for file in end)
             for frame, file in numbered.items():
                 if other := numbered.get(frame + (1 if direction == "future" else -1)):
                     pfm = f"OpticalFlowInto{direction.title()}_{stem(file)}_{view[0].upper()}.pfm"

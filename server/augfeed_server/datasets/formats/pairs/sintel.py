@@ -9,6 +9,7 @@ from augfeed_server.datasets.locate.splits import pick_split, split_details
 from augfeed_server.datasets.problems import Fault
 from augfeed_server.datasets.reader import Listing, Pair, Reader, Request
 
+from .losses import drop_truth, folders_beside
 from .passes import pass_prefix, pick_passes
 
 _VIEW_SUFFIX: dict[Task, str] = {"stereo": "_left", "flow": ""}
@@ -49,6 +50,10 @@ def read(request: Request) -> Listing:
     entries = [
         pair for name in passes for pair in _pairs(request, task, home, name, pass_prefix(name, passes))
     ]
+    truths = home.path / ("disparities" if task == "stereo" else "flow")
+    served = {Path(pair.truth).parent for pair in entries if pair.truth}
+    others = folders_beside(request, [truths], served)
+    drop_truth(request, [each.path / name for each in others for name in each.with_suffix(".png", ".flo")])
     details = [*split_details(split), f"{' and '.join(passes)} pass"]
     return Listing(task, entries, details, packed_disparity=True, visible=0)
 
@@ -66,7 +71,7 @@ def _pairs(request: Request, task: Task, home: Folder, rendering: str, prefix: s
                 truth = home.path / "flow" / scene / f"{stem(file)}.flo"
             else:
                 continue
-            pair = Pair(f"{prefix}{scene}/{stem(file)}", views.path / scene / file, second)
+            pair = Pair(f"{prefix}{scene}/{stem(file)}", views.path / scene / file, second, group=scene)
             if home.path.name != "test":
                 pair.truth = truth
             if request.options.choice("truth") == "noc":

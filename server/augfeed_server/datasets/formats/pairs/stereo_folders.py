@@ -11,9 +11,18 @@ from typing import NamedTuple
 
 from augfeed_server.datasets.disk import IMAGE_SUFFIXES, Folder
 from augfeed_server.datasets.locate.finding import folders_below, sample_name
-from augfeed_server.datasets.locate.splits import in_chosen_split, pick_split, split_details, split_folder
+from augfeed_server.datasets.locate.splits import (
+    in_chosen_split,
+    pick_split,
+    split_details,
+    split_folder,
+    split_kind,
+)
 from augfeed_server.datasets.problems import Fault, some
-from augfeed_server.datasets.reader import Entry, Faulty, Listing, Pair, Reader, Request
+from augfeed_server.datasets.reader import Code, Entry, Faulty, Listing, Pair, Reader, Request
+
+from .losses import drop_truth
+from .sequences import group_by_folder
 
 _WORD = re.compile(r"(?i:left|right|ground[-_ ]?truth)|[A-Z]+(?![a-z])|[A-Z]?[a-z]+|\d+")
 _TRUTH = re.compile(r"disp(arity|arities|s)?(maps?)?|gt|ground.*truth")
@@ -68,18 +77,30 @@ def read(request: Request) -> Listing:
         raise Fault(request.path, "no folders such as left, right and disparity found side by side")
     is_sorted = list(groups) != [""]
     split = pick_split(request, groups) if is_sorted else ""
-    for home in groups.get("", ()) if split else ():
-        request.note(home.left, "views outside the splits' folders left out")
+    outside = (home.left for home in groups.get("", ()) if split)
+    views = [file for folder in outside for file in request.disk.files(folder, *IMAGE_SUFFIXES)]
+    request.drop(views, "views outside the splits' folders left out", Code.OTHER_IMAGE)
     homes = groups[split]
     if request.labels and homes[1:]:
         lefts = some((str(home.left) for home in homes), 3)
         raise Fault(request.path, f"--labels can hold the disparity of only one of {lefts}")
-    entries = [pair for home in homes for pair in _pairs(home, request)]
+    unused: list[Path] = []
+    entries = [pair for home in homes for pair in _pairs(home, request, unused)]
     if not is_sorted:  # its splits may lie within the three folders, or in lists
         by_left = {_left_of(entry): entry for entry in entries}
         split, chosen = in_chosen_split(request, by_left, request.path)
-        entries = [by_left[left] for left in chosen]
-    return _of_one_size(entries, split, request)
+        entries, aside = [by_left[left] for left in chosen], {*request.set_aside}
+        others = (entry for left, entry in by_left.items() if left in aside and isinstance(entry, Pair))
+        request.set_aside += [pair.truth for pair in others if pair.truth]
+    kinds = (None, split_kind(split))
+    drop_truth(
+        request, [f for f in unused if split_kind(split_folder(folders_below(f, request.path))) in kinds]
+    )
+    if all("disparity-map" in home.truths[0].name for home in homes):  # DrivingStereo's name for it
+        request.guesses["truth_scale"] = "KITTI"
+    listing = _of_one_size(entries, split, request)
+    group_by_folder(listing.entries)
+    return listing
 
 
 def _of_one_size(entries: list[Entry], split: str, request: Request) -> Listing:
@@ -88,8 +109,8 @@ def _of_one_size(entries: list[Entry], split: str, request: Request) -> Listing:
     if not others and entries:
         details = [*split_details(split), f"full size, disparity in steps of 1/{_FULL_SIZE_SCALE}"]
         return Listing("stereo", entries, details, disparity_scale=_FULL_SIZE_SCALE)
-    if len(others) < len(entries):
-        request.note(request.path, f"full-size views left out for the others: {len(entries) - len(others):,}")
+    full_size = sorted({*map(_left_of, entries)} - {*map(_left_of, others)})
+    request.drop(full_size, "full-size views left out for the others", Code.OTHER_IMAGE)
     return Listing("stereo", others, split_details(split))
 
 
@@ -97,7 +118,8 @@ def _left_of(entry: Entry) -> Path:
     return Path(entry.fault.file if isinstance(entry, Faulty) else entry.image)
 
 
-def _pairs(home: _Home, request: Request) -> list[Entry]:
+def _pairs(home: _Home, request: Request, unused: list[Path]) -> list[Entry]:
+    """Adds the disparity that has no left view to `unused`."""
     if home.truths[1:]:
         raise Fault(home.left.parent, f"choose the disparity with --labels: {some(map(str, home.truths))}")
     lefts, rights, truths = (_by_key(folder, request) for folder in (home.left, home.right, *home.truths))
@@ -105,17 +127,21 @@ def _pairs(home: _Home, request: Request) -> list[Entry]:
     for key, (left, *namesakes) in lefts.items():
         name = sample_name(home.left.parent / left.relative_to(home.left), request.path)
         right, truth = rights.pop(key, []), truths.pop(key, [])
+        if truth[1:]:
+            request.passed_over.update(map(str, truth))
         truth = [file for file in truth if file.suffix.lower() in _EXACT_SUFFIXES] or truth  # not its picture
         if not namesakes and len(right) == len(truth) == 1:
             entries.append(Pair(name, left, right[0], truth[0]))
         elif right and truth:
             fitting = some(map(str, [left, *namesakes, *right, *truth]), 5)
-            entries.append(Faulty(name, Fault(left, f"too many files fit one sample: {fitting}")))
+            fault = Fault(left, f"too many files fit one sample: {fitting}")
+            entries.append(Faulty(name, fault, files=[left, *truth]))
         else:
             lacking = home.truths[0] if right else home.right
-            entries.append(Faulty(name, Fault(left, f"no file of its name under {lacking}")))
-    for file, *_ in truths.values():
-        request.note(file, "disparity without a left view left unused")
+            entries.append(
+                Faulty(name, Fault(left, f"no file of its name under {lacking}"), files=[left, *truth])
+            )
+    unused += (file for file, *_ in truths.values())
     return entries
 
 

@@ -1,5 +1,6 @@
 """The FlyingThings3D subset: numbered frames without scenes, and negative left disparity."""
 
+import os
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -9,9 +10,11 @@ from augfeed_server.datasets.locate.splits import pick_split, split_details
 from augfeed_server.datasets.problems import Fault
 from augfeed_server.datasets.reader import Listing, Pair, Reader, Request
 
+from .losses import drop_views
 from .passes import pass_prefix, pick_passes
 
 _TRUTH_FOLDERS: dict[Task, str] = {"stereo": "disparity", "flow": "flow"}
+_FRAMES_PER_SCENE = 10
 
 
 def _passes(folder: Folder) -> list[str]:
@@ -40,7 +43,34 @@ def read(request: Request) -> Listing:
         for name in passes
         for pair in pairs(pass_prefix(name, passes), home.path / f"image_{name}", truth, request)
     ]
+    scenes = _scene_starts(home.path / "flow", request)
+    for pair in entries:
+        if (frame := pair.name.rpartition("/")[2]).isdecimal():
+            pair.group = str(scenes.get(int(frame), int(frame) // _FRAMES_PER_SCENE * _FRAMES_PER_SCENE))
+    if task == "flow":
+        _drop_unpaired([home.path / f"image_{name}" for name in passes], entries, request)
     return Listing(task, entries, [*split_details(split), f"{' and '.join(passes)} pass"])
+
+
+def _scene_starts(flows: Path, request: Request) -> dict[int, int]:
+    """The first frame of each frame's scene, as far as flow links them."""
+    linked: set[int] = set()  # to the next frame
+    for view in ("left", "right"):
+        for direction, back in (("future", 0), ("past", 1)):
+            frames = map(stem, request.disk.folder(flows / view / f"into_{direction}").with_suffix(".flo"))
+            linked.update(int(frame) - back for frame in frames if frame.isdecimal())
+    starts: dict[int, int] = {}
+    for frame in sorted(linked):
+        starts[frame + 1] = starts.setdefault(frame, frame)
+    return starts
+
+
+def _drop_unpaired(passes: list[Path], entries: list[Pair], request: Request) -> None:
+    paired = {os.fspath(file or "") for pair in entries for file in (pair.image, pair.second)}
+    views = request.options.either("view", "left", "right")
+    folders = (request.disk.folder(images / view) for images in passes for view in views)
+    frames = (f"{folder.path}/{name}" for folder in folders for name in folder.with_suffix(*IMAGE_SUFFIXES))
+    drop_views(request, [frame for frame in frames if frame not in paired], "frames without flow left out")
 
 
 def _stereo_pairs(prefix: str, images: Path, truth: Path, request: Request) -> Iterator[Pair]:
