@@ -1,5 +1,6 @@
 """Images and truth whose values are not plain bytes, and files that say late or oddly what they are."""
 
+import shutil
 import struct
 
 import cv2
@@ -140,3 +141,31 @@ def test_truth_of_a_format_that_is_not_read(root, refusal):
     pairs = write_pair(root, b"")
     write(root / "truth.pfm", b"v/1\1\2\0")
     assert says(refusal(pairs), "truth.pfm", "OpenEXR")
+
+
+def write_splits(root, **peaks):
+    """An image for each split, which is 800 but for one bright row."""
+    for split, peak in peaks.items():
+        values = np.full((40, 80), 800, np.uint16)
+        values[-1] = peak
+        write_voc(root, CAT, name=split, image=png(values))
+        write(root / f"ImageSets/Main/{split}.txt", split)
+
+
+def test_other_splits_take_the_bits_of_training(root, load):
+    write_splits(root, train=4000, val=1000)
+    assert [pixels_of(load(training=training))[0, 0, 0] for training in (True, False)] == [50, 50]
+
+
+def test_parts_that_include_takes_agree_on_the_bits(root, load, tmp_path):
+    write_splits(root, train=4000, val=1000)
+    shutil.rmtree(root / "ImageSets")
+    parts = [load(include=write(tmp_path / f"{name}.list", name)) for name in ("train", "val")]
+    assert [pixels_of(part)[0, 0, 0] for part in parts] == [50, 50]
+
+
+@pytest.mark.parametrize(("train", "val"), [(1000, 4000), (60000, 1000)])
+def test_a_split_that_would_be_white_or_black_is_refused(root, load, refusal, train, val):
+    write_splits(root, train=train, val=val)
+    assert says(refusal(training=False), "val.jpg", f"{val:,}", f"{train:,}", "image_bits")
+    assert pixels_of(load(training=False, image_bits=12))[0, 0, 0] == 50

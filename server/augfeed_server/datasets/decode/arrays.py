@@ -19,14 +19,23 @@ Layout = tuple[int, int, int, int]  # height, width, channels and bits
 def npy_layout(start: bytes, length: int) -> Layout:
     """From the start of a file of this length."""
     stream = io.BytesIO(start)
-    with _as_value_error("this NumPy array"):
-        read = npy.read_array_header_1_0 if npy.read_magic(stream) == (1, 0) else npy.read_array_header_2_0
-        shape, _, dtype = read(stream)
+    shape, dtype = _npy_header(stream)
     if dtype.kind not in "fiu":
         raise ValueError(f"this NumPy array holds {dtype}, not numbers")
     if length != (expected := stream.tell() + prod(shape) * dtype.itemsize):
         raise ValueError(f"expected {expected:,} bytes for a NumPy array of shape {shape}, found {length:,}")
     return _layout(shape, dtype)
+
+
+def npy_holds_floats(start: bytes) -> bool:
+    return _npy_header(io.BytesIO(start))[1].kind == "f"
+
+
+def _npy_header(stream: BinaryIO) -> tuple[tuple[int, ...], np.dtype[Any]]:
+    with _as_value_error("this NumPy array"):
+        read = npy.read_array_header_1_0 if npy.read_magic(stream) == (1, 0) else npy.read_array_header_2_0
+        shape, _, dtype = read(stream)
+    return shape, dtype
 
 
 def read_npy(data: bytes) -> NDArray[Any]:

@@ -4,13 +4,13 @@ import io
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from .arrays import NPY_MAGIC, read_npy, read_tiff
+from .arrays import NPY_MAGIC, npy_holds_floats, read_npy, read_tiff
 from .headers import FLO_MAGIC, PFM_MAGICS, TIFF_MAGICS, FormatError, Header, float_header, probe_stream
 from .images import decode_with_flags, require_size
 
@@ -54,6 +54,26 @@ class TruthRules:
             )
 
 
+class Scale(NamedTuple):
+    """What a file's stored values are divided by."""
+
+    divisor: float
+    option: str = ""  # the one that changes it, if any does
+    is_assumed: bool = False  # it is KITTI's, for want of another
+
+
+def scale_of(start: bytes, header: Header, rules: TruthRules) -> Scale:
+    """The one that `decode_truth` applies to the file with these first bytes."""
+    if start.startswith((FLO_MAGIC, *PFM_MAGICS)) or (rules.packed and header.channels == 3):
+        return Scale(1)
+    floats = npy_holds_floats(start) if start.startswith(NPY_MAGIC) else header.floats
+    if floats:
+        return Scale(1) if rules.flow else Scale(rules.scale or 1, "disparity_scale")
+    if rules.flow:
+        return Scale(rules.flow_scale or _KITTI_FLOW_SCALE, "flow_scale", not rules.flow_scale)
+    return Scale(rules.scale or _KITTI_DISPARITY_SCALE, "disparity_scale", not rules.scale)
+
+
 def decode_truth(
     data: bytes, size: tuple[int, int], rules: TruthRules, note: Callable[[str], None]
 ) -> Planes:
@@ -65,8 +85,6 @@ def decode_truth(
     pixels = pixels.reshape(*size, -1)
     rules.check(Header(*size, pixels.shape[2], 8 * pixels.itemsize))
     if not rules.flow:
-        if pixels.dtype == np.uint16 and rules.scale is None and data.startswith((NPY_MAGIC, *TIFF_MAGICS)):
-            note("disparity of integers divided by 256, as KITTI's is, unless disparity_scale says otherwise")
         return _disparity_from_image(pixels, rules, note)
     is_array = pixels.dtype.kind == "f" or data.startswith(NPY_MAGIC)
     return _flow_from_array(pixels) if is_array else _flow_from_image(pixels, rules)

@@ -1,0 +1,175 @@
+"""Holds disparity and flow against the images of a few pairs, and refuses truth that is misread."""
+
+import os
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from augfeed_server.datasets import limits
+from augfeed_server.datasets.codes import Code
+from augfeed_server.datasets.decode.headers import FileHeader, FormatError, probe_file
+from augfeed_server.datasets.decode.images import Wanted, decode_image
+from augfeed_server.datasets.decode.records import decode_pair_record, open_records
+from augfeed_server.datasets.decode.source import DecodedSource
+from augfeed_server.datasets.decode.truth import Scale, TruthRules, decode_truth, finish_truth, scale_of
+from augfeed_server.datasets.problems import Fault, counted
+from augfeed_server.datasets.reader import Listing, Pair, Request
+
+from .warping import Evidence, Reading, Warper
+
+_PAIRS_SEEN = 5
+_ENOUGH_AGREEING = 2
+_PIXELS_SEEN = 1 << 24  # no further pair is decoded after so many
+_LONGEST_SIDE = 8192
+_USUAL_SCALES = (1, 3, 4, 8, 16, 32, 64, 100, 128, 256, 512, 1000)
+_RESIZED = (0.25, 0.5, 1, 2, 4)  # truth of the same images at another size
+
+_SWAP_VIEWS = "the left and right images are swapped; exchange their folders, or their columns in the list"
+_UPSIDE_DOWN = "the truth is upside down; save it with its rows in the other order"
+# Each reading that is tried, with what it means and the way out.
+_STEREO_MISTAKES = {
+    Reading(of_second=True): _SWAP_VIEWS,
+    Reading(signs=(-1, -1)): f"{_SWAP_VIEWS}, and give the disparity of the true left view",
+    Reading(signs=(-1, -1), of_second=True): "the disparity is the right view's; give the left view's",
+    Reading(upside_down=True): _UPSIDE_DOWN,
+}
+_FLOW_MISTAKES = {
+    Reading(of_second=True): "the flow leads from the second frame to the first; exchange the two frames",
+    Reading(signs=(-1, -1)): "the flow points backward; save it negated",
+    Reading(signs=(-1, 1)): "u points left; save it negated",
+    Reading(signs=(1, -1)): "v points up; save it negated",
+    Reading(transposed=True): "u and v are swapped; save the horizontal flow first, or in a PNG as red",
+    Reading(upside_down=True): _UPSIDE_DOWN,
+}
+
+
+class _Finding(NamedTuple):
+    """Of one pair."""
+
+    file: str
+    scale: Scale
+    confirmed: bool = False
+    misfit: Evidence | None = None
+    negative: bool = False  # most of its disparity would be served as negative
+
+
+def check_truth(
+    pairs: Sequence[Pair],
+    trained: Sequence[Pair],
+    listing: Listing,
+    rules: TruthRules,
+    bits: int,
+    request: Request,
+) -> None:
+    """Where the `pairs` tell nothing, those that are `trained` on decide. Without evidence, all is served."""
+    own = _findings(pairs, listing, rules, bits, request)
+    findings, whose = own, ""
+    if own and not any(found.confirmed or found.misfit for found in own):
+        theirs = _findings(trained, listing, rules, bits, request)
+        findings = [found for found in theirs if found.scale == own[0].scale]
+        whose = " of the training split"
+    confirmed = sum(found.confirmed for found in findings)
+    misfits = [found for found in findings if found.misfit]
+    if misfits:
+        votes = Counter(found.misfit.reading for found in misfits if found.misfit)
+        worst = max(misfits, key=lambda found: votes[found.misfit.reading] if found.misfit else 0)
+        seen = f"{len(misfits)} of {counted(len(findings), 'pair')}{whose}"
+        # One odd pair among good ones is no misreading of the dataset.
+        report = request.refuse if len(misfits) > confirmed else request.note
+        report(worst.file, _misfit_message(worst, seen, rules), Code.TRUTH_MISFIT)
+    assumed = next((found for found in own if found.scale.is_assumed), None)
+    if assumed and "truth_scale" not in request.guesses and len(misfits) <= confirmed:
+        verdict = f"warping {counted(confirmed, 'pair')}{whose} confirms it"
+        message = (
+            f"16-bit {'flow' if rules.flow else 'disparity'} divided by {assumed.scale.divisor:g}, as "
+            f"KITTI's is, unless {assumed.scale.option} says otherwise: "
+            f"{verdict if confirmed else 'warping the images could not confirm it'}"
+        )
+        request.note(assumed.file, message, Code.TRUTH_SCALE)
+
+
+def _findings(
+    pairs: Sequence[Pair], listing: Listing, rules: TruthRules, bits: int, request: Request
+) -> list[_Finding]:
+    known = [pair for pair in pairs if pair.truth or listing.database]
+    findings: list[_Finding] = []
+    pixels = 0
+    for pair in known[:: max(-(-len(known) // _PAIRS_SEEN), 1)]:
+        with suppress(Fault, FormatError):  # met again when the sample is read
+            file, scale, source = _decoded(pair, listing, rules, bits, request)
+            findings.append(_judged(file, scale, source, rules))
+            pixels += source.images[0].size // 3 if source.images else _PIXELS_SEEN
+        agree = sum(found.confirmed for found in findings) >= _ENOUGH_AGREEING
+        if pixels >= _PIXELS_SEEN or (agree and not any(found.misfit for found in findings)):
+            break
+    return findings
+
+
+def _decoded(
+    pair: Pair, listing: Listing, rules: TruthRules, bits: int, request: Request
+) -> tuple[str, Scale, DecodedSource]:
+    """The truth's place and scale, and the pair. One that is too large has no images."""
+    probe = pair.probe or probe_file(request.disk, pair.truth or "")
+    if not isinstance(probe, FileHeader):
+        raise probe
+    size = probe.header.size
+    if listing.database:
+        records, key = open_records(listing.database.path), os.fspath(pair.image)
+        try:
+            record = records.read_one(key)
+        except OSError as error:
+            raise FormatError(str(error)) from None
+        return records.place(key), Scale(1), decode_pair_record(record, size, listing.database)
+    assert pair.second
+    assert pair.truth
+    file = os.fspath(pair.truth)
+    scale = scale_of(request.disk.head(Path(file)), probe.header, rules)
+    if max(size) > _LONGEST_SIDE:
+        return file, scale, DecodedSource(())
+    first, second, truth = (
+        request.disk.read(Path(each), limits.SAMPLE_FILE_BYTES) for each in (pair.image, pair.second, file)
+    )
+    wanted = Wanted(size, size, 1, bits, lambda _: None)
+    images = decode_image(first, wanted), decode_image(second, wanted)
+    return file, scale, DecodedSource(images, decode_truth(truth, size, rules, wanted.note))
+
+
+def _judged(file: str, scale: Scale, source: DecodedSource, rules: TruthRules) -> _Finding:
+    if (truth := source.truth) is None or min(truth.shape[1:]) < 16:
+        return _Finding(file, scale)
+    finish_truth(truth, rules)
+    warper = Warper(source.images, truth)
+    if misfit := warper.far_better(_other_readings(scale, rules)):
+        negative = np.count_nonzero(truth < 0) > np.count_nonzero(truth > 0)
+        return _Finding(file, scale, misfit=misfit, negative=bool(negative))
+    return _Finding(file, scale, confirmed=warper.confirms())
+
+
+def _other_readings(scale: Scale, rules: TruthRules) -> Iterator[Reading]:
+    factors = sorted({*_RESIZED, *(scale.divisor / usual for usual in _USUAL_SCALES)})
+    for mistake in (Reading(), *(_FLOW_MISTAKES if rules.flow else _STEREO_MISTAKES)):
+        yield from (mistake._replace(factor=factor) for factor in factors)
+
+
+def _misfit_message(found: _Finding, seen: str, rules: TruthRules) -> str:
+    assert found.misfit
+    reading, correlation, served = found.misfit
+    mistake, scale, causes = reading._replace(factor=1), found.scale, []
+    if reading.factor != 1:
+        size = f"{1 / reading.factor:g} times too large"
+        size = f"{reading.factor:g} times too small" if reading.factor > 1 else size
+        option = f"set the option {scale.option}={scale.divisor / reading.factor:g}"
+        causes.append(f"its values are {size}; {option if scale.option else 'save them in pixels'}")
+    if not rules.flow and found.negative and mistake in (Reading(signs=(-1, -1)), Reading(of_second=True)):
+        sign = "negative" if rules.sign == "positive" else "positive"
+        causes.append(f"its sign is the opposite; set the option disparity_sign={sign}")
+    elif mistake != Reading():
+        causes.append((_FLOW_MISTAKES if rules.flow else _STEREO_MISTAKES)[mistake])
+    return (
+        f"the {'flow' if rules.flow else 'disparity'} of {seen} does not fit the images: warped by it, they "
+        f"correlate by {served:.2f}, but by {correlation:.2f} if {'; and if '.join(causes)}"
+    )
