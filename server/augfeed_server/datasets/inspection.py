@@ -4,11 +4,13 @@ from collections import Counter
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
 from augfeed_augment.labels import LABEL_KINDS
+from augfeed_server.datasets.decode.jpeg_damage import damaged_jpegs
 from augfeed_server.datasets.decode.loading import BadFile, SampleLoader, files_of
 from augfeed_server.datasets.labels.columns import labelled
 
@@ -59,7 +61,8 @@ class Inspection:
             return problems
         loader = SampleLoader(self._index, self._files, problems.append, LABEL_KINDS)
         try:
-            loader.decode(sample, loader.read(sample))
+            loader.decode(sample, stored := loader.read(sample))
+            problems += damaged_jpegs(stored, partial(loader.place, sample))
         except BadFile as error:
             problems.append(error.problem)
         except OSError as error:

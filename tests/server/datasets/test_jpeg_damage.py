@@ -4,9 +4,12 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from augfeed_server.datasets import Source
 from augfeed_server.datasets.decode.headers import FormatError
 from augfeed_server.datasets.decode.jpeg_damage import check_jpeg
-from tests.server.datasets.helpers import noise, saved
+from augfeed_server.datasets.inspection import Inspection
+from augfeed_server.datasets.opening import Purpose
+from tests.server.datasets.helpers import CAT, noise, saved, says, write_voc
 
 FORMS = [{}, {"optimize": True}, {"progressive": True}, {"restart_marker_rows": 1}]
 
@@ -36,6 +39,17 @@ def test_extraneous_bytes_are_harmless(form, padding):
     data = photo(0, **form)
     for marker in (data.index(b"\xff\xda"), len(data) - 2, len(data)):
         assert check_jpeg(data[:marker] + padding + data[marker:]) is None
+
+
+def test_check_lists_it_as_an_error(root):
+    data = photo(0)
+    write_voc(root, CAT, image=data, size=None)
+    write_voc(root, CAT, image=data[:9000] + bytes(4096) + data[13096:], size=None, name="b")
+    inspection = Inspection(Source(root), Purpose(("detection",), training=True))
+    inspection.decode_all(1, lambda: None)
+    (problem,) = inspection.problems
+    assert problem.is_error
+    assert says(str(problem), "b.jpg", "damaged inside")
 
 
 def test_a_flat_picture_may_be_coded_as_zeros():

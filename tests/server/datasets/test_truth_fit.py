@@ -8,7 +8,7 @@ import pytest
 
 from augfeed_protos.v1.records_pb2 import Datum
 from augfeed_server.demo import scenes
-from tests.server.datasets.helpers import flo, pfm, png, sample_of, says, write, write_lmdb
+from tests.server.datasets.helpers import flo, noise, pfm, png, sample_of, says, write, write_lmdb
 
 SIZE = 96, 160
 
@@ -186,3 +186,9 @@ def test_in_an_lmdb(root, load, refusal):
     left, right, disparity = stereo()
     assert sample_of(load(write_database("sound", left, right))).truth[0, 0, 0] == 8
     assert "swapped" in refusal(write_database("swapped", right, left))
+
+
+@pytest.mark.parametrize("size", [(1, 1), (1, 40_000), (40_000, 2)])
+def test_pairs_of_any_shape(root, load, size):
+    pairs = write_list(root, (noise(1, size), noise(2, size), pfm(np.full(size, 0.25))))
+    assert load(pairs).sizes.tolist() == [list(size)]

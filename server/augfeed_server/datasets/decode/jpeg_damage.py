@@ -7,9 +7,13 @@ decoded again with other bytes at the end of its data, which shows whether the d
 
 import io
 import re
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from PIL import Image
+
+from augfeed_server.datasets.codes import Code
+from augfeed_server.datasets.problems import Problem
 
 from .headers import JPEG_MAGIC, FormatError
 
@@ -25,6 +29,15 @@ class _Scans(NamedTuple):
     frame: int  # the marker that says how they are coded, if that is by Huffman's code
     stretches: list[tuple[int, int]]  # where coded data starts and ends, between two markers
     skips_restarts: bool
+
+
+def damaged_jpegs(files: Sequence[bytes], place: Callable[[int], str]) -> Iterator[Problem]:
+    """Among a sample's files. `place` names one by its position."""
+    for role, data in enumerate(files):
+        try:
+            check_jpeg(data)
+        except FormatError as error:
+            yield Problem(place(role), str(error), Code.UNREADABLE)
 
 
 def check_jpeg(data: bytes) -> None:

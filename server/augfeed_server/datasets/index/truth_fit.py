@@ -8,14 +8,21 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from augfeed_server.datasets import limits
 from augfeed_server.datasets.codes import Code
 from augfeed_server.datasets.decode.headers import FileHeader, FormatError, probe_file
 from augfeed_server.datasets.decode.images import Wanted, decode_image
 from augfeed_server.datasets.decode.records import decode_pair_record, open_records
-from augfeed_server.datasets.decode.source import DecodedSource
-from augfeed_server.datasets.decode.truth import Scale, TruthRules, decode_truth, finish_truth, scale_of
+from augfeed_server.datasets.decode.truth import (
+    Planes,
+    Scale,
+    TruthRules,
+    decode_truth,
+    finish_truth,
+    scale_of,
+)
 from augfeed_server.datasets.problems import Fault, counted
 from augfeed_server.datasets.reader import Listing, Pair, Request
 
@@ -23,8 +30,7 @@ from .warping import Evidence, Reading, Warper
 
 _PAIRS_SEEN = 5
 _ENOUGH_AGREEING = 2
-_PIXELS_SEEN = 1 << 24  # no further pair is decoded after so many
-_LONGEST_SIDE = 8192
+_PIXELS_SEEN = 1 << 24  # no pair is decoded after so many, nor one that has twice as many
 _USUAL_SCALES = (1, 3, 4, 8, 16, 32, 64, 100, 128, 256, 512, 1000)
 _RESIZED = (0.25, 0.5, 1, 2, 4)  # truth of the same images at another size
 
@@ -45,6 +51,13 @@ _FLOW_MISTAKES = {
     Reading(transposed=True): "u and v are swapped; save the horizontal flow first, or in a PNG as red",
     Reading(upside_down=True): _UPSIDE_DOWN,
 }
+
+
+class _Decoded(NamedTuple):
+    file: str  # of the truth
+    scale: Scale
+    images: Sequence[NDArray[np.uint8]] = ()  # none if they are too large
+    truth: Planes | None = None
 
 
 class _Finding(NamedTuple):
@@ -100,19 +113,16 @@ def _findings(
     pixels = 0
     for pair in known[:: max(-(-len(known) // _PAIRS_SEEN), 1)]:
         with suppress(Fault, FormatError):  # met again when the sample is read
-            file, scale, source = _decoded(pair, listing, rules, bits, request)
-            findings.append(_judged(file, scale, source, rules))
-            pixels += source.images[0].size // 3 if source.images else _PIXELS_SEEN
+            decoded = _decoded(pair, listing, rules, bits, request)
+            findings.append(_judged(decoded, rules))
+            pixels += sum(image.size // 3 for image in decoded.images[:1])
         agree = sum(found.confirmed for found in findings) >= _ENOUGH_AGREEING
         if pixels >= _PIXELS_SEEN or (agree and not any(found.misfit for found in findings)):
             break
     return findings
 
 
-def _decoded(
-    pair: Pair, listing: Listing, rules: TruthRules, bits: int, request: Request
-) -> tuple[str, Scale, DecodedSource]:
-    """The truth's place and scale, and the pair. One that is too large has no images."""
+def _decoded(pair: Pair, listing: Listing, rules: TruthRules, bits: int, request: Request) -> _Decoded:
     probe = pair.probe or probe_file(request.disk, pair.truth or "")
     if not isinstance(probe, FileHeader):
         raise probe
@@ -123,26 +133,27 @@ def _decoded(
             record = records.read_one(key)
         except OSError as error:
             raise FormatError(str(error)) from None
-        return records.place(key), Scale(1), decode_pair_record(record, size, listing.database)
+        return _Decoded(records.place(key), Scale(1), *decode_pair_record(record, size, listing.database))
     assert pair.second
     assert pair.truth
     file = os.fspath(pair.truth)
     scale = scale_of(request.disk.head(Path(file)), probe.header, rules)
-    if max(size) > _LONGEST_SIDE:
-        return file, scale, DecodedSource(())
+    if size[0] * size[1] > 2 * _PIXELS_SEEN:
+        return _Decoded(file, scale)
     first, second, truth = (
         request.disk.read(Path(each), limits.SAMPLE_FILE_BYTES) for each in (pair.image, pair.second, file)
     )
     wanted = Wanted(size, size, 1, bits, lambda _: None)
     images = decode_image(first, wanted), decode_image(second, wanted)
-    return file, scale, DecodedSource(images, decode_truth(truth, size, rules, wanted.note))
+    return _Decoded(file, scale, images, decode_truth(truth, size, rules, wanted.note))
 
 
-def _judged(file: str, scale: Scale, source: DecodedSource, rules: TruthRules) -> _Finding:
-    if (truth := source.truth) is None or min(truth.shape[1:]) < 16:
+def _judged(decoded: _Decoded, rules: TruthRules) -> _Finding:
+    file, scale, images, truth = decoded
+    if truth is None:
         return _Finding(file, scale)
     finish_truth(truth, rules)
-    warper = Warper(source.images, truth)
+    warper = Warper(images, truth)
     if misfit := warper.far_better(_other_readings(scale, rules)):
         negative = np.count_nonzero(truth < 0) > np.count_nonzero(truth > 0)
         return _Finding(file, scale, misfit=misfit, negative=bool(negative))

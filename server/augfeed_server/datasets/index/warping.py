@@ -18,7 +18,7 @@ _FEWEST_PATCHES = 40
 _PATCH = np.mgrid[-6:7:2, -6:7:2].reshape(2, 1, -1).astype(np.float32)
 # Any two patches of a smooth image are slopes, and half of all slopes are alike, so those are left out.
 _SLOPES = np.linalg.qr(np.vstack([np.ones_like(_PATCH[0]), *_PATCH]).T)[0]
-_PIXELS_PER_STEP = 1000  # of the long side; a larger image has coarser detail, so its patches are spread
+_PIXELS_PER_STEP = 1000  # of the long side; a larger image is compared at a fraction of its size
 _FLAT = 0.3  # grey levels, as a standard deviation
 # A mismatch is 1 minus the correlation: 0 for equal patches, and about 1 for unrelated ones.
 _FITS = 0.4
@@ -107,7 +107,9 @@ class Warper:
         """Interpolation removes noise, which would otherwise favour readings that fall between pixels."""
         grey = cv2.cvtColor(image, cv2.COLOR_BGR2GRAY)
         if self._step > 1:
-            grey = cv2.resize(grey, None, fx=1 / self._step, fy=1 / self._step, interpolation=cv2.INTER_AREA)
+            padded = np.pad(grey, [(0, -side % self._step) for side in grey.shape], "edge")
+            size = [side // self._step for side in padded.shape[::-1]]
+            grey = cv2.resize(padded, size, interpolation=cv2.INTER_AREA)
         return cv2.GaussianBlur(grey.astype(np.float32), (0, 0), 0.8)
 
     def _patches(self, image: int, points: Floats) -> Floats:

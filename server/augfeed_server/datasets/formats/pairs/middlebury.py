@@ -73,7 +73,11 @@ def read(request: Request) -> Listing:
             raise Fault(groups[split][0].path, cause)
         _drop_scenes(entries, request)
         names = {scene.path.name for scenes in groups.values() for scene in scenes}
-        _drop_truth([folder for folder in elsewhere() if folder.path.name not in names], split, request)
+        is_apart = any(
+            entry.truth and Path(entry.truth).parent != Path(entry.image).parent for entry in entries
+        )
+        homes = elsewhere() if is_apart else filter(_has_truth, request.disk.walk(request.path))
+        _drop_truth([home for home in homes if home.path.name not in names], split, request)
         entries = [entry for entry in entries if entry.truth]
     return Listing("stereo", entries, split_details(split), sparse=True)
 

@@ -14,9 +14,11 @@ _VARIANT = re.compile(r"(\w*_)?(clean|final)(pass)?(_\w+)?|left|right|image_0?\d
 def group_by_folder(entries: Sequence[Entry]) -> None:
     """Pairs that all share one folder, or that have one each, are taken to be independent."""
     pairs = [entry for entry in entries if isinstance(entry, Pair)]
-    folders = [os.path.dirname(pair.image) for pair in pairs]  # noqa: PTH120
-    common = len(os.path.commonpath(set(folders))) if folders else 0
-    scenes = {folder: _scene(folder[common:]) for folder in set(folders)}
+    folders = [os.fspath(pair.image).rpartition("/")[0] + "/" for pair in pairs]
+    common = folders[0] if folders else ""
+    while not all(folder.startswith(common) for folder in folders):
+        common = common[: common.rfind("/", 0, -1) + 1]
+    scenes = {folder: _scene(folder.removeprefix(common)) for folder in set(folders)}
     if 1 < len(set(scenes.values())) < len(pairs):
         for pair, folder in zip(pairs, folders, strict=True):
             pair.group = scenes[folder] or None
