@@ -7,7 +7,7 @@ import pytest
 
 from augfeed_server.datasets import limits
 from augfeed_server.datasets.disk import Disk
-from augfeed_server.datasets.formats import parsing
+from augfeed_server.datasets.formats import json_pieces, parsing
 from augfeed_server.datasets.formats.json_pieces import read_pieces
 from augfeed_server.datasets.problems import Fault
 from tests.server.datasets.helpers import write
@@ -18,6 +18,7 @@ TEXTS = ["}, {", '"], [', "\\", '\\"', "\\\\", "caf\u00e9 \U0001f408", "\n", "a"
 @pytest.fixture(autouse=True)
 def _small_blocks(monkeypatch):
     monkeypatch.setattr(parsing, "BLOCK_BYTES", 13)
+    monkeypatch.setattr(json_pieces, "_CACHED_BYTES", 29)
 
 
 def value(rng, depth):

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import NamedTuple, TypeVar
 
 import numpy as np
+from numpy.typing import NDArray
 
 from augfeed_server.datasets import limits
 from augfeed_server.datasets.disk import Disk
@@ -21,6 +22,7 @@ Parsed = TypeVar("Parsed")
 _OBJECT = re.compile(rb"\s*\{")
 _BETWEEN_ITEMS = re.compile(rb'[ \t\r\n]*,(?=[ \t\r\n]*[\[{"])')
 _IN_A_MEMBER = 2  # the depth between the items of a list that is a member of the outermost object
+_CACHED_BYTES = 1 << 17  # a search within the processor's cache is twice as quick
 _LATER_BYTES = bytes(range(0x80, 0xC0))  # of a character in UTF-8
 
 
@@ -70,19 +72,29 @@ def _last_cut(text: bytearray) -> _Cut | None:
     if not _OBJECT.match(text):
         return None
     plain = text.replace(b"\\\\", b"__").replace(b'\\"', b"__") if b"\\" in text else text
-    codes = np.frombuffer(plain, np.uint8)
-    quotes, as_braces = np.flatnonzero(codes == ord('"')), codes | 32
-    brackets = np.flatnonzero((as_braces == ord("{")) | (as_braces == ord("}")))
-    brackets = brackets[np.searchsorted(quotes, brackets) & 1 == 0]  # the others lie in strings
-    opens = as_braces[brackets] == ord("{")
-    depths = np.cumsum(np.where(opens, 1, -1))
+    brackets, opens = _brackets(np.frombuffer(plain, np.uint8))
+    depths = 2 * np.cumsum(opens) - np.arange(1, len(opens) + 1)
     members, item_ends = (brackets[(depths == _IN_A_MEMBER) & side] for side in (opens, ~opens))
     for end in item_ends[:-3:-1].tolist():
         first = int(members[np.searchsorted(members, end) - 1])
-        if (between := _BETWEEN_ITEMS.match(text, end + 1)) and len(key := quotes[quotes < first][-2:]) == 2:
+        key = plain.rfind(b'"', 0, max(plain.rfind(b'"', 0, first), 0))
+        if key >= 0 and (between := _BETWEEN_ITEMS.match(text, end + 1)):
             closing = b"]}" if text[first] == ord("[") else b"}}"
-            return _Cut(between.end() - 1, closing, b"{" + text[key[0] : first + 1])
+            return _Cut(between.end() - 1, closing, b"{" + text[key : first + 1])
     return None
+
+
+def _brackets(codes: NDArray[np.uint8]) -> tuple[NDArray[np.intp], NDArray[np.bool_]]:
+    """The places of the brackets and braces outside strings, and which of them open."""
+    found, quotes_before = [], 0
+    for start in range(0, len(codes), _CACHED_BYTES):
+        part = codes[start : start + _CACHED_BYTES]
+        quotes, as_braces = np.flatnonzero(part == ord('"')), part | 32
+        places = np.flatnonzero((as_braces == ord("{")) | (as_braces == ord("}")))
+        found.append(start + places[np.searchsorted(quotes, places) & 1 == quotes_before & 1])
+        quotes_before += len(quotes)
+    brackets = np.concatenate(found)
+    return brackets, codes[brackets] | 32 == ord("{")
 
 
 def _utf8_blocks(disk: Disk, path: Path) -> Iterator[bytes]:

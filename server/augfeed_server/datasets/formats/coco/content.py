@@ -52,7 +52,7 @@ class Content:
             self.has_annotations |= piece.annotations is not None
             modes = (piece.bbox_mode, self.file_mode, piece.bbox_format)
             self.file_mode = next((each for each in modes if each is not None), None)
-            self.extras = extras_in(text, self.extras)
+            self.extras = extras_in(text, piece.annotations or (), self.extras)
             self._unused.search(text, len(piece.annotations or ()))
             self._survey(piece.annotations or [])
             self._pack(piece.annotations or [])

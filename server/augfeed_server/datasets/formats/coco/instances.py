@@ -2,10 +2,11 @@
 
 import re
 from array import array
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from itertools import chain
 from math import isfinite
+from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
@@ -25,14 +26,21 @@ _SIGNS: dict[Extra, re.Pattern[bytes]] = {
     "masks": re.compile(rb'"segmentation"\s*:\s*(\[[\s\[\],]*+[-\d{]|\{\s*")'),
     "keypoints": re.compile(rb'"keypoints"\s*:\s*\[[\s\[\],.0]*+[1-9]'),
 }
+_FIELDS = {"masks": "segmentation", "keypoints": "keypoints"}
 _RUN_LENGTHS = re.compile(rb'[\s\[]*\{\s*"')
 _MOST_RUN_CHARACTERS = 7  # of five bits each
 # A box reaches this far past its keypoints, so that recipes do not drop it as too small.
 _MARGIN_PIXELS, _MARGIN_FRACTION = 4, 0.01
 
 
-def extras_in(text: bytes, known: Collection[Extra]) -> list[Extra]:
-    return [extra for extra, sign in _SIGNS.items() if extra in known or sign.search(text)]
+def extras_in(text: bytes, annotations: Sequence[Instance], known: Collection[Extra]) -> list[Extra]:
+    """The text is searched only for a field that some annotation has, which is much quicker to see."""
+
+    def is_there(extra: Extra) -> bool:
+        lengths = map(len, map(attrgetter(_FIELDS[extra]), annotations))
+        return max(lengths, default=0) > len("null") and bool(_SIGNS[extra].search(text))
+
+    return [extra for extra in _SIGNS if extra in known or is_there(extra)]
 
 
 def has_run_lengths(instance: Instance) -> bool:
