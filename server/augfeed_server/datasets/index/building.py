@@ -3,6 +3,7 @@
 import re
 from array import array
 from collections import Counter
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -52,7 +53,7 @@ def build_index(
     kinds = [kind for kind in asked if kind.per == "pixel" or kind.name in listing.kinds]
     planes = [kind.name for kind in kinds if kind.per == "pixel"]
     columns = _Columns(listing, kinds, request)
-    for listed, probes in zip(wanted, probe_entries(request.disk, wanted, planes), strict=True):
+    for listed, probes in zip(_used_up(wanted), probe_entries(request.disk, wanted, planes), strict=True):
         entry = _unpacked(listed, request)
         try:
             sample = _vet(entry, probes, listing, classes, rules, kinds, request)
@@ -63,8 +64,6 @@ def build_index(
             assert not isinstance(listed, Faulty)
             book_served(entry, sample, request)
             columns.add(listed, sample)
-        if isinstance(listed, Annotated) and isinstance(listed.boxes, PackedBoxes):
-            listed.boxes = ()  # the index grows into their memory
     entries, (boxes, crowds) = columns.entries, columns.boxes.finish()
     close_books(listing, entries, boxes, crowds, classes, request)
     readable = [entry for at, entry in enumerate(entries) if at not in columns.unreadable]
@@ -156,6 +155,17 @@ def _kinds(listing: Listing, files: Texts, files_per_sample: int) -> list[str]:
         return list(listing.kinds)
     has_right = listing.task == "stereo" and files.lengths()[RIGHT_TRUTH::files_per_sample].all()
     return [TRUTH_OF[listing.task].name, *[RIGHT_DISPARITY.name] * bool(has_right)]
+
+
+def _used_up(entries: Sequence[Entry]) -> Iterator[Entry]:
+    """Packed boxes are a list for their entry's turn, and then gone: the index grows into their memory."""
+    for entry in entries:
+        if isinstance(entry, Annotated) and type(entry.boxes) is PackedBoxes:
+            entry.boxes = list(entry.boxes)
+            yield entry
+            entry.boxes = ()
+        else:
+            yield entry
 
 
 def _unpacked(entry: Entry, request: Request) -> Entry:
