@@ -143,6 +143,11 @@ def test_a_gpu_gives_the_same_labels(own, arguments, serve, cuda):
     on_gpu = serve(*arguments, "--device", cuda)
     for name in RECIPES:
         assert_same(batches(own, name), batches(on_gpu, name), [*KINDS, "has_relief"])
+    (on_host,), (direct,) = (
+        batches(own, "padded", count=1),
+        batches(on_gpu, "padded", count=1, transport="cuda"),
+    )
+    assert_array_equal(direct["regions"].get(), on_host["regions"], strict=True)
 
 
 def test_a_job_gets_only_the_kinds_that_it_asks_for_and_the_same_pictures(own):

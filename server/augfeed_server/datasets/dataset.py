@@ -86,7 +86,6 @@ class Dataset:
         planes = frozenset(name for name in kinds if LABEL_KINDS[name].per == "pixel")
         if planes not in self._readings:
             other = copy.copy(self)
-            other._readings = {}  # a cycle would keep a dataset's memory after a reload
             other._read_from(self._kinds.with_files(planes), planes)
             self._readings.setdefault(planes, other)
         return self._readings[planes]
