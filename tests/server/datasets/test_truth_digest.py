@@ -61,7 +61,7 @@ def test_a_damaged_store_or_one_of_another_version_is_made_again(digest, tmp_pat
 def test_no_digest_is_made_of_files_that_changed_after_indexing(load, tmp_path):
     truth = truth_of(load(write_pairs(tmp_path / "set")))
     write_pairs(tmp_path / "set", 9)
-    with pytest.raises(OSError, match=r"0\.flo: has changed"):
+    with pytest.raises(OSError, match=r"0\.flo has changed"):
         eventually(lambda: truth.digest(read=True))
 
 

@@ -1,6 +1,5 @@
 """A digest of every byte of a dataset's disparity or flow. A fingerprint has only the start of each file."""
 
-import errno
 import hashlib
 import logging
 import threading
@@ -16,9 +15,9 @@ from augfeed_server.datasets.decode.loading import files_of
 from augfeed_server.datasets.decode.source import Stored
 from augfeed_server.datasets.reads import Reads, in_background
 from augfeed_server.storage.disk_cache import DiskCache
-from augfeed_server.storage.store import IndexedFiles, StorageError
+from augfeed_server.storage.store import IndexedFiles
 
-from .hashes import REWRITTEN, TruthHashes
+from .hashes import TruthHashes, rewritten_error
 
 log = logging.getLogger(__name__)
 
@@ -75,7 +74,7 @@ class Truth:
         # A file of another length or start may be half written or damaged, which decoding tells apart.
         if role is None or dataset.changed_file(sample, stored):
             return stored
-        return StorageError(errno.ESTALE, REWRITTEN, dataset.place(sample, role))
+        return rewritten_error(dataset.place(sample, role))
 
     def _start(self) -> Future[str]:
         with self._lock:

@@ -1,6 +1,5 @@
 """A hash of each truth file of one index, as it was when it was indexed."""
 
-import errno
 import logging
 import tempfile
 import threading
@@ -23,7 +22,6 @@ from augfeed_server.storage.store import (
     Extents,
     IndexedFiles,
     Span,
-    StorageError,
     number_of,
     version_within,
 )
@@ -34,9 +32,12 @@ log = logging.getLogger(__name__)
 # Raise it when the stored form or the hash changes.
 _FORMAT_VERSION = 1
 
-REWRITTEN = (
-    "has changed, or its sample's files were written again, since the feed was opened: reload the feeder"
-)
+
+def rewritten_error(place: str) -> OSError:
+    return OSError(
+        f"{place} has changed, or its sample's files were written again, since the feed was opened: "
+        "reload the feeder"
+    )
 
 
 class TruthHashes:
@@ -88,7 +89,7 @@ class TruthHashes:
         for error in contents.errors.values():
             raise error
         if not self._is_as_indexed(sample):
-            raise StorageError(errno.ESTALE, REWRITTEN, files.place(index.files[rows.item(0)]))
+            raise rewritten_error(files.place(index.files[rows.item(0)]))
         hashes = map(self._hash, rows.tolist(), contents.buffers, contents.digests.tolist())
         self.table[sample, columns] = np.fromiter(hashes, np.uint64)
 
