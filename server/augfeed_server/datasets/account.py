@@ -64,6 +64,9 @@ class Account:
             for unit, amount in amounts.items():
                 self._dropped[unit][code] += amount
 
+    def amount(self, code: Code) -> int:
+        return self._amounts[code]
+
     def refuse(self, problem: Problem) -> None:
         """For a problem that stops the feed whatever its amount, unless its code is accepted."""
         if problem.code not in self.accepted:

@@ -51,7 +51,7 @@ def test_json_lists_every_problem_with_its_file(root):
     found = [(Path(problem["file"]).name, problem["severity"]) for problem in problems]
     assert found == [("a.xml", "repaired"), ("b.xml", "error"), ("c.jpg", "error")]
     assert [(problem["code"], problem["outcome"], problem["count"]) for problem in problems] == [
-        ("box-clipped", "repaired", 1),
+        ("box-without-area", "dropped", 1),
         ("faulty-sample", "dropped", 1),
         ("unreadable", "dropped", 1),
     ]

@@ -39,7 +39,6 @@ def book_faulty(entry: Entry, fault: Fault, request: Request) -> None:
 def book_served(entry: Annotated | Pair, sample: Vetted, request: Request) -> None:
     account = request.account
     account.served["image"] += 1
-    account.served["label file"] += len(own_label_files(entry))
     if isinstance(entry, Annotated):
         for code, message, amount, class_name in sample.notes:
             account.add(Problem(os.fspath(entry.label_file), message, code, amount), class_name)
@@ -61,6 +60,8 @@ def close_books(
     account.served["object"] = count
     by_label = np.bincount(boxes.labels, minlength=len(classes.names) + 1)[1:].tolist()
     account.served_by_class.update(dict(zip(classes.names, by_label, strict=True)))
+    # The clean and the final pass share their truth.
+    account.served["label file"] = len({file for entry in entries for file in own_label_files(entry)})
     labelled = [
         entry for entry in entries if isinstance(entry, Annotated) and entry.label_file != entry.image
     ]

@@ -135,8 +135,15 @@ class _Census:
             by_folder[_folder(file)].append(file)
         is_near = _nearness(group.used)
         near = [folder for folder in {*group.used, *by_folder, *group.elsewhere} if is_near(folder)]
-        account.wholes[group.near_code] = sum(
-            group.used[folder] + group.elsewhere[folder] + len(by_folder.get(folder, ())) for folder in near
+        # A pair counts as one image, and its reader reports those that it leaves out.
+        pairs = len(self._listing.entries) * (group.unit == "image" and self._listing.task != "detection")
+        account.wholes[group.near_code] = (
+            account.amount(group.near_code)
+            + pairs
+            + sum(
+                group.used[folder] + group.elsewhere[folder] + len(by_folder.get(folder, ()))
+                for folder in near
+            )
         )
         for folder, files in by_folder.items():
             code = group.near_code if is_near(folder) and not self._is_selection() else group.far_code
