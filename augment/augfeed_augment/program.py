@@ -174,6 +174,8 @@ class Requirements:
     estimated_mean: Literal["channel", "pixel"] | None = None
     # Which sources, (sources,), it can be trained on, if not all. The feed leaves the others out.
     is_usable: Callable[[Annotations], NDArray[np.bool_]] | None = None
+    # Which boxes, (boxes,), it serves, if not all. It takes the annotations, and `training` by name.
+    served_boxes: Callable[..., NDArray[np.bool_]] | None = None
 
 
 class Program(Protocol):

@@ -34,7 +34,7 @@ FLAGS = {
         --prefetch --cache
         --queue-memory --gpu-memory --cpu-decoding --state-dir --on-error --shm-group --token-file --tls-cert
         --tls-key --tls-ca --disk-cache --insecure --max-jobs --max-derived-feeds --job-recipes""",
-    "check": f"{DATASET} --json",
+    "check": f"{DATASET} --json --recipe",
     "preview": f"{DATASET} --recipe -o --output --phase --seed --count",
     "recipe": "--plugin",
     "reload": "--token-file",

@@ -58,6 +58,7 @@ class StepProgram:
             frozenset({"detection"}),
             digest(b"steps", deciding.SerializeToString(deterministic=True)),
             is_usable=functools.partial(_is_usable, deciding) if filters else None,
+            served_boxes=functools.partial(served_boxes, deciding),
         )
 
     def __init__(

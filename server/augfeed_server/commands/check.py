@@ -4,6 +4,7 @@ import json
 import sys
 from collections import Counter
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
@@ -11,15 +12,26 @@ import typer
 from rich.console import Console
 from rich.progress import Progress
 
-from augfeed_server.datasets import Source, printable
+from augfeed_augment.programs import requirements_of
+from augfeed_augment.recipes import Phase
+from augfeed_protos.v1.recipe_pb2 import Recipe
+from augfeed_server.datasets import Dataset, Source, printable
 from augfeed_server.datasets.account import Books
 from augfeed_server.datasets.codes import Code
 from augfeed_server.datasets.decode.headers import size_text
 from augfeed_server.datasets.decode.shrinking import shrinking_advice
 from augfeed_server.datasets.inspection import Inspection
+from augfeed_server.datasets.locate.splits import split_kind
 from augfeed_server.datasets.opening import Purpose
 from augfeed_server.datasets.problems import Fault, Problem, counted, some
+from augfeed_server.feeds.building import Design, Serving, build_feed
+from augfeed_server.feeds.data import FeedData
+from augfeed_server.feeds.means import NO_MEAN
+from augfeed_server.feeds.recipe_problems import left_out, load_with_problems
+from augfeed_server.monitoring.metrics import Metrics
+from augfeed_server.sources.cache import DecodedCache
 from augfeed_server.storage.urls import location, shown
+from augfeed_server.system.errors import SetupError
 from augfeed_server.system.resources import usable_cpus
 
 from . import options
@@ -37,6 +49,10 @@ def check(
     include: options.Include = None,
     classes: options.Classes = None,
     option: options.DatasetOptions = None,
+    recipe: Annotated[
+        str | None,
+        options.option("--recipe", "Also count what this recipe leaves out. " + options.RECIPE_HELP),
+    ] = None,
     plugins: options.Plugins = None,
     workers: options.Workers = None,
     as_json: Annotated[bool, options.option("--json", "Print JSON.")] = False,
@@ -48,9 +64,13 @@ def check(
     assert source
     fixed = options.class_names(classes)
     purpose = Purpose(("detection", "stereo", "flow"), training=True, classes=tuple(fixed) if fixed else None)
+    phase: Phase = "test" if split_kind(split or "") in ("val", "test") else "train"
+    loaded, problems = load_with_problems(recipe, phase) if recipe else (None, [])
     try:
-        inspection = _inspect(source, purpose, workers or usable_cpus(), state_dir)
-        problems = inspection.problems
+        inspection = _inspect(source, _under(loaded, purpose), workers or usable_cpus(), state_dir)
+        problems += inspection.problems
+        if recipe and loaded and inspection.dataset.names:
+            problems += _misfits(recipe, loaded, inspection.dataset, training=phase == "train")
     except Fault as fault:
         inspection, problems = None, [Problem(fault.file, fault.cause, Code.FAULTY_DATASET, refuses=True)]
     if as_json:
@@ -61,6 +81,30 @@ def check(
         print(report.encode(sys.stdout.encoding, "backslashreplace").decode(sys.stdout.encoding))
     if any(problem.is_error for problem in problems):
         raise typer.Exit(1)
+
+
+def _under(recipe: Recipe | None, purpose: Purpose) -> Purpose:
+    """A recipe says which task is wanted, and a prototxt how to read an LMDB."""
+    if recipe is None:
+        return purpose
+    requirements = requirements_of(recipe)
+    return replace(
+        purpose,
+        tasks=tuple(task for task in purpose.tasks if task in requirements.tasks),
+        data_param=recipe.data_param if recipe.HasField("data_param") else None,
+        label_map=Path(requirements.label_map).absolute() if requirements.label_map else None,
+    )
+
+
+def _misfits(name: str, recipe: Recipe, dataset: Dataset, *, training: bool) -> list[Problem]:
+    data = FeedData("check", dataset, DecodedCache(0), Metrics())
+    problems = left_out(name, recipe, data.annotations, training=training)
+    try:
+        build_feed(data, Design(recipe, training, mean=NO_MEAN), Serving())
+    except SetupError as error:  # such as a crop that is larger than some image
+        if not any(problem.refuses for problem in problems):
+            problems.append(Problem(name, str(error), Code.LEFT_OUT_BY_RECIPE, refuses=True))
+    return problems
 
 
 def _inspect(source: Source, purpose: Purpose, workers: int, state_dir: Path | None) -> Inspection:

@@ -104,9 +104,9 @@ class Request:
         self.account.refuse(Problem(os.fspath(file), message, code, amount))
 
     def refuse_label(self, fault: Fault) -> None:
-        """For a wrong mask or keypoint. Its sample stays, since jobs that ask for neither can use it."""
+        """For a wrong label, such as a mask. Its sample stays, for the jobs that do not ask for that."""
         refuses = self.options.choice("faulty_samples") == "error"
-        message = fault.cause if refuses else f"faulty mask or keypoints left empty: {fault.cause}"
+        message = fault.cause if refuses else f"faulty label left empty: {fault.cause}"
         self.account.add(Problem(fault.file, message, Code.MISSING_LABEL, 0, refuses))
 
     def training_guess(self, name: str) -> Any:

@@ -16,6 +16,7 @@ from augfeed_augment.program import Annotations, Program, UnfitError
 from augfeed_augment.programs import build_program, requirements_of
 from augfeed_protos.v1 import feeder_pb2 as pb
 from augfeed_protos.v1.recipe_pb2 import Recipe
+from augfeed_server.datasets.problems import Problem
 from augfeed_server.feeds.data import FeedData
 from augfeed_server.feeds.description import describe_problems, describe_tensors, feed_fingerprint
 from augfeed_server.feeds.feed import Feed
@@ -35,6 +36,7 @@ class Design:
     subset: NDArray[np.bool_] | None = None
     kinds: frozenset[str] = frozenset()  # of label, beside boxes
     mean: Array | None = None  # for a recipe with an estimated mean
+    problems: Sequence[Problem] = ()  # of the recipe's file
 
 
 @dataclass(frozen=True)
@@ -77,7 +79,7 @@ def build_feed(data: FeedData, design: Design, serving: Serving) -> Feed:
         tensors=describe_tensors(program, is_joined=len(dataset.part_titles) > 1),
         datasets=dataset.part_titles,
         draws_per_step=program.draws_per_step,
-        problems=describe_problems(dataset.problems_with(design.kinds)),
+        problems=describe_problems([*dataset.problems_with(design.kinds), *design.problems]),
     )
     replaces = design.training if serving.replaces is None else serving.replaces
     budget = max(1, int(served.sum()) // 100) if replaces else 0

@@ -31,7 +31,9 @@ def derive(origin: Configured, choices: pb.Choices, most_bytes: int = 0) -> Feed
     design, is_own_phase = origin.design, phase == origin.config.phase
     if choices.recipe or not is_own_phase:
         # The datasets' overrides name fields of the recipe that they were written for.
-        design = dataclasses.replace(design, recipe=_recipe(origin, choices, phase), dataset_recipes=())
+        design = dataclasses.replace(
+            design, recipe=_recipe(origin, choices, phase), dataset_recipes=(), problems=()
+        )
     if not is_own_phase:
         design = dataclasses.replace(design, training=phase == "train", repeats=(), balance=0)
     if choices.override:

@@ -25,12 +25,12 @@ log = logging.getLogger(__name__)
 _FORMAT_VERSION = 1
 _SAMPLES = 256
 _DECIMALS = 3
-_NO_MEAN = np.zeros((3, 1, 1), np.float32)
+NO_MEAN = np.zeros((3, 1, 1), np.float32)
 
 
 def without_mean(data: FeedData, recipe: Recipe) -> Feed:
     """The feed from which a training recipe's mean is estimated."""
-    return build_feed(data, Design(recipe, training=True, mean=_NO_MEAN), Serving())
+    return build_feed(data, Design(recipe, training=True, mean=NO_MEAN), Serving())
 
 
 def estimate_mean(feed: Feed, recipe: Recipe, *, waits: bool = True) -> Array:

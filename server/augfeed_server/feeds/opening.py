@@ -25,6 +25,7 @@ from augfeed_server.feeds.building import Design, Serving, build_feed, recipe_di
 from augfeed_server.feeds.data import FeedData
 from augfeed_server.feeds.feed import Feed
 from augfeed_server.feeds.means import MeanStore, estimate_mean, without_mean
+from augfeed_server.feeds.recipe_problems import RECIPE_LOG, load_with_problems
 from augfeed_server.monitoring.metrics import Metrics
 from augfeed_server.sources.cache import DecodedCache
 from augfeed_server.sources.device import Device
@@ -105,7 +106,7 @@ class FeedOpener:
         return opened
 
     def configure(self, config: FeedConfig, known: Collection[Configured] = ()) -> Configured:
-        recipe = load_recipe(config.recipe, config.phase)
+        recipe, problems = load_with_problems(config.recipe, config.phase)
         own_recipes = _dataset_recipes(config, recipe)
         data = self._data(config, recipe)
         data = next(
@@ -118,7 +119,9 @@ class FeedOpener:
         else:
             compare_with_training(config.name, data.dataset, self._training_sets)
         mean = self._estimated_mean(config, recipe, data)
-        design = Design(recipe, training, own_recipes, config.repeats, config.balance, mean=mean)
+        design = Design(
+            recipe, training, own_recipes, config.repeats, config.balance, mean=mean, problems=problems
+        )
         serving = self._serving(config, recipe)
         feed = build_feed(data, design, serving)
         feed.description.revision = truth.revision if truth else ""
@@ -196,15 +199,14 @@ def _dataset_recipes(config: FeedConfig, recipe: Recipe) -> list[Recipe]:
 def _other_phase(config: FeedConfig) -> Recipe | str:
     if Path(config.recipe).is_fifo():
         return "the feed's recipe came through a pipe, so only its own phase is known: serve it from a file"
-    recipes = logging.getLogger(load_recipe.__module__.rpartition(".")[0])
-    level = recipes.level
-    recipes.setLevel(logging.ERROR)  # warnings about a phase that nobody has asked for would only confuse
+    level = RECIPE_LOG.level
+    RECIPE_LOG.setLevel(logging.ERROR)  # warnings about a phase that nobody asked for would only confuse
     try:
         return load_recipe(config.recipe, "test" if config.phase == "train" else "train")
     except RecipeError as error:
         return str(error)
     finally:
-        recipes.setLevel(level)
+        RECIPE_LOG.setLevel(level)
 
 
 def _indexes_of(feeds: Collection[Configured]) -> list[Index]:

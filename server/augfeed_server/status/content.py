@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from pathlib import PurePath
 from typing import Any
 from urllib.parse import urlsplit
-from weakref import WeakKeyDictionary
 
 import cv2
 
-from augfeed_server.datasets import Dataset
-from augfeed_server.datasets.problems import Summary, counted, summarise
+from augfeed_protos.v1 import feeder_pb2 as pb
+from augfeed_server.datasets.codes import BY_NAME
+from augfeed_server.datasets.problems import counted
 from augfeed_server.drawing.labels import class_colour
 from augfeed_server.drawing.samples import Drawn
 from augfeed_server.drawing.sheet import Tile
@@ -21,8 +21,6 @@ from augfeed_server.storage.urls import shown
 from augfeed_server.system.text import printable
 
 _OUTCOMES = ("dropped", "guessed", "noted", "repaired")
-# The page asks each second, and a dataset may have a million problems.
-_summaries = WeakKeyDictionary[Dataset, list[Summary]]()
 
 
 def reachable_address(listen: str, host: str) -> str:
@@ -59,25 +57,21 @@ def describe_feed(origin: Configured, address: str, access: Access) -> dict[str,
         "title": printable(feed.name),
         "facts": printable(" ".join(facts)),
         "loader": f"augfeed.Loader({', '.join(options)})",
-        "problems": _problems(feed.dataset),
+        "problems": _problems(feed.description.problems),
     }
 
 
-def _problems(dataset: Dataset) -> list[dict[str, Any]]:
+def _problems(problems: Sequence[pb.Problem]) -> list[dict[str, Any]]:
     """The gravest first. Their messages name files and classes, so only fixed words are shown."""
-    if dataset not in _summaries:
-        _summaries[dataset] = summarise(dataset.problems)
     return [
         {
-            "code": str(code),
-            "outcome": code.outcome,
-            "count": amount,
-            "counted": counted(amount, code.unit),
-            "meaning": code.meaning,
+            "code": each.code,
+            "outcome": each.outcome,
+            "count": each.count,
+            "counted": counted(each.count, BY_NAME[each.code].unit),
+            "meaning": BY_NAME[each.code].meaning,
         }
-        for code, amount, _ in sorted(
-            _summaries[dataset], key=lambda each: (_OUTCOMES.index(each.code.outcome), -each.amount)
-        )
+        for each in sorted(problems, key=lambda each: (_OUTCOMES.index(each.outcome), -each.count))
     ]
 
 

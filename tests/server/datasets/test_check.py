@@ -11,18 +11,22 @@ from pathlib import Path
 from tests.server.datasets.helpers import (
     CAT,
     DOG,
+    coco_content,
     encoded,
     noise,
     pfm,
     ramp,
     says,
     write,
+    write_coco,
     write_image,
     write_pair,
     write_voc,
 )
 
 COMMAND = [sys.executable, "-m", "augfeed_server", "check"]
+
+SKIPPING = "train: {skip_empty: true, steps: [{flip: {}}]}"
 
 
 def check(*arguments, **variables):
@@ -106,3 +110,35 @@ def test_the_manuals_plug_in_reader(root, tmp_path):
     result = check(root, PYTHONPATH=str(site))
     assert result.returncode == 1
     assert "plug-in broken does not load" in result.stderr
+
+
+def test_a_recipe_is_held_against_the_dataset(root, tmp_path):
+    content = coco_content()
+    content["annotations"][0]["iscrowd"] = 1
+    write_coco(root, content)
+
+    def left_out(*flags):
+        result = check(root, "--json", *flags)
+        problems = json.loads(result.stdout)["problems"]
+        return result.returncode, [
+            each["message"] for each in problems if each["code"] == "left-out-by-recipe"
+        ]
+
+    assert left_out() == left_out("--recipe", "ssd300") == (0, [])
+    status, (images, objects) = left_out("--recipe", write(tmp_path / "r.yaml", SKIPPING))
+    assert (status, "1 of 2 images" in images, "1 of 2 objects" in objects) == (0, True, True)
+    write_pair(tmp_path / "pair", pfm(ramp()))
+    result = check(tmp_path / "pair/pairs.list", "--recipe", "dispnet")
+    assert (result.returncode, "crop of 768x384 is larger" in result.stdout) == (1, True)
+
+
+def test_what_a_prototxt_asks_for_in_vain_is_listed(root, tmp_path):
+    write_voc(root, CAT)
+    layer = """layer { name: "data" type: "AnnotatedData" top: "data" top: "label"
+      transform_param { resize_param { prob: 0.5 height: 30 width: 30 } }
+      annotated_data_param { label_map_file: "gone.prototxt" } }"""
+    result = check(root, "--json", "--recipe", write(tmp_path / "train.prototxt", layer))
+    said = [
+        each["message"] for each in json.loads(result.stdout)["problems"] if each["code"] == "unused-setting"
+    ]
+    assert says(" ".join(said), "resize_param.prob", "label map does not exist")

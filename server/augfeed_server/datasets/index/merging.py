@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 
+from augfeed_augment.labels import kinds_named
 from augfeed_server.datasets.codes import Code
 from augfeed_server.datasets.entries import Annotated, Box, Entry
 from augfeed_server.datasets.problems import Note, some
@@ -48,8 +49,12 @@ def _merged(entries: Sequence[Annotated]) -> Annotated:
     rows: dict[Box, tuple[Annotated, int]] = {}  # the first entry and row of each box
     for entry in entries:
         rows |= {box: (entry, row) for row, box in enumerate(entry.boxes) if box not in rows}
-    kinds = set.intersection(*(set(entry.labels) for entry in entries if entry.boxes))
-    labels = {kind: [entry.labels[kind][row] for entry, row in rows.values()] for kind in kinds}
+    kinds = {kind for entry in entries for kind in entry.labels}
+    labels = dict(entries[0].labels)  # a plane of labels is the image's, whichever entry names it
+    for kind in kinds_named(kinds, "box"):
+        labels[kind.name] = [
+            own[row] if (own := entry.labels.get(kind.name)) else None for entry, row in rows.values()
+        ]
     notes = [note for entry in entries for note in entry.notes]
     if repeated := sum(len(entry.boxes) for entry in entries) - len(rows):
         notes.append(Note(Code.REPEATED_OBJECT, f"repeated box of {entries[0].name} served once", repeated))
