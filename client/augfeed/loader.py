@@ -125,6 +125,7 @@ class Loader:
         self._cluster = cluster = Cluster(directory, feed, timeout, chosen)
         self._feed = described = cluster.feed
         self._close = weakref.finalize(self, cluster.close)
+        self._scoring = coco.Scoring(cluster, chosen, timeout)
         try:
             choices.require_served(chosen, described)
             self.batch_size = (
@@ -141,6 +142,7 @@ class Loader:
             )
             form = Form(tensors, finish, options.max_boxes(max_boxes, self.task))
             self.dropped_boxes = 0  # past `max_boxes`, in the batches that the trainer has had
+            self.replaced_samples = 0  # in those batches: stand-ins for samples that could not be decoded
             job = pb.Open(
                 feed=described.name,
                 fingerprint=described.fingerprint,
@@ -196,6 +198,7 @@ class Loader:
                     self._upcoming = self._cursor  # a caller that tries again loses nothing
                     raise
                 self._count_dropped(batch.dropped_boxes)
+                self.replaced_samples += int(batch.labels_on_host["replaced"].sum())
                 yield batch
                 self._require_usable()
                 if self._loop is not start:
@@ -290,7 +293,10 @@ class Loader:
         return self._receiver.transport
 
     def coco_results(
-        self, predictions: Sequence[coco.Fields], targets: coco.Fields | Sequence[coco.Fields]
+        self,
+        predictions: Sequence[coco.Fields],
+        targets: coco.Fields | Sequence[coco.Fields],
+        iou_type: str | None = None,
     ) -> list[coco.Record]:
         """One batch's records for pycocotools or a results file. Filler is left out.
 
@@ -298,8 +304,13 @@ class Loader:
             predictions: for each image, `boxes` in its pixels, `labels` and `scores`, and perhaps `masks` or
                 `keypoints`. That is what torchvision's detectors return.
             targets: the batch, or its targets from a FeedDataset.
+            iou_type: what is to be scored: "bbox", "segm" or "keypoints". By default, masks if there are any.
         """
-        return self._results.of(predictions, targets)
+        return self._scoring.results(predictions, targets, iou_type)
+
+    def coco_ground_truth(self, path: str | os.PathLike[str] | None = None) -> coco.Record:
+        """The feed's annotations in COCO's form, with the ids of `coco_results`. `path` also saves them."""
+        return self._scoring.ground_truth(path)
 
     def close(self) -> None:
         self._close()
@@ -317,10 +328,6 @@ class Loader:
     def _listing(self) -> tuple[list[str], list[str]]:
         forking.require_unforked()
         return self._cluster.list_samples()
-
-    @functools.cached_property
-    def _results(self) -> coco.Results:
-        return coco.Results(self.source_ids, self.source_class_ids)
 
     def _ambient_ranks(self) -> Mapping[str, str]:
         return os.environ

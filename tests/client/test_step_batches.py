@@ -5,6 +5,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from augfeed import Loader, OptionError
+from augfeed_server.datasets.formats.coco.instances import _unpacked
 from tests.client import painted as truth
 from tests.feeders import take
 
@@ -128,14 +129,16 @@ def test_kept_batches_of_changing_sizes_never_change(painted):
 
 def test_results_have_the_files_pixels_and_the_datasets_ids(painted):
     loader = painted(recipe="yolox", phase="test", override={"size": 192}, batch_size=4, **EXTRAS)
-    records = []
+    records, segmented = [], []
     for batch in loader:
         scaled = {"boxes": batch["boxes"] * 192, "keypoints": batch["keypoints"] * [192, 192, 1]}
         found = scaled | {"labels": batch["labels"], "scores": batch["labels"] / 4, "masks": batch["masks"]}
         rows = [batch["box_image"] == row for row in range(len(batch["ids"]))]
-        records += loader.coco_results([{name: found[name][own] for name in found} for own in rows], batch)
+        predictions = [{name: found[name][own] for name in found} for own in rows]
+        records += loader.coco_results(predictions, batch, "keypoints")
+        segmented += loader.coco_results(predictions, batch)
     expected = [(number, kind) for number in range(truth.IMAGES) for kind in range(len(truth.masks(number)))]
-    for record, (number, kind) in zip(records, expected, strict=True):
+    for record, with_mask, (number, kind) in zip(records, segmented, expected, strict=True):
         assert (record["image_id"], record["category_id"]) == (
             truth.image_id(number),
             truth.CATEGORY_IDS[kind],
@@ -144,7 +147,7 @@ def test_results_have_the_files_pixels_and_the_datasets_ids(painted):
         assert record["bbox"] == pytest.approx([x0, y0, x1 - x0, y1 - y0], abs=0.25)
         points = np.reshape(record["keypoints"], (3, 3))
         assert_allclose(points[:, :2], truth.triangles(number)[kind], atol=0.25)
-        counts, size = record["segmentation"]["counts"], record["segmentation"]["size"]
+        counts, size = _unpacked(with_mask["segmentation"]["counts"]), with_mask["segmentation"]["size"]
         mask = (np.arange(len(counts)) % 2).repeat(counts).reshape(size[::-1]).T
         assert (mask != truth.masks(number)[kind]).sum() < 0.1 * mask.sum()
 

@@ -719,6 +719,52 @@ class ListSamplesResponse(google.protobuf.message.Message):
 global___ListSamplesResponse = ListSamplesResponse
 
 @typing.final
+class ExportCocoRequest(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    FEED_FIELD_NUMBER: builtins.int
+    FINGERPRINT_FIELD_NUMBER: builtins.int
+    CHOICES_FIELD_NUMBER: builtins.int
+    WITHOUT_ANNOTATIONS_FIELD_NUMBER: builtins.int
+    feed: builtins.str
+    fingerprint: builtins.str
+    """As in DeriveRequest. Only the samples that the feed serves are exported."""
+    without_annotations: builtins.bool
+    """Asks only for the images and categories, whose ids results need."""
+    @property
+    def choices(self) -> global___Choices: ...
+    def __init__(
+        self,
+        *,
+        feed: builtins.str = ...,
+        fingerprint: builtins.str = ...,
+        choices: global___Choices | None = ...,
+        without_annotations: builtins.bool = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["choices", b"choices"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["choices", b"choices", "feed", b"feed", "fingerprint", b"fingerprint", "without_annotations", b"without_annotations"]) -> None: ...
+
+global___ExportCocoRequest = ExportCocoRequest
+
+@typing.final
+class ExportCocoResponse(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    JSON_FIELD_NUMBER: builtins.int
+    json: builtins.bytes
+    """The next bytes of one JSON object. Beside COCO's fields, an image has `sample`, its number in a
+    batch's `ids`, and a category has `label`, its number in a batch's `labels`.
+    """
+    def __init__(
+        self,
+        *,
+        json: builtins.bytes = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["json", b"json"]) -> None: ...
+
+global___ExportCocoResponse = ExportCocoResponse
+
+@typing.final
 class Cursor(google.protobuf.message.Message):
     """A place in a feed's endless sequence of samples."""
 

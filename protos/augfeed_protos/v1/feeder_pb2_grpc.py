@@ -46,6 +46,11 @@ class FeederStub(object):
                 request_serializer=augfeed__protos_dot_v1_dot_feeder__pb2.ListSamplesRequest.SerializeToString,
                 response_deserializer=augfeed__protos_dot_v1_dot_feeder__pb2.ListSamplesResponse.FromString,
                 _registered_method=True)
+        self.ExportCoco = channel.unary_stream(
+                '/augfeed.v1.Feeder/ExportCoco',
+                request_serializer=augfeed__protos_dot_v1_dot_feeder__pb2.ExportCocoRequest.SerializeToString,
+                response_deserializer=augfeed__protos_dot_v1_dot_feeder__pb2.ExportCocoResponse.FromString,
+                _registered_method=True)
         self.Stream = channel.stream_stream(
                 '/augfeed.v1.Feeder/Stream',
                 request_serializer=augfeed__protos_dot_v1_dot_feeder__pb2.StreamRequest.SerializeToString,
@@ -87,6 +92,15 @@ class FeederServicer(object):
 
     def ListSamples(self, request, context):
         """Names the samples of one feed, in the order that `ids` counts them.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ExportCoco(self, request, context):
+        """A detection feed's annotations in COCO's form, in the pixels of the files.
+
+        Status codes: those of Derive; FAILED_PRECONDITION, another fingerprint.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -151,6 +165,11 @@ def add_FeederServicer_to_server(servicer, server):
                     servicer.ListSamples,
                     request_deserializer=augfeed__protos_dot_v1_dot_feeder__pb2.ListSamplesRequest.FromString,
                     response_serializer=augfeed__protos_dot_v1_dot_feeder__pb2.ListSamplesResponse.SerializeToString,
+            ),
+            'ExportCoco': grpc.unary_stream_rpc_method_handler(
+                    servicer.ExportCoco,
+                    request_deserializer=augfeed__protos_dot_v1_dot_feeder__pb2.ExportCocoRequest.FromString,
+                    response_serializer=augfeed__protos_dot_v1_dot_feeder__pb2.ExportCocoResponse.SerializeToString,
             ),
             'Stream': grpc.stream_stream_rpc_method_handler(
                     servicer.Stream,
@@ -234,6 +253,33 @@ class Feeder(object):
             '/augfeed.v1.Feeder/ListSamples',
             augfeed__protos_dot_v1_dot_feeder__pb2.ListSamplesRequest.SerializeToString,
             augfeed__protos_dot_v1_dot_feeder__pb2.ListSamplesResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ExportCoco(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/augfeed.v1.Feeder/ExportCoco',
+            augfeed__protos_dot_v1_dot_feeder__pb2.ExportCocoRequest.SerializeToString,
+            augfeed__protos_dot_v1_dot_feeder__pb2.ExportCocoResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -35,6 +35,15 @@ class FeederStub:
     ]
     """Names the samples of one feed, in the order that `ids` counts them."""
 
+    ExportCoco: grpc.UnaryStreamMultiCallable[
+        augfeed_protos.v1.feeder_pb2.ExportCocoRequest,
+        augfeed_protos.v1.feeder_pb2.ExportCocoResponse,
+    ]
+    """A detection feed's annotations in COCO's form, in the pixels of the files.
+
+    Status codes: those of Derive; FAILED_PRECONDITION, another fingerprint.
+    """
+
     Stream: grpc.StreamStreamMultiCallable[
         augfeed_protos.v1.feeder_pb2.StreamRequest,
         augfeed_protos.v1.feeder_pb2.StreamResponse,
@@ -96,6 +105,15 @@ class FeederAsyncStub:
         augfeed_protos.v1.feeder_pb2.ListSamplesResponse,
     ]
     """Names the samples of one feed, in the order that `ids` counts them."""
+
+    ExportCoco: grpc.aio.UnaryStreamMultiCallable[
+        augfeed_protos.v1.feeder_pb2.ExportCocoRequest,
+        augfeed_protos.v1.feeder_pb2.ExportCocoResponse,
+    ]
+    """A detection feed's annotations in COCO's form, in the pixels of the files.
+
+    Status codes: those of Derive; FAILED_PRECONDITION, another fingerprint.
+    """
 
     Stream: grpc.aio.StreamStreamMultiCallable[
         augfeed_protos.v1.feeder_pb2.StreamRequest,
@@ -162,6 +180,17 @@ class FeederServicer(metaclass=abc.ABCMeta):
         context: _ServicerContext,
     ) -> typing.Union[collections.abc.Iterator[augfeed_protos.v1.feeder_pb2.ListSamplesResponse], collections.abc.AsyncIterator[augfeed_protos.v1.feeder_pb2.ListSamplesResponse]]:
         """Names the samples of one feed, in the order that `ids` counts them."""
+
+    @abc.abstractmethod
+    def ExportCoco(
+        self,
+        request: augfeed_protos.v1.feeder_pb2.ExportCocoRequest,
+        context: _ServicerContext,
+    ) -> typing.Union[collections.abc.Iterator[augfeed_protos.v1.feeder_pb2.ExportCocoResponse], collections.abc.AsyncIterator[augfeed_protos.v1.feeder_pb2.ExportCocoResponse]]:
+        """A detection feed's annotations in COCO's form, in the pixels of the files.
+
+        Status codes: those of Derive; FAILED_PRECONDITION, another fingerprint.
+        """
 
     @abc.abstractmethod
     def Stream(

@@ -22,6 +22,7 @@ from augfeed_server.feeds.registry import ForbiddenError, NoSuchFeedError, Regis
 from augfeed_server.monitoring.metrics import Metrics
 from augfeed_server.rpc.requests import check_open
 from augfeed_server.rpc.stream import RefusalError, Stream
+from augfeed_server.scoring.export import export_coco
 from augfeed_server.sources.errors import PendingError
 from augfeed_server.system.errors import SetupError
 
@@ -37,6 +38,8 @@ _CODES: dict[type[Exception], StatusCode] = {
     DeviceError: StatusCode.UNAVAILABLE,
     PendingError: StatusCode.UNAVAILABLE,
 }
+
+_OfAFeed = pb.Open | pb.DeriveRequest | pb.DigestTruthRequest | pb.ListSamplesRequest | pb.ExportCocoRequest
 
 
 class FeederService:
@@ -61,6 +64,9 @@ class FeederService:
             ),
             "ListSamples": grpc.unary_stream_rpc_method_handler(
                 self._list_samples, pb.ListSamplesRequest.FromString, pb.ListSamplesResponse.SerializeToString
+            ),
+            "ExportCoco": grpc.unary_stream_rpc_method_handler(
+                self._export_coco, pb.ExportCocoRequest.FromString, pb.ExportCocoResponse.SerializeToString
             ),
             "Stream": grpc.stream_stream_rpc_method_handler(self._stream, pb.StreamRequest.FromString),
             "Derive": grpc.unary_unary_rpc_method_handler(
@@ -120,6 +126,17 @@ class FeederService:
             page = slice(start, start + _PAGE)
             yield pb.ListSamplesResponse(names=dataset.names[page], source_ids=dataset.source_ids[page])
 
+    def _export_coco(
+        self, request: pb.ExportCocoRequest, context: ServicerContext
+    ) -> Iterator[pb.ExportCocoResponse]:
+        with self._using(request, context) as (feed, _):
+            _require_same(request, feed, context)
+        if (task := feed.dataset.task) != "detection":
+            reason = f"COCO's form is for detection, but {feed.name} is a {task} feed"
+            _refuse(context, StatusCode.INVALID_ARGUMENT, reason)
+        for piece in export_coco(feed, with_annotations=not request.without_annotations):
+            yield pb.ExportCocoResponse(json=piece)
+
     def _stream(self, requests: Iterator[pb.StreamRequest], context: ServicerContext) -> Iterator[bytes]:
         request = _read_open(requests, context)
         with self._using(request, context) as (feed, _):
@@ -152,12 +169,8 @@ class FeederService:
             _refuse(context, StatusCode.RESOURCE_EXHAUSTED, str(error))
 
     @contextlib.contextmanager
-    def _using(
-        self,
-        request: pb.Open | pb.DeriveRequest | pb.DigestTruthRequest | pb.ListSamplesRequest,
-        context: ServicerContext,
-    ) -> Iterator[tuple[Feed, pb.Feed]]:
-        revision = "" if isinstance(request, pb.ListSamplesRequest) else request.revision
+    def _using(self, request: _OfAFeed, context: ServicerContext) -> Iterator[tuple[Feed, pb.Feed]]:
+        revision = getattr(request, "revision", "")
         with contextlib.ExitStack() as stack:
             try:
                 found = stack.enter_context(
@@ -172,11 +185,11 @@ class FeederService:
             yield found
 
 
-def _require_same(request: pb.Open | pb.DigestTruthRequest, feed: Feed, context: ServicerContext) -> None:
+def _require_same(request: _OfAFeed, feed: Feed, context: ServicerContext) -> None:
     if request.fingerprint not in ("", fingerprint := feed.description.fingerprint):
         reason = f"the fingerprint of feed {feed.name} is now {fingerprint}"
         _refuse(context, StatusCode.FAILED_PRECONDITION, reason)
-    if request.revision not in ("", feed.description.revision):
+    if getattr(request, "revision", "") not in ("", feed.description.revision):
         _refuse(context, StatusCode.ABORTED, f"the files of feed {feed.name} are no longer the same")
 
 
