@@ -122,7 +122,8 @@ def run(folder: Path, setup: Setup) -> tuple[float, set[str]]:
         (trainer := threading.Thread(target=train)).start()
         for _ in range(_SECONDS):
             time.sleep(1)
-            with _HTTP.open(feeders[0].metrics_url.replace("/metrics", "/status.json")) as response:
+            url = feeders[0].metrics_url.replace("/metrics", "/status.json")
+            with _HTTP.open(urllib.request.Request(url, headers=dict(feeders[0].metadata))) as response:
                 causes.add(json.load(response)["verdict"].partition("; ")[2])
         stop.set()
         trainer.join()

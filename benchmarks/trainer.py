@@ -59,7 +59,7 @@ def _from_loader(address: str, position: int, options: dict[str, Any]) -> Iterat
     return (len(batch["ids"]) for _ in itertools.count() for batch in loader)
 
 
-def _left_on_gpu(address: str, batch_size: int) -> Iterator[int]:
+def _left_on_gpu(address: str, batch_size: int, token: str | None) -> Iterator[int]:
     """Asks and acknowledges as a Loader with transport="cuda" does, but copies nothing, so needs no CuPy."""
     import grpc
 
@@ -67,7 +67,8 @@ def _left_on_gpu(address: str, batch_size: int) -> Iterator[int]:
     from augfeed_protos.v1.feeder_pb2_grpc import FeederStub
 
     stub = FeederStub(grpc.insecure_channel(address, [("grpc.enable_http_proxy", 0)]))
-    feeder = stub.Describe(pb.DescribeRequest())
+    metadata = (("authorization", f"Bearer {token}"),) if token else ()
+    feeder = stub.Describe(pb.DescribeRequest(), metadata=metadata)
     job = pb.Open(feed=feeder.feeds[0].name, trainer="benchmark", job="benchmark", seed=secrets.randbits(63))
     job.shuffle, job.batch_size, job.window = True, batch_size, 2
     job.shared_memory, job.gpu = feeder.shared_memory.signature, 0
@@ -75,7 +76,7 @@ def _left_on_gpu(address: str, batch_size: int) -> Iterator[int]:
         job.in_bulk = True
     requests, totals = SimpleQueue[pb.StreamRequest](), pb.Ack()
     requests.put(pb.StreamRequest(open=job))
-    for response in stub.Stream(iter(requests.get, None)):
+    for response in stub.Stream(iter(requests.get, None), metadata=metadata):
         if response.HasField("piece"):
             pieces = [response.piece, *getattr(response, "later", ())]
             for piece in pieces:
@@ -90,7 +91,7 @@ def _left_on_gpu(address: str, batch_size: int) -> Iterator[int]:
 def _obey(address: str, jobs: int, position: int, options: dict[str, Any]) -> None:
     streams = itertools.cycle(
         [
-            _left_on_gpu(address, options["batch_size"])
+            _left_on_gpu(address, options["batch_size"], options.get("token"))
             if options.get("transport") == "cuda"
             else _from_loader(address, position, options)
             for _ in range(jobs)

@@ -59,11 +59,11 @@ def read_batch(responses: Iterator[Any]) -> tuple[Batch, Any]:
             return {name: np.concatenate(arrays) for name, arrays in parts.items()}, piece.next
 
 
-def stream(pb: Any, feeder: Any, job: Any) -> Iterator[tuple[Batch, Any]]:
+def stream(pb: Any, feeder: Any, job: Any, metadata: Any) -> Iterator[tuple[Batch, Any]]:
     """Batches without end. To resume, open another stream whose `start` is the last cursor."""
     requests: queue.SimpleQueue[Any] = queue.SimpleQueue()
     requests.put(pb.StreamRequest(open=job))
-    responses = feeder.Stream(iter(requests.get, None))
+    responses = feeder.Stream(iter(requests.get, None), metadata=metadata)
     try:
         next(responses)  # Opened
         waited = 0.0
@@ -89,6 +89,7 @@ def normalise(batch: Batch, pixels: Any) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("address")
+    parser.add_argument("--token-file", type=Path, help="the feeder's, or the one that its log names")
     parser.add_argument("--feed", default="shapes")
     parser.add_argument("--batch-size", type=int, default=8)
     parser.add_argument("--batches", type=int, default=3)
@@ -96,10 +97,12 @@ def main() -> None:
     parser.add_argument("--save", type=Path, help="an .npz file for the last batch")
     options = parser.parse_args()
 
+    token = options.token_file.read_text().strip() if options.token_file else None
+    metadata = [("authorization", f"Bearer {token}")] if token else []
     pb, services = generate_stubs(options.proto)
     with grpc.insecure_channel(options.address) as channel:
         feeder = services.FeederStub(channel)
-        feeds = {feed.name: feed for feed in feeder.Describe(pb.DescribeRequest()).feeds}
+        feeds = {feed.name: feed for feed in feeder.Describe(pb.DescribeRequest(), metadata=metadata).feeds}
         if (feed := feeds.get(options.feed)) is None:
             parser.error(f"there is no feed {options.feed!r}; use one of {', '.join(feeds)}")
         job = pb.Open(
@@ -110,7 +113,7 @@ def main() -> None:
             batch_size=options.batch_size,
             window=2,
         )
-        for batch, cursor in itertools.islice(stream(pb, feeder, job), options.batches):
+        for batch, cursor in itertools.islice(stream(pb, feeder, job, metadata), options.batches):
             normalise(batch, feed.pixels)
             print(f"samples {batch['ids'].tolist()}; next: epoch {cursor.epoch}, sample {cursor.position}")
             if options.save:

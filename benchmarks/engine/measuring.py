@@ -50,7 +50,7 @@ class Side:
 
     def trainer(self, feeder: FeederProcess, env: Mapping[str, str] | None = None, **options: Any) -> Trainer:
         options = {"batch_size": 32, "transport": "shm", "dtype": "uint8", **options}
-        return Trainer(feeder.address, {**self.env, **(env or {})}, **options)
+        return Trainer(feeder.address, {**self.env, **(env or {})}, token=feeder.token, **options)
 
 
 @dataclass(frozen=True)

@@ -14,6 +14,7 @@ import grpc
 from augfeed.choices import recorded
 from augfeed.errors import FeedError, MismatchError, OptionError, UnreachableError, from_status
 from augfeed.private_feeder import PrivateAddress
+from augfeed.security import Metadata, found_metadata
 from augfeed.state import differing_parts
 from augfeed.threads import call_aside
 from augfeed_protos import wire
@@ -40,7 +41,12 @@ class Endpoint:
     target: str  # for gRPC
     is_one_of_several: bool  # the host has several DNS records of this IP version
     credentials: grpc.ChannelCredentials | None
-    metadata: tuple[tuple[str, str], ...]
+    given_metadata: Metadata  # empty unless the user gave a token
+
+    @property
+    def metadata(self) -> Metadata:
+        """A token is looked up for each call, as a feeder makes a new one whenever it starts."""
+        return self.given_metadata or found_metadata(self.target)
 
     @property
     def family(self) -> str:
@@ -118,7 +124,7 @@ class Directory:
         self,
         addresses: Sequence[str],
         credentials: grpc.ChannelCredentials | None,
-        metadata: tuple[tuple[str, str], ...],
+        metadata: Metadata,
     ) -> None:
         for address in addresses or [""]:
             port = (

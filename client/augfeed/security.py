@@ -8,6 +8,7 @@ from pathlib import Path
 import grpc
 
 from augfeed.errors import OptionError
+from augfeed_protos import token_files
 
 File = str | os.PathLike[str]
 
@@ -22,6 +23,7 @@ class Tls:
 
 
 TlsOption = bool | File | Tls | grpc.ChannelCredentials | None
+Metadata = tuple[tuple[str, str], ...]
 
 
 def credentials(tls: TlsOption) -> grpc.ChannelCredentials | None:
@@ -40,7 +42,7 @@ def credentials(tls: TlsOption) -> grpc.ChannelCredentials | None:
     return grpc.ssl_channel_credentials(ca, key, cert)
 
 
-def metadata(token: str | None) -> tuple[tuple[str, str], ...]:
+def metadata(token: str | None) -> Metadata:
     if token is None:
         return ()
     # As read from the feeder's token file, it may come with a line end and a byte order mark.
@@ -49,3 +51,8 @@ def metadata(token: str | None) -> tuple[tuple[str, str], ...]:
     ):
         raise OptionError("token must be one line of at most 1024 ASCII characters")
     return (("authorization", f"Bearer {token}"),)
+
+
+def found_metadata(target: str) -> Metadata:
+    """With the token that our user's feeder made for this very gRPC target, if there is one."""
+    return metadata(token_files.find(re.sub("^ipv[46]:", "", target)))

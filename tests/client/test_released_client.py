@@ -52,7 +52,8 @@ pickle.dump(results, sys.stdout.buffer)
 @pytest.fixture(scope="module")
 def released(feeder):
     """What the released client got for each job: a state, the batches before it, and the one after."""
-    orders = json.dumps([feeder.address, {name: COMMON | job for name, job in JOBS.items()}, BATCHES, FACTS])
+    jobs = {name: COMMON | job | {"token": feeder.token} for name, job in JOBS.items()}
+    orders = json.dumps([feeder.address, jobs, BATCHES, FACTS])
     env = os.environ | release.environment()
     results = pickle.loads(subprocess.check_output([sys.executable, "-c", TRAINER, orders], env=env))
     assert all(release.COMMIT in file for file in results["files"])

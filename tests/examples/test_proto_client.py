@@ -3,6 +3,7 @@ import shutil
 import numpy as np
 import pytest
 
+from augfeed_protos import token_files
 from tests.examples.helpers import ROOT, python
 from tests.feeders import take, write_yaml
 
@@ -21,6 +22,8 @@ def check_against(loader, address, feed, folder):
         shutil.copy(ROOT / path, folder)
     size = loader.batch_size
     options = ("--feed", feed, "--batch-size", size, "--proto", "feeder.proto", "--save", "last.npz")
+    (folder / "token").write_text(token_files.find(address))
+    options += ("--token-file", "token")
     output = python("-c", WITHOUT_AUGFEED, "proto_client.py", address, *options, cwd=folder)
     assert output.endswith(f"next: epoch 1, sample {size}\n")
     with np.load(folder / "last.npz") as received:

@@ -68,6 +68,21 @@ class FeederProcess:
     def log(self) -> str:
         return self._log.read_text()
 
+    @property
+    def token(self) -> str | None:
+        """The one that it made, for what is no Loader of today's."""
+        named = re.search(r'the token, which is in ([^\s"]+)', self.log)
+        return Path(named[1]).read_text().strip() if named else None
+
+    @property
+    def metadata(self) -> list[tuple[str, str]]:
+        """For a call on a plain gRPC channel."""
+        return [("authorization", f"Bearer {token}")] if (token := self.token) else []
+
+    @property
+    def page_url(self) -> str:
+        return re.findall(r'status page at ([^\s"]+)', self.log)[0]
+
     def samples(self) -> list[Sample]:
         with _HTTP.open(self.metrics_url, timeout=30) as response:
             families = text_string_to_metric_families(response.read().decode())

@@ -35,7 +35,7 @@ class Page:
 
     def open(self, feeder):
         self.url = feeder.metrics_url.removesuffix("metrics")
-        self.browser.get(self.url)
+        self.browser.get(feeder.page_url)
 
     def ask(self, expression):
         return self.browser.execute_script(f"return {expression}")
@@ -66,7 +66,7 @@ def serve_feeds(serve, tmp_path):
     )
 
 
-def test_names_stay_text_and_pictures_need_the_token(serve_ssd, page, tmp_path):
+def test_names_stay_text_and_the_page_needs_the_token(serve_ssd, page, tmp_path):
     def unlock(token):
         field = page.browser.find_element("id", "token")
         field.clear()
@@ -74,15 +74,16 @@ def test_names_stay_text_and_pictures_need_the_token(serve_ssd, page, tmp_path):
 
     (tmp_path / "token").write_text(TOKEN)
     page.open(feeder := serve_ssd("--name", FEED, "--token-file", tmp_path / "token"))
+    page.await_text("#verdict", "This needs the feeder's token")
+    unlock("wrong")
+    page.await_text("#verdict", "That token is wrong.")
+    assert page.each("td, img") == []
+    unlock(TOKEN)
     page.await_text("#verdict", "No trainer is connected.")
     with training(feeder.address, 0.1, token=TOKEN, trainer=HOSTILE):
         page.await_text("#jobs", HOSTILE.replace("\x1b", r"\x1b"))
         eventually(lambda: page.ask("document.querySelector('#jobs path').getBBox().width") >= 3)
-        page.await_text(".note", "Pictures need the feeder's token.")
-        unlock("wrong")
-        page.await_text(".note", "That token is wrong.")
-        assert page.each("img, b") == []
-        unlock(TOKEN)
+        assert page.each("td img, b") == []
         assert eventually(lambda: page.each(".grid img", "each.naturalWidth")) == [64] * 6
     assert (page.browser.title, page.browser.current_url) == ("augfeed", page.url)
     assert TOKEN not in page.browser.page_source
@@ -93,6 +94,15 @@ def test_names_stay_text_and_pictures_need_the_token(serve_ssd, page, tmp_path):
     ] == []
     feeder.stop()
     page.await_text("#verdict", "The feeder does not answer.")
+
+
+def test_the_address_in_the_log_opens_the_page_and_leaves_no_token_in_sight(feeder, page):
+    page.open(feeder)
+    page.await_text("#address", feeder.address)
+    assert page.browser.current_url == page.url
+    page.browser.refresh()
+    page.await_text("#address", feeder.address)
+    assert feeder.token not in page.browser.page_source
 
 
 def test_it_says_how_to_connect_and_keeps_long_names_apart(serve_feeds, page, data, stack):

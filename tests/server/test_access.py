@@ -46,7 +46,8 @@ def opening(**fields):
 
 def shared_file(feeder):
     with channel_to(feeder) as channel:
-        return Path("/dev/shm", FeederStub(channel).Describe(pb.DescribeRequest()).shared_memory.name)
+        description = FeederStub(channel).Describe(pb.DescribeRequest(), metadata=feeder.metadata)
+    return Path("/dev/shm", description.shared_memory.name)
 
 
 def test_a_wrong_token_gets_nothing_but_health(serve_ssd, feeder, tmp_path):
@@ -133,9 +134,9 @@ def test_malformed_requests_leave_the_feeder_serving(feeder, connect):
     ]
     with channel_to(feeder) as channel:
         for requests, code in refused:
-            assert status(channel, "Stream", requests)[0] == code
+            assert status(channel, "Stream", requests, feeder.metadata)[0] == code
         for method in [*SERVICE.methods_by_name] * 20:
-            assert status(channel, method, [b"\xff" * 11 + rng.randbytes(40)])[0] != "OK"
+            assert status(channel, method, [b"\xff" * 11 + rng.randbytes(40)], feeder.metadata)[0] != "OK"
     host, port = feeder.address.split(":")
     with socket.create_connection((host, port)) as raw:
         raw.sendall(rng.randbytes(1000))
@@ -183,7 +184,7 @@ def test_a_feeder_with_its_own_64_mb_of_shared_memory_streams(serve_ssd, feeder,
     ]
     if not shutil.which("unshare") or subprocess.run([*mount, "true"]).returncode:
         pytest.skip("needs a mount namespace")
-    own = serve_ssd("--queue-memory", queue, prefix=mount)
+    own = serve_ssd("--queue-memory", queue, "--insecure", prefix=mount)  # it may have another user id there
     with caplog.at_level(logging.WARNING):
         assert epochs(own.address) == epochs(feeder.address, feed="ssd")
     assert reason in caplog.text

@@ -74,7 +74,7 @@ def test_the_budget_is_spent_in_the_order_of_batches_whichever_stream_is_first(d
         job = pb.Open(feed="two", trainer="order", job="order", batch_size=8, window=2, lane=lane)
         job.MergeFrom(pb.Open(buckets=[block], start=pb.Cursor(position=16)))
         requests.put(pb.StreamRequest(open=job))
-        responses = FeederStub(channel).Stream(iter(requests.get, None), 60)
+        responses = FeederStub(channel).Stream(iter(requests.get, None), 60, damaged.metadata)
         assert next(responses).HasField("opened")
         return requests, responses
 
@@ -96,7 +96,7 @@ def test_jobs_without_a_name_have_a_budget_each(damaged):
             requests = queue.SimpleQueue()
             job = pb.Open(feed="two", batch_size=1, window=1, start=pb.Cursor(position=bad))
             requests.put(pb.StreamRequest(open=job))
-            responses = FeederStub(channel).Stream(iter(requests.get, None), 60)
+            responses = FeederStub(channel).Stream(iter(requests.get, None), 60, damaged.metadata)
             assert next(responses).HasField("opened")
             assert next(responses).piece.next.position == bad + 1
             requests.put(None)

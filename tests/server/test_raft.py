@@ -129,7 +129,7 @@ def test_the_truth_of_real_pairs_warps_best_through_every_flip_and_scale(real_sa
 
 def test_images_travel_as_bytes_and_arrive_as_rgb_from_0_to_255(raft, config):
     with grpc.insecure_channel(raft.address, [("grpc.enable_http_proxy", 0)]) as channel:
-        feeds = FeederStub(channel).Describe(pb.DescribeRequest()).feeds
+        feeds = FeederStub(channel).Describe(pb.DescribeRequest(), metadata=raft.metadata).feeds
     sent_as = {each.type for feed in feeds for each in feed.tensors if each.role == pb.ROLE_IMAGE}
     assert sent_as == {pb.DATA_TYPE_UINT8}
     with Loader(raft.address, feed="flow-test", transport="grpc", batch_size=2) as loader:

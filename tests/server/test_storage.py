@@ -102,7 +102,7 @@ def test_a_reload_that_hangs_keeps_it_neither_from_serving_nor_from_stopping(
     storage.set(hang="mount/JPEGImages/000021.jpg")
     write_yaml(tmp_path / "feeds.yaml", {"feeds": feeds | {"hung": feed("ssd300", "mount")}})
     channel = stack.enter_context(grpc.insecure_channel(own.address))
-    reloading = FeederStub(channel).Reload.future(pb.ReloadRequest())
+    reloading = FeederStub(channel).Reload.future(pb.ReloadRequest(), metadata=own.metadata)
     eventually(lambda: "mount/JPEGImages/000021.jpg" in own.log)
     assert digests(connect("ssd", own.address, subset=":9")) == digests(connect(subset=":9"))
     reloading.cancel()

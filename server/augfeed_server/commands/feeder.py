@@ -27,7 +27,7 @@ from augfeed_server.feeds.opening import FeedConfig, FeedOpener
 from augfeed_server.monitoring.health import Health
 from augfeed_server.monitoring.metrics import Metrics
 from augfeed_server.rpc.gate import Gate
-from augfeed_server.rpc.listening import Access, bind_grpc, is_local
+from augfeed_server.rpc.listening import Access, bind_grpc, handing_out, is_local
 from augfeed_server.rpc.service import FeederService
 from augfeed_server.sources.cache import DecodedCache
 from augfeed_server.sources.device import Device
@@ -101,7 +101,10 @@ def _run(configs: Configs, settings: Settings) -> Iterator[Running]:
     processes.set_width(settings.workers or usable_cpus())
     read_configs = configs if callable(configs) else lambda: configs
     first_configs = read_configs()
-    metrics, token = Metrics(), settings.access.token()
+    metrics, access, made_token = Metrics(), settings.access, settings.access.made_token()
+    token = made_token or access.token()
+    # Under mutual TLS a certificate is enough, and a token that was made is only for the status page.
+    grpc_token = None if made_token and access.tls_ca else token
     gpus, device_text = choose_gpus(settings.device)
     cache = DecodedCache(min(4 << 30, usable_memory() // 4) if settings.cache is None else settings.cache)
     devices, queue_bytes = _devices(gpus, settings, cache)
@@ -114,14 +117,16 @@ def _run(configs: Configs, settings: Settings) -> Iterator[Running]:
     metrics.describe_build(device_type)
     metrics.cache_capacity.set(cache.capacity)
     metrics.cache_bytes.set_function(lambda: cache.size)
-    gate, health, gallery = Gate(token), Health(metrics), Gallery()
+    gate, health, gallery = Gate(grpc_token, is_made=bool(made_token)), Health(metrics), Gallery()
     with contextlib.ExitStack() as stack:
         # Before the feeds, which may take long: a used port is reported at once, and probes get an answer.
-        server, address = bind_grpc(settings.listen, settings.access, gate, health, settings.max_jobs)
-        site = Site(metrics, health, gallery, Viewers(settings.access, token, settings.listen), address)
-        url = None if settings.metrics == "off" else stack.enter_context(serve_http(settings.metrics, site))
+        server, address, sockets = bind_grpc(settings.listen, access, gate, health, settings.max_jobs)
+        site = Site(metrics, health, gallery, Viewers(access, token, settings.listen), address)
+        page = None if settings.metrics == "off" else stack.enter_context(serve_http(settings.metrics, site))
+        url = page and f"{page}metrics"
         server.start()
         stack.callback(server.stop, None)
+        token_file = made_token and grpc_token and stack.enter_context(handing_out(made_token, sockets))
         state_dir = settings.state_dir or default_state_dir()
         opener = FeedOpener(state_dir, cache, metrics, list(dict.fromkeys(devices)))
         if settings.disk_cache:
@@ -164,6 +169,10 @@ def _run(configs: Configs, settings: Settings) -> Iterator[Running]:
         stack.enter_context(watching_storage(hosting.registry.feeds, health))
         stack.enter_context(hosting.tidying())
         try:
+            if token_file:
+                log.info("only this user's trainers find the token, which is in %s", token_file)
+            if page:  # a browser sends nobody the part after #
+                log.info("status page at %s%s", page, f"#token={made_token}" if made_token else "")
             log.info("serving on %s%s", address, f", metrics at {url}" if url else "")
             yield Running(address, url, metrics, descriptions, failure, reload)
         finally:

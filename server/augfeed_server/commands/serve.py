@@ -108,7 +108,10 @@ def serve(
         ),
     ] = None,
     token_file: Annotated[
-        Path | None, option("--token-file", "Holds the token that clients must give.")
+        Path | None,
+        option(
+            "--token-file", "Holds the token that clients must give. By default, one is made for this user."
+        ),
     ] = None,
     tls_cert: Annotated[Path | None, option("--tls-cert", "The feeder's certificate, as PEM.")] = None,
     tls_key: Annotated[Path | None, option("--tls-key", "Its key.")] = None,

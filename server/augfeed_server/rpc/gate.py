@@ -12,6 +12,12 @@ from augfeed_server.monitoring.health import FEEDER_SERVICE
 
 Handler: TypeAlias = "grpc.RpcMethodHandler[Any, Any] | None"
 
+_WAY_TO_GIVEN = "pass the content of the feeder's --token-file as token=, or give a command that --token-file"
+_WAY_TO_MADE = (
+    "the feeder made its own, which only an up-to-date client of the same user and machine finds. "
+    "For others, start it with --token-file FILE and pass that file's content as token="
+)
+
 
 def holds_token(authorization: str, token: str) -> bool:
     return hmac.compare_digest(authorization.encode(errors="replace"), f"Bearer {token}".encode())
@@ -20,8 +26,8 @@ def holds_token(authorization: str, token: str) -> bool:
 class Gate(grpc.ServerInterceptor):
     """Only health is open to all. The server starts before its feeds, which arrive later as `service`."""
 
-    def __init__(self, token: str | None) -> None:
-        self._token = token
+    def __init__(self, token: str | None, *, is_made: bool) -> None:
+        self._token, self._way_in = token, _WAY_TO_MADE if is_made else _WAY_TO_GIVEN
         self.service: grpc.GenericRpcHandler | None = None
         self.absence = "the feeder is still opening its feeds"  # what callers are told without a service
 
@@ -35,7 +41,12 @@ class Gate(grpc.ServerInterceptor):
             return continuation(call)
         given = str(dict(call.invocation_metadata).get("authorization", ""))
         if self._token is not None and not holds_token(given, self._token):
-            return _refusal(StatusCode.UNAUTHENTICATED, "the token is missing or wrong")
+            # A trainer that was waiting may have looked for the token just before it was written.
+            if self.service is None:
+                return _refusal(
+                    StatusCode.UNAVAILABLE, "the feeder is still opening its feeds, or has failed"
+                )
+            return _refusal(StatusCode.UNAUTHENTICATED, f"the token is missing or wrong: {self._way_in}")
         if not call.method.startswith(f"/{FEEDER_SERVICE}/"):
             return continuation(call)
         if (service := self.service) is None:

@@ -4,17 +4,19 @@ import contextlib
 import errno
 import ipaddress
 import re
+import secrets
 import socket
 import ssl
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import grpc
 from grpc_health.v1 import health, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
+from augfeed_protos import token_files
 from augfeed_protos.wire import KEEPALIVE_MS, MOST_LANES
 from augfeed_server.monitoring.health import FEEDER_SERVICE, Health
 from augfeed_server.rpc.gate import Gate
@@ -53,6 +55,10 @@ class Access:
             )
         return token
 
+    def made_token(self) -> str | None:
+        """It is new for each start, so it is of no use to whoever takes over the port afterwards."""
+        return None if self.token_file or self.insecure else secrets.token_hex(16)
+
     def credentials(self) -> grpc.ServerCredentials | None:
         if not (self.tls_cert or self.tls_key or self.tls_ca):
             return None
@@ -77,8 +83,13 @@ class Access:
             )
 
 
-def bind_grpc(address: str, access: Access, gate: Gate, state: Health, jobs: int) -> tuple[grpc.Server, str]:
-    """A server that has yet to start, and its address with the port that it got."""
+class Bound(NamedTuple):
+    server: grpc.Server  # it has yet to start
+    address: str  # as it was given, with the port that it got
+    sockets: list[str]  # those that it holds, as IP:PORT or unix:PATH
+
+
+def bind_grpc(address: str, access: Access, gate: Gate, state: Health, jobs: int) -> Bound:
     access.check("--listen", address)
     _require_free(address)
     threads = jobs * MOST_LANES + _SPARE_THREADS
@@ -89,13 +100,31 @@ def bind_grpc(address: str, access: Access, gate: Gate, state: Health, jobs: int
         [FEEDER_SERVICE, health.SERVICE_NAME, reflection.SERVICE_NAME], server
     )
     credentials = access.credentials()
-    try:
-        port = (
-            server.add_secure_port(address, credentials) if credentials else server.add_insecure_port(address)
-        )
-    except RuntimeError as error:
-        raise SetupError(f"cannot listen on {address}: choose another --listen") from error
-    return server, address if address.startswith("unix:") else f"{address.rpartition(':')[0]}:{port}"
+    name, _, port = address.rpartition(":")
+    is_unix, sockets = address.startswith("unix:"), []
+    # Given a name, gRPC would not say which of its addresses it got, and the token is for those alone.
+    for host in [name] if is_unix else [f"[{ip}]" if ":" in ip else ip for ip in sorted(hosts_of(address))]:
+        with contextlib.suppress(RuntimeError):
+            place = f"{host}:{port}"
+            got = (
+                server.add_secure_port(place, credentials) if credentials else server.add_insecure_port(place)
+            )
+            port = port if is_unix else str(got)
+            sockets.append(f"{host}:{port}")
+    if not sockets:
+        raise SetupError(f"cannot listen on {address}: choose another --listen")
+    return Bound(server, f"{name}:{port}", sockets)
+
+
+@contextlib.contextmanager
+def handing_out(token: str, sockets: Sequence[str]) -> Iterator[Path]:
+    """Lets this user's clients find the token. Yields a file that holds it."""
+    with contextlib.ExitStack() as stack:
+        try:
+            file = stack.enter_context(token_files.published(token, sockets))
+        except OSError as error:
+            raise SetupError(f"cannot write the feeder's token ({error}): give --token-file") from error
+        yield file
 
 
 def is_local(option: str, address: str) -> bool:

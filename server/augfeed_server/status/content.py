@@ -36,7 +36,7 @@ def reachable_address(listen: str, host: str) -> str:
 
 
 def describe_feed(origin: Configured, address: str, access: Access) -> dict[str, Any]:
-    """With only the last part of each path, since the page is open to more people than the feeds."""
+    """With only the last part of each path, since --insecure may open the page to more than the feeds."""
     feed, options = origin.feed, [repr(address), f"feed={origin.feed.name!r}"]
     options += ["token=token"] * bool(access.token_file)
     if access.tls_cert:

@@ -1,39 +1,40 @@
-"""Who may see a feed's pictures on the status page: only those whom gRPC would give the feed."""
+"""Who may see the status page's tables and pictures: only those whom gRPC would give the feed."""
 
 import ipaddress
 from dataclasses import dataclass
 from http import HTTPStatus
-from urllib.parse import urlsplit
 
 from augfeed_server.rpc.gate import holds_token
 from augfeed_server.rpc.listening import Access, hosts_of
 
+Refusal = tuple[HTTPStatus, str]
+
 
 @dataclass(frozen=True)
 class Viewers:
+    """`arrived_at` is our own end of a request's connection."""
+
     access: Access
-    token: str | None
+    token: str | None  # only under --insecure is there none
     listen: str
 
-    def refusal(self, authorization: str, host: str, arrived_at: str) -> tuple[HTTPStatus, str] | None:
-        """`host` is the request's Host header, and `arrived_at` our own end of its connection."""
+    def refusal_of_tables(self, authorization: str, arrived_at: str) -> Refusal | None:
+        if self.access.insecure:
+            return None
+        # Asking for the token would have it sent across the network in the clear.
+        if self.access.tls_cert and not ipaddress.ip_address(arrived_at).is_loopback:
+            return HTTPStatus.FORBIDDEN, "This port has no TLS: open it as localhost, or use augfeed top."
+        return self._without_token(authorization)
+
+    def refusal_of_pictures(self, authorization: str, arrived_at: str) -> Refusal | None:
         if self.access.tls_cert:
             return HTTPStatus.FORBIDDEN, "The feeds need TLS, and this port has none."
-        if self.token is not None:
-            if holds_token(authorization, self.token):
-                return None
-            return HTTPStatus.UNAUTHORIZED, "Pictures need the feeder's token."
-        if not {arrived_at, "0.0.0.0", "::"} & hosts_of(self.listen):
+        if self.token is None and not {arrived_at, "0.0.0.0", "::"} & hosts_of(self.listen):
             return HTTPStatus.FORBIDDEN, "The feeds are not served at this address."
-        # Any web site can point a name of its own at 127.0.0.1, and have a browser read from there.
-        if not (self.access.insecure or _is_loopback(host)):
-            return HTTPStatus.FORBIDDEN, "Open this page as localhost to see pictures."
-        return None
+        return self._without_token(authorization)
 
-
-def _is_loopback(host: str) -> bool:
-    try:
-        name = urlsplit(f"//{host}").hostname or ""
-        return name == "localhost" or ipaddress.ip_address(name).is_loopback
-    except ValueError:
-        return False
+    def _without_token(self, authorization: str) -> Refusal | None:
+        if self.token is None or holds_token(authorization, self.token):
+            return None
+        way = "the content of its --token-file" if self.access.token_file else "open the address in its log"
+        return HTTPStatus.UNAUTHORIZED, f"This needs the feeder's token: {way}."

@@ -7,7 +7,7 @@ import socket
 import socketserver
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler
@@ -25,7 +25,7 @@ from augfeed_server.sources.errors import UnavailableError
 from augfeed_server.status.content import describe_feed, describe_samples, reachable_address
 from augfeed_server.status.gallery import Gallery
 from augfeed_server.status.history import History
-from augfeed_server.status.viewers import Viewers
+from augfeed_server.status.viewers import Refusal, Viewers
 from augfeed_server.system.errors import SetupError
 
 log = logging.getLogger(__name__)
@@ -33,7 +33,7 @@ log = logging.getLogger(__name__)
 _FILES = {
     "/": ("index.html", "text/html; charset=utf-8"),
     "/status.css": ("status.css", "text/css"),
-    **{f"/{name}": (name, "text/javascript") for name in ("status.js", "feeds.js", "dom.js")},
+    **{f"/{name}": (name, "text/javascript") for name in ("status.js", "feeds.js", "dom.js", "token.js")},
 }
 # How long a request waits for a feed's pictures. The page asks again, and has other feeds to show.
 _DRAWING_SECONDS = {"/samples.jpg": 30, "/samples.json": 2}
@@ -62,7 +62,7 @@ class Site:
 
 @contextlib.contextmanager
 def serve_http(address: str, site: Site) -> Iterator[str]:
-    """Yields the URL of the metrics."""
+    """Yields the URL of the page. It has the IP address, as a name may also lead to another listener."""
     site.viewers.access.check("--metrics", address)
     try:
         server = _Server(address, site)
@@ -73,7 +73,8 @@ def serve_http(address: str, site: Site) -> Iterator[str]:
     with server, server.history.recording(), contextlib.closing(site.gallery):
         threading.Thread(target=server.serve_forever, args=(0.2,), name="http", daemon=True).start()
         try:
-            yield f"http://{address.rpartition(':')[0]}:{server.server_address[1]}/metrics"
+            host, port = server.socket.getsockname()[:2]
+            yield f"http://[{host}]:{port}/" if ":" in host else f"http://{host}:{port}/"
         finally:
             server.shutdown()
 
@@ -128,24 +129,32 @@ class _Request(BaseHTTPRequestHandler):
                 status = HTTPStatus.OK if site.health.ready else HTTPStatus.SERVICE_UNAVAILABLE
                 return Reply(f"{site.health.state}\n", status)
             case "/status.json":
-                return Reply(json.dumps(self._status(site)), kind="application/json")
+                return self._refusal(site, site.viewers.refusal_of_tables) or self._status(site)
             case "/samples.jpg" | "/samples.json":
-                return self._pictures(site, path, parse_qs(query).get("feed", [""])[0])
+                feed = parse_qs(query).get("feed", [""])[0]
+                return self._refusal(site, site.viewers.refusal_of_pictures) or self._pictures(
+                    site, path, feed
+                )
         if path not in _FILES:
             return Reply("There is no such page.\n", HTTPStatus.NOT_FOUND)
         name, kind = _FILES[path]
         return Reply(resources.files(__package__).joinpath("page", name).read_bytes(), kind=kind)
 
-    def _status(self, site: Site) -> dict[str, Any]:
+    def _refusal(self, site: Site, judge: Callable[[str, str], Refusal | None]) -> Reply | None:
+        # The gRPC port is free by now, and whoever takes it may be sent the token by a trainer.
+        if site.health.state in ("stopping", "failed") and not site.viewers.access.insecure:
+            return Reply("The feeder is stopping.", HTTPStatus.SERVICE_UNAVAILABLE)
+        arrived_at = self.connection.getsockname()[0].removeprefix("::ffff:")  # IPv4, on an IPv6 socket
+        refusal = judge(self.headers.get("Authorization", ""), arrived_at)
+        return Reply(refusal[1], refusal[0]) if refusal else None
+
+    def _status(self, site: Site) -> Reply:
         address = reachable_address(site.address, self.headers.get("Host", ""))
         facts = [describe_feed(feed, address, site.viewers.access) for feed in site.gallery.feeds]
-        return self.server.history.status() | {"address": address, "feed_facts": facts}
+        status = self.server.history.status() | {"address": address, "feed_facts": facts}
+        return Reply(json.dumps(status), kind="application/json")
 
     def _pictures(self, site: Site, path: str, feed: str) -> Reply:
-        authorization, host = (self.headers.get(name, "") for name in ("Authorization", "Host"))
-        arrived_at = self.connection.getsockname()[0].removeprefix("::ffff:")  # IPv4, on an IPv6 socket
-        if refusal := site.viewers.refusal(authorization, host, arrived_at):
-            return Reply(refusal[1], refusal[0])
         try:
             samples = site.gallery.samples(feed, _DRAWING_SECONDS[path])
         except UnavailableError as error:

@@ -6,6 +6,8 @@ import math
 import threading
 from collections.abc import Iterator
 
+from augfeed_protos import token_files
+
 
 @contextlib.contextmanager
 def far_link(address: str, round_trip: float, bytes_a_second: float = math.inf) -> Iterator[str]:
@@ -33,7 +35,9 @@ def far_link(address: str, round_trip: float, bytes_a_second: float = math.inf) 
     thread = threading.Thread(target=loop.run_forever, daemon=True)
     thread.start()
     try:
-        yield f"127.0.0.1:{server.sockets[0].getsockname()[1]}"
+        near, token = f"127.0.0.1:{server.sockets[0].getsockname()[1]}", token_files.find(address)
+        with token_files.published(token, [near]) if token else contextlib.nullcontext():
+            yield near
     finally:
         asyncio.run_coroutine_threadsafe(finish(), loop).result(30)
         loop.call_soon_threadsafe(loop.stop)

@@ -9,6 +9,7 @@ import pytest
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection_pb2, reflection_pb2_grpc
 
+from augfeed_protos import token_files
 from augfeed_protos.v1 import feeder_pb2 as pb
 from augfeed_protos.v1.feeder_pb2_grpc import FeederStub
 from tests.feeders import augfeed
@@ -41,7 +42,8 @@ def test_probes_answer_while_feeds_open_and_are_ready_only_after(data, tmp_path,
     assert get(url, "/readyz") == (503, b"opening\n")
     assert health(channel) == {"NOT_SERVING"}
     assert b"augfeed_ready 0" in get(url, "/metrics")[1]
-    assert "not serving" in json.loads(get(url, "/status.json")[1])["verdict"]
+    bearer = f"Bearer {eventually(lambda: token_files.find(address))}"
+    assert "not serving" in json.loads(get(url, "/status.json", Authorization=bearer)[1])["verdict"]
     assert subprocess.run([sys.executable, HEALTHCHECK], env=env).returncode == 1
     with pytest.raises(grpc.RpcError, match="still opening") as refusal:
         FeederStub(channel).Describe(pb.DescribeRequest(), 30)
@@ -51,7 +53,10 @@ def test_probes_answer_while_feeds_open_and_are_ready_only_after(data, tmp_path,
     eventually(lambda: get(url, "/readyz") == (200, b"serving\n"), 300)
     eventually(lambda: health(channel) == {"SERVING"})
     assert subprocess.run([sys.executable, HEALTHCHECK], env=env).returncode == 0
-    assert FeederStub(channel).Describe(pb.DescribeRequest(), 30).feeds[0].name == "ssd"
+    assert (
+        FeederStub(channel).Describe(pb.DescribeRequest(), 30, [("authorization", bearer)]).feeds[0].name
+        == "ssd"
+    )
 
     watch = health_pb2_grpc.HealthStub(channel).Watch(health_pb2.HealthCheckRequest(), 60)
     assert next(watch).status == health_pb2.HealthCheckResponse.SERVING

@@ -22,11 +22,15 @@ from tests.harness.probes import SlowOpen
 from tests.server.monitoring.helpers import HOSTILE, TOKEN, get, work_of, write_blemished
 
 
+def view(feeder, path):
+    return get(feeder.metrics_url, path, Authorization=f"Bearer {feeder.token}")
+
+
 def test_the_status_follows_a_queue_over_time(guarded, connect):
     connect(address=guarded.address, token=TOKEN, trainer=HOSTILE)
 
     def full_twice():
-        status = json.loads(get(guarded.metrics_url, "/status.json")[1])
+        status = json.loads(get(guarded.metrics_url, "/status.json", Authorization=f"Bearer {TOKEN}")[1])
         return [queue["depths"][-2:] for queue in status["queues"]] == [[6, 6]] and status
 
     status = eventually(full_twice)
@@ -45,17 +49,17 @@ def test_pictures_need_the_token(guarded):
 
 @pytest.mark.parametrize("name", ["ssd300", "stereo", "stereo-test", "flow"])
 def test_every_task_has_pictures(feeder, name):
-    status, jpeg = get(feeder.metrics_url, f"/samples.jpg?feed={name}")
+    status, jpeg = view(feeder, f"/samples.jpg?feed={name}")
     assert status == 200
     assert cv2.imdecode(np.frombuffer(jpeg, np.uint8), cv2.IMREAD_COLOR).std() > 20
 
 
 def status_of(feeder):
-    return json.loads(get(feeder.metrics_url, "/status.json")[1])
+    return json.loads(view(feeder, "/status.json")[1])
 
 
 def pictures(feeder, name):
-    status, body = get(feeder.metrics_url, f"/samples.json?feed={name}")
+    status, body = view(feeder, f"/samples.json?feed={name}")
     return json.loads(body) if status == 200 else None
 
 
@@ -107,7 +111,7 @@ def test_trouble_with_one_feed_is_told_and_pictures_leave_no_trace(serve, connec
     before = work_of(feeder)
     assert pictures(feeder, "hung") is None
     assert len(eventually(lambda: pictures(feeder, "well"))) == 6
-    eventually(lambda: b"cannot read sample" in get(feeder.metrics_url, "/samples.json?feed=bad")[1])
+    eventually(lambda: b"cannot read sample" in view(feeder, "/samples.json?feed=bad")[1])
     assert work_of(feeder) == before
     assert status_of(feeder)["is_well"]
 
@@ -130,14 +134,19 @@ def test_a_picture_from_a_dead_mount_does_not_keep_the_feeder_from_stopping(serv
     os.mkfifo(first)
     page = urlsplit(feeder.metrics_url)
     browser = stack.enter_context(socket.create_connection((page.hostname, page.port)))
-    browser.sendall(b"GET /samples.jpg?feed=ssd300 HTTP/1.0\r\nHost: localhost\r\n\r\n")
+    browser.sendall(
+        f"GET /samples.jpg?feed=ssd300 HTTP/1.0\r\nAuthorization: Bearer {feeder.token}\r\n\r\n".encode()
+    )
     with first.open("wb"):  # opens once the feeder reads it, and that read never returns
-        assert get(feeder.metrics_url, "/status.json")[0] == 200
+        assert view(feeder, "/status.json")[0] == 200
         assert feeder.stop() == 0
 
 
-def test_a_foreign_name_for_loopback_gets_no_pictures(feeder):
-    assert get(feeder.metrics_url, "/samples.jpg?feed=ssd", Host="rebound.example")[0] == 403
+def test_under_tls_the_token_is_not_asked_for_across_the_network(tmp_path):
+    viewers = Viewers(Access(tmp_path / "token", tmp_path / "cert", tmp_path / "key"), TOKEN, "0.0.0.0:50051")
+    assert viewers.refusal_of_tables("", "192.0.2.1")[0] == HTTPStatus.FORBIDDEN
+    assert viewers.refusal_of_tables("", "127.0.0.1")[0] == HTTPStatus.UNAUTHORIZED
+    assert viewers.refusal_of_tables(f"Bearer {TOKEN}", "127.0.0.1") is None
 
 
 @pytest.mark.parametrize(
@@ -150,7 +159,7 @@ def test_a_foreign_name_for_loopback_gets_no_pictures(feeder):
     ],
 )
 def test_without_a_token_pictures_reach_no_further_than_the_feeds(listen, arrived_at, is_shown):
-    refusal = Viewers(Access(insecure=True), None, listen).refusal("", "feeder.example:9464", arrived_at)
+    refusal = Viewers(Access(insecure=True), None, listen).refusal_of_pictures("", arrived_at)
     assert refusal is None if is_shown else refusal[0] == HTTPStatus.FORBIDDEN
 
 

@@ -1,10 +1,10 @@
 // What each feed is, how to connect to it, and its pictures.
 import { byId, element, fillTable, keyedChildren, setText } from "./dom.js";
+import { ask } from "./token.js";
 
 const PROBLEM_COLUMNS = ["Problem", "Outcome", "Count", "Meaning"];
 const PROBLEM_CLASSES = { Problem: "word", Outcome: "word", Meaning: "name" };
 
-let token = ""; // kept nowhere else, so a reload forgets it
 let isPaused = false;
 
 // The clipboard's newer interface is missing from a page on plain HTTP.
@@ -73,17 +73,10 @@ function sampleButton(sample) {
 }
 
 async function showSamplesOf(section) {
-  const headers = token ? { Authorization: `Bearer ${token}` } : {};
-  const response = await fetch(`samples.json?${new URLSearchParams({ feed: section.dataset.key })}`, { headers });
+  const { ok, text } = await ask(`samples.json?${new URLSearchParams({ feed: section.dataset.key })}`);
   const [note, grid] = [".note", ".grid"].map((name) => section.querySelector(name));
-  byId("unlock").hidden = response.status !== 401;
-  if (!response.ok) {
-    setText(note, response.status === 401 && token ? "That token is wrong." : await response.text());
-    return;
-  }
-  const text = await response.text();
-  setText(note, "");
-  if (grid.shown === text) return;
+  setText(note, ok ? "" : text);
+  if (!ok || grid.shown === text) return;
   const buttons = JSON.parse(text).map(sampleButton);
   await Promise.all(buttons.flatMap((button) => [...button.querySelectorAll("img")]).map((image) => image.decode()));
   if (isPaused && grid.shown) return;
@@ -104,10 +97,4 @@ export async function showSamples() {
 byId("pause").addEventListener("click", () => {
   isPaused = !isPaused;
   setText(byId("pause"), isPaused ? "Resume pictures" : "Pause pictures");
-});
-
-byId("unlock").addEventListener("submit", (event) => {
-  event.preventDefault();
-  token = byId("token").value.trim();
-  showSamples();
 });

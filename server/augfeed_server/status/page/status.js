@@ -1,5 +1,6 @@
 import { byId, fillTable, setText } from "./dom.js";
 import { showFeeds, showSamples } from "./feeds.js";
+import { ask } from "./token.js";
 
 const SVG = "http://www.w3.org/2000/svg";
 const CHART = "Queue depth, last 2 minutes";
@@ -25,7 +26,10 @@ function say(verdict, mood) {
 }
 
 async function showStatus() {
-  const status = await (await fetch("status.json", { signal: AbortSignal.timeout(5000) })).json();
+  const { ok, text } = await ask("status.json", { signal: AbortSignal.timeout(5000) });
+  document.body.classList.toggle("stale", !ok);
+  if (!ok) return say(text, "ill");
+  const status = JSON.parse(text);
   setText(byId("address"), status.address);
   setText(byId("summary"), status.summary);
   say(status.verdict, status.mood);
@@ -36,15 +40,15 @@ async function showStatus() {
   showFeeds(status.feed_facts);
 }
 
-async function repeat(seconds, show, onOutcome = () => {}) {
+async function repeat(seconds, show, onFailure = () => {}) {
   for (;;) {
-    if (!document.hidden) await show().then(() => onOutcome(true), () => onOutcome(false));
+    if (!document.hidden) await show().catch(onFailure);
     await pause(seconds());
   }
 }
 
-repeat(() => 1, showStatus, (answered) => {
-  document.body.classList.toggle("stale", !answered);
-  if (!answered) say("The feeder does not answer.", "ill");
+repeat(() => 1, showStatus, () => {
+  document.body.classList.add("stale");
+  say("The feeder does not answer.", "ill");
 });
 repeat(() => (byId("samples").children.length ? 5 : 0.2), showSamples);
