@@ -26,7 +26,6 @@ Role = Literal[
     "mask_windows",
     "mask_bits",
 ]
-Extra = str
 
 
 class UnfitError(ValueError):

@@ -133,7 +133,7 @@ def _as_json(inspection: Inspection | None, problems: list[Problem]) -> str:
     report = {
         "samples": len(inspection.dataset.names) if inspection else 0,
         "boxes": sum(classes.values()),
-        **(inspection.extra_counts() if inspection else {}),
+        **(inspection.kind_counts() if inspection else {}),
         "classes": classes,
         "account": {f"{unit.replace(' ', '_')}s": own for unit, own in inspection.books.items()}
         if inspection
@@ -152,7 +152,7 @@ def _content_lines(inspection: Inspection) -> list[str]:
         lines.append("Truth: sparse")
     if inspection.dataset.task == "detection":
         lines.append(f"Boxes: {len(inspection.dataset.boxes.labels):,}")
-        lines += [f"Boxes with {extra}: {count:,}" for extra, count in inspection.extra_counts().items()]
+        lines += [f"Boxes with {kind}: {count:,}" for kind, count in inspection.kind_counts().items()]
         counts = inspection.class_counts()
         lines += [f"{count:>10,}  {name}" for name, count in counts.items() if count]
         if unused := [name for name, count in counts.items() if not count]:

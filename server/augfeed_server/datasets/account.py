@@ -10,7 +10,7 @@ from .problems import Problem, counted, quoted
 
 _MOST_LISTED = 10_000  # of one code; the rest are only counted
 # A tiny dataset loses half of its objects by one slip.
-_FEWEST_REFUSED = 3
+_FEWEST_REFUSED, _FEWEST_CLIPPED = 3, 10
 _BOOKED: tuple[Unit, ...] = ("image", "label file", "object")
 
 
@@ -118,7 +118,8 @@ class Account:
             lost[name] += own * (code in codes)
             found[name] += own * (code.outcome == "dropped")
         for name, own in lost.items():
-            if own >= max(found[name], _FEWEST_REFUSED):
+            # The few boxes of a rare class may well all cross the edge, and they are still served.
+            if own >= max(found[name], _FEWEST_CLIPPED if self.served_by_class[name] else _FEWEST_REFUSED):
                 return f"all {counted(own, unit)} of the class {quoted(name)} are {names}"
         return None
 

@@ -77,7 +77,8 @@ LOSSES = {
     Code.BOX_CLIPPED: "the images may have been resized since they were labelled, or the boxes may be in "
     "another form than their format's",
     Code.BOX_WITHOUT_AREA: "they may be placeholders or single points, or their numbers may be rounded",
-    Code.CROWDS: "if a tool has marked single objects so, set the option crowds=none",
+    Code.CROWDS: "they may be regions to ignore, or a tool may have marked single objects so, which the "
+    "option crowds=none puts right",
     Code.MASK_OUTSIDE_BOX: "run lengths may go along the rows and not down the columns, or polygons may be "
     "in other units than the boxes",
     Code.MISSING_LABEL_FILE: "the labels may be incomplete, renamed, or elsewhere, which --labels can say",

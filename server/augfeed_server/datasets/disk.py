@@ -42,6 +42,12 @@ def stem(name: str) -> str:
     return name.rpartition(".")[0] or name
 
 
+def plain_path(file: StrPath) -> str:
+    """Equal for a.jpg and ./a.jpg. Most paths are plain already, and cost no new string."""
+    path = os.fspath(file)
+    return os.path.normpath(path) if "/." in path or "//" in path else path
+
+
 class Disk:
     """Read-only access. Hidden files and archivers' leftovers are invisible; failures are Faults."""
 

@@ -38,7 +38,7 @@ class Inspection:
         counts = np.bincount(self.dataset.boxes.labels, minlength=len(self.dataset.classes))
         return dict(zip(self.dataset.classes[1:], map(int, counts[1:]), strict=True))
 
-    def extra_counts(self) -> dict[str, int]:
+    def kind_counts(self) -> dict[str, int]:
         """How many boxes have each of the dataset's per-box kinds of label."""
         columns = self._index.labels.items()
         return {name: int(labelled(LABEL_KINDS[name], column).sum()) for name, column in columns}

@@ -10,7 +10,7 @@ CLASSES = 100_000
 LABEL_FILE_BYTES = 16 * MIB  # one image's annotation, or a list of classes
 CONFIG_FILE_BYTES = 1 * MIB  # YAML is slow to parse
 LIST_FILE_BYTES = 512 * MIB
-COCO_FILE_BYTES = 4096 * MIB  # the labels of a Parquet file
+PARQUET_LABEL_BYTES = 4096 * MIB
 STREAMED_FILE_BYTES = 128 * 1024 * MIB  # COCO's JSON or a CSV, which is never in memory whole
 JSON_VALUE_BYTES = 1024 * MIB  # a part of such JSON that is no list of objects, and so is read whole
 

@@ -15,10 +15,13 @@ from tests.server.datasets.helpers import (
     CAT_ROW,
     DOG,
     boxes_of,
+    coco_content,
     encoded,
     noise,
     says,
+    voc_xml,
     write,
+    write_coco,
     write_image,
     write_voc,
     write_yolo,
@@ -183,7 +186,7 @@ def test_numbered_shards_are_one_split(root, load, names):
     assert sorted(load().names) == sorted(names)
 
 
-@pytest.mark.parametrize("numbers", [["000", "001", "003"], ["004", "005"], ["0", "1", "2", "4"]])
+@pytest.mark.parametrize("numbers", [["000", "001", "003"], ["004", "005"], ["0", "9", "10"], ["000", "010"]])
 def test_a_gap_among_the_shards_is_refused(root, load, refusal, numbers):
     for number in numbers:
         shard(root / f"train-{number}.tar", number)
@@ -291,3 +294,78 @@ def test_a_copy_of_a_training_image_is_found_under_any_name(root, load):
         write_image(root / f"images/val/{name}.jpg", seed)
     (problem,) = load(training=False).problems
     assert (problem.code, problem.amount, Path(problem.file).name) == (Code.SHARED_WITH_TRAINING, 1, "x.jpg")
+
+
+def test_a_label_file_counts_whatever_its_name(root, load):
+    for name in "abc":
+        write_image(root / f"{name}.jpg")
+        write(root / f"label-{name}.xml", voc_xml(CAT, extra=f"<filename>{name}.jpg</filename>"))
+    assert (amounts(dataset := load()), dataset.indexes[0].books["object"]["found"]) == ({}, 3)
+
+
+def test_a_list_that_a_yaml_names_may_leave_most_out(root, load):
+    for name in "abcdef":
+        write_yolo(root, CAT_ROW, name)
+    write(root / "data.yaml", "train: few.txt\nnames: [cat]\n")
+    write(root / "few.txt", "images/train/a.jpg")
+    assert amounts(load()) == {"other-image": 5, "other-label-file": 5}
+
+
+def test_a_test_set_without_labels_is_another_split(root, load):
+    write_voc(root, CAT)
+    for name in "bcd":
+        write_image(root / f"JPEGImages/{name}.jpg")
+    write(root / "test.txt", "b 1 2\nc 1 2\nd 1 2\n")
+    assert images_in(load()) == {"found": 4, "served": 1, "other_splits": 3, "dropped": {}}
+
+
+@pytest.mark.parametrize("given", ["", "data.yaml"])
+def test_a_subfolder_whose_images_are_gone(root, refusal, given):
+    write_yolo(root, CAT_ROW)
+    for name in "bcd":
+        write(root / f"labels/train/night/{name}.txt", CAT_ROW)
+    assert says(refusal(root / given), "3 of 4 label files", "night")
+
+
+def test_the_other_camera_is_no_loss(root, load):
+    for name in "abcd":
+        write_image(root / f"training/image_2/{name}.png")
+        write_image(root / f"training/image_3/{name}.png")
+    for name in "abc":
+        write(root / f"training/label_2/{name}.txt", kitti_row(*CAT))
+    assert amounts(load()) == {"unlisted-image": 1, "other-image": 4}
+
+
+def test_photos_named_like_each_other_in_a_folder_named_mask(root, load):
+    write_image(root / "mask/0.jpg")
+    write_image(root / "no_mask/0.jpg", 1)
+    assert len(load(format="images").names) == 2
+
+
+@pytest.mark.parametrize(
+    "names",
+    [["train-002000", "train-002001"], ["cam-0105", "cam-0312", "cam-0719"], ["train2017-0", "train2017-1"]],
+)
+def test_numbers_that_do_not_count_shards_from_the_start(root, load, names):
+    for name in names:
+        shard(root / f"{name}.tar", name)
+    assert load().names == names
+
+
+def test_samples_that_name_their_split_in_any_format(root, load):
+    content = coco_content()
+    content["images"][0]["split"], content["images"][1]["split"] = "train", "test"
+    write_coco(root / "coco", content)
+    for name in "ab":
+        write_image(root / f"csv/{name}.jpg")
+    rows = "a.jpg,cat,8,4,48,24,False\nb.jpg,dog,8,4,48,24,True\n"
+    write(root / "csv/boxes.csv", HEADING.replace("\n", ",is_valid\n") + rows)
+    for path in (root / "coco", root / "csv"):
+        assert (load(path).names, load(path, training=False).names) == (["a"], ["b"])
+
+
+def test_a_table_of_label_studios_percentages_and_an_image_spelled_in_two_ways(root, load):
+    write_image(root / "a.jpg")
+    rows = "a.jpg,cat,10,10,50,50,80,40\n./a.jpg,dog,25,25,50,50,80,40\n"
+    write(root / "boxes.csv", "image,label,x,y,width,height,original_width,original_height\n" + rows)
+    assert boxes_of(load()) == [CAT, DOG]

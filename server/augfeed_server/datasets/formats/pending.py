@@ -13,7 +13,7 @@ from augfeed_server.datasets import limits
 from augfeed_server.datasets.disk import IMAGE_SUFFIXES, stem
 from augfeed_server.datasets.formats.coco.files import find_images
 from augfeed_server.datasets.locate.finding import forward_slashes
-from augfeed_server.datasets.locate.splits import pick_split, split_kind
+from augfeed_server.datasets.locate.splits import among_recorded
 from augfeed_server.datasets.problems import Fault, StrPath
 from augfeed_server.datasets.reader import Annotated, Box, Code, Entry, Faulty, Note, Request
 
@@ -104,17 +104,6 @@ def in_recorded_split(
     entries: list[PendingEntry], split: str, request: Request
 ) -> tuple[str, list[PendingEntry]]:
     """Records may name their split. `split` is that of their files, which is not picked if it is alone."""
-    recorded = {entry.split for entry in entries}
-    if (
-        len(request.splits) > 1
-    ):  # the files are sorted, but training must still not get a record of the test set
-        is_trained = split_kind(split) in ("train", "trainval")
-        others = {name for name in recorded if is_trained and split_kind(name) in ("val", "test")}
-        kept = recorded - others
-    elif any(map(split_kind, recorded)) and (len(recorded) > 1 or not split):
-        split = pick_split(request, recorded)
-        kept, others = {split}, recorded - {split, ""}
-    else:
-        return pick_split(request, [split]), entries
+    split, kept, others = among_recorded({entry.split for entry in entries}, split, request)
     request.set_aside += (entry.image for entry in entries if entry.split in others)
     return split, [entry for entry in entries if entry.split in kept]

@@ -13,9 +13,11 @@ from augfeed_server.datasets.locate.splits import split_kind
 from augfeed_server.datasets.problems import Fault, Problem, counted
 from augfeed_server.datasets.reader import Request
 
-from .census import PHOTO_SUFFIXES, own_label_files
+from .census import PHOTO_SUFFIXES, label_files_of, own_label_files
 from .classes import ClassList
 from .vetting import Vetted, dropped_objects
+
+_FEWEST_IN_A_CORNER = 20
 
 
 def book_others(entries: Sequence[Entry], included: Sequence[Entry], request: Request) -> None:
@@ -60,20 +62,21 @@ def close_books(
     account.served["object"] = count
     by_label = np.bincount(boxes.labels, minlength=len(classes.names) + 1)[1:].tolist()
     account.served_by_class.update(dict(zip(classes.names, by_label, strict=True)))
-    # The clean and the final pass share their truth.
-    account.served["label file"] = len({file for entry in entries for file in own_label_files(entry)})
+    account.served["label file"] = len(label_files_of(entries))
     labelled = [
         entry for entry in entries if isinstance(entry, Annotated) and entry.label_file != entry.image
     ]
     if not labelled:
         return
     file = labelled[0].label_file
-    if not account.served["label file"]:
-        account.served["label file"] = len({entry.label_file for entry in labelled})
     is_for_prediction = not listing.is_labelled or "test" in map(split_kind, request.splits[:1])
     if not (is_for_prediction or request.has_include or account.books()["object"]["found"]):
         message = f"no box on any of {counted(len(entries), 'image')}, as the annotations are empty"
         request.note(file, message, Code.NO_OBJECTS, len(entries))
+    # Percentages, or the pixels of smaller copies, would look like this.
+    if count >= _FEWEST_IN_A_CORNER and (reach := float(boxes.corners.max())) < 0.4:
+        message = f"no box reaches past {reach:.0%} of its image; are they percentages, or of smaller images?"
+        request.note(file, message, Code.ODD_BOXES, count)
     marked = int(crowds.sum())
     if request.training and 2 * marked > count and request.options.choice("crowds") == "auto":
         request.note(file, f"objects marked as crowds: {marked:,}", Code.CROWDS, marked)

@@ -10,16 +10,20 @@ from functools import cached_property, lru_cache, partial
 from pathlib import Path
 
 from augfeed_server.datasets.codes import Code, Unit
-from augfeed_server.datasets.disk import IMAGE_SUFFIXES, stem
+from augfeed_server.datasets.disk import IMAGE_SUFFIXES, plain_path, stem
 from augfeed_server.datasets.entries import Annotated, Entry, Faulty, Listing, Pair
 from augfeed_server.datasets.locate.finding import RARE_SUFFIXES, UNREAD_SUFFIXES
 from augfeed_server.datasets.locate.no_photos import holds_no_photos, photo_stem
+from augfeed_server.datasets.locate.split_lists import names_in_other_lists
 from augfeed_server.datasets.locate.splits import split_folder, split_kind
 from augfeed_server.datasets.problems import Fault, Problem, StrPath, counted, folded
 from augfeed_server.datasets.reader import Reader, Request
 
 PHOTO_SUFFIXES = (*IMAGE_SUFFIXES, *RARE_SUFFIXES, *UNREAD_SUFFIXES)
 _CONFIG_SUFFIXES = (".yaml", ".yml", ".data")
+_TOP = re.compile(r"(jpeg)?(images?|imgs?|photos?|pictures?|labels?|annotations?)[-_\d]*", re.IGNORECASE)
+_UNLABELLED = re.compile(r"unlabel|unannot|background|negative", re.IGNORECASE)
+_TOP_LEVELS = 3
 _DIGITS = re.compile(r"\d+")
 
 Key = tuple[str | None, str]  # the kind of split whose folder a file lies in, and its stem
@@ -52,8 +56,9 @@ def take_census(reader: Reader, listing: Listing, request: Request) -> None:
             group.set_aside(partial(_has_key, keys))
         if not any(group.left for group in groups):
             break
+    pictured = {_key_of(file)[1] for file in groups[0].left}
     for group in groups:
-        census.report(group)
+        census.report(group, pictured)
 
 
 class _Census:
@@ -61,29 +66,30 @@ class _Census:
         self._reader, self._listing, self._request, self._disk = reader, listing, request, request.disk
         faulty = [entry for entry in listing.entries if isinstance(entry, Faulty)]
         self._faulty_stems = {folded(entry.name.rpartition("/")[2]) for entry in faulty}
-        self._named = {_plain(file) for entry in faulty for file in entry.files}
-        self._named.update(map(_plain, request.passed_over))
+        self._named = {plain_path(file) for entry in faulty for file in entry.files}
+        self._named.update(map(plain_path, request.passed_over))
+        self._root = request.root if request.path.suffix.lower() in _CONFIG_SUFFIXES else request.path
 
     def images(self) -> _Files:
         """A stereo or flow set has many images that no sample needs, so its truth is what is counted."""
         files = [entry.image for entry in self._listing.entries if isinstance(entry, Annotated)]
         images = _Files("image", Code.UNLISTED_IMAGE, Code.OTHER_IMAGE, Counter())
         if self._listing.task == "detection":
-            self._find(images, files, self._request.path, lambda name: name.lower().endswith(PHOTO_SUFFIXES))
-            stems = {stem(_name(_plain(file))) for file in files} if images.left else set()
+            self._find(images, files, self._root, lambda name: name.lower().endswith(PHOTO_SUFFIXES))
+            stems = {stem(_name(plain_path(file))) for file in files} if images.left else set()
             images.left = [file for file in images.left if _is_photo(file, images.used, stems)]
         return images
 
     def label_files(self) -> _Files:
         labels = _Files("label file", Code.UNUSED_LABEL_FILE, Code.OTHER_LABEL_FILE, Counter())
-        files = [file for entry in self._listing.entries for file in own_label_files(entry)]
+        entries, count = self._listing.entries, self._reader.count_objects
         if self._listing.task != "detection":
-            forms = {_form(_name(_plain(file))) for file in files}
+            files = [file for entry in entries for file in own_label_files(entry)]
+            forms = {_form(_name(plain_path(file))) for file in files}
             self._find(labels, files, None, lambda name: _form(name) in forms)
-        elif files:
-            suffixes = tuple({_plain(file).rpartition(".")[2].lower() for file in files})
-            count = self._reader.count_objects
-            root = (self._request.labels or self._request.path) if count else None
+        elif (count or any(map(own_label_files, entries[:100]))) and (files := [*label_files_of(entries)]):
+            suffixes = tuple({plain_path(file).rpartition(".")[2].lower() for file in files})
+            root = (self._request.labels or self._root) if count else None
             self._find(labels, files, root, lambda name: name.rpartition(".")[2].lower() in suffixes)
         return labels
 
@@ -91,14 +97,14 @@ class _Census:
         self, group: _Files, used: Sequence[StrPath], root: Path | None, is_one: Callable[[str], bool]
     ) -> None:
         """Looks in the folders of the used files, and in all under the root."""
-        paths = set(map(_plain, used))
+        paths = set(map(plain_path, used))
         group.used.update(map(_folder, paths))
         folders = {folder: self._disk.folder(Path(folder)) for folder in sorted(group.used)}
         # The members of a pattern of shards are served under their shards' own paths.
-        is_home = root and any(f"{folder}/".startswith(f"{_plain(root)}/") for folder in folders)
+        is_home = root and any(f"{folder}/".startswith(f"{plain_path(root)}/") for folder in folders)
         with suppress(Fault):  # a folder that no sample needs must not stop the dataset
             for listed in self._disk.walk(root) if root and is_home else ():
-                folders.setdefault(_plain(listed.path), listed)
+                folders.setdefault(plain_path(listed.path), listed)
         for folder, listed in folders.items():
             for name in listed.files:
                 if (file := f"{folder}/{name}") not in paths and is_one(name) and not self._is_named(file):
@@ -113,7 +119,7 @@ class _Census:
     @cached_property
     def _own_kinds(self) -> set[str | None]:
         request = self._request
-        return {None, _kind(_plain(request.path)), *map(split_kind, request.splits[:1])}
+        return {None, _kind(plain_path(request.path)), *map(split_kind, request.splits[:1])}
 
     def keys_of_other_splits(self) -> Iterator[set[Key]]:
         """As the reader has named them, or else as it lists them when it is asked for each in turn."""
@@ -126,10 +132,16 @@ class _Census:
             with suppress(Fault):
                 entries = self._reader.read(each).entries
                 yield {_key_of(file) for entry in entries for file in _all_files(entry)}
+        # A test set may be published as a list of images without labels.
+        if not request.splits[1:]:
+            yield {(None, folded(name)) for name in names_in_other_lists(request)}
 
-    def report(self, group: _Files) -> None:
+    def report(self, group: _Files, pictured: set[str]) -> None:
+        """`pictured` are the stems of the images that are left, whose labels are another set's."""
         account, by_folder = self._request.account, defaultdict(list)
-        account.other_splits[group.unit] += group.elsewhere.total()
+        account.other_splits[group.unit] += sum(
+            n for f, n in group.elsewhere.items() if self._holds(group, f)
+        )
         counts = self._count_objects(group)
         for file in counts:
             by_folder[_folder(file)].append(file)
@@ -146,10 +158,24 @@ class _Census:
             )
         )
         for folder, files in by_folder.items():
-            code = group.near_code if is_near(folder) and not self._is_selection() else group.far_code
+            is_own = folder in group.used or group.unit == "image" or _key_of(files[0])[1] not in pictured
+            is_loss = is_near(folder) and is_own and not self._is_selection()
+            code = group.near_code if is_loss else group.far_code
             objects = sum(counts[file] for file in files)
             message = f"{_WHY[code]}: {counted(len(files), group.unit)} such as this"
             account.add(Problem(files[0], message, code, len(files)), with_it={"object": objects})
+
+    def _holds(self, group: _Files, folder: str) -> bool:
+        """Whether another split's folder has this group's files, and not others of their suffix."""
+        if folder in group.used or self._listing.task != "detection":
+            return True
+        if group.unit == "image":
+            return _is_photo(f"{folder}/", group.used, set())
+        count, names = self._reader.count_objects, self._disk.folder(Path(folder)).files
+        heads = (self._disk.head(Path(folder, name), 1 << 16) for name in names[:: len(names) // 8 + 1])
+        with suppress(Fault):
+            return count is None or any(count(head.replace(b"\0", b"")) for head in heads)
+        return False
 
     def _count_objects(self, group: _Files) -> dict[str, int]:
         """For each file that is left, but for those that turn out to hold no labels."""
@@ -169,7 +195,8 @@ class _Census:
         """Whether the user has named the very file that says which samples to serve."""
         request = self._request
         given = (path for path in (request.path, request.labels) if path and self._disk.is_file(path))
-        return request.has_include or any(path.suffix.lower() not in _CONFIG_SUFFIXES for path in given)
+        is_listed = request.has_include or self._listing.is_selection
+        return is_listed or any(path.suffix.lower() not in _CONFIG_SUFFIXES for path in given)
 
 
 _WHY = {
@@ -178,6 +205,17 @@ _WHY = {
     Code.UNUSED_LABEL_FILE: "label files without an image, or that no list names, left unused",
     Code.OTHER_LABEL_FILE: "label files outside the served set left unused",
 }
+
+
+def label_files_of(entries: Iterable[Entry]) -> set[StrPath]:
+    """Samples may share one, as the clean and the final pass do their truth."""
+    files = set[StrPath]()
+    for entry in entries:
+        if isinstance(entry, Pair):
+            files.update(own_label_files(entry))
+        elif isinstance(entry, Annotated) and entry.label_file != entry.image:
+            files.add(entry.label_file)
+    return files
 
 
 def own_label_files(entry: Entry) -> list[StrPath]:
@@ -205,14 +243,23 @@ def _is_photo(file: str, used: Counter[str], used_stems: set[str]) -> bool:
 
 
 def _nearness(used: Counter[str]) -> Callable[[str], bool]:
-    """A folder is near if it holds served files, or lies beside its like, as clip2 beside clip1."""
-    forms = set(map(_form, used))
-    parents = {parent for parent, count in Counter(map(_folder, used)).items() if count > 1}
-    return lambda folder: _form(folder) in forms or _folder(folder) in parents
+    """A folder is near if it holds served files, or lies in the same images/, labels/ or train/ as they."""
+    tops = set(map(_top_of, used)) - {""}
+    return lambda folder: (
+        folder in used or (_top_of(folder) in tops and not _UNLABELLED.search(_name(folder)))
+    )
+
+
+def _top_of(folder: str) -> str:
+    for _ in range(_TOP_LEVELS):
+        if _TOP.fullmatch(_name(folder)) or split_folder([_name(folder)]):
+            return folder
+        folder = _folder(folder)
+    return ""
 
 
 def _key_of(file: StrPath) -> Key:
-    path = _plain(file)
+    path = plain_path(file)
     return _kind(_folder(path)), folded(stem(_name(path)))
 
 
@@ -225,11 +272,6 @@ def _has_key(keys: set[Key], file: str) -> bool:
 @lru_cache(1024)
 def _kind(folder: str) -> str | None:
     return split_kind(split_folder(folder.split("/")))
-
-
-def _plain(file: StrPath) -> str:
-    path = os.fspath(file)
-    return os.path.normpath(path) if "/." in path or "//" in path else path
 
 
 def _folder(path: str) -> str:

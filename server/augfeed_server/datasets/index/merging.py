@@ -1,12 +1,12 @@
 """An image that several entries name."""
 
-import os
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 
 from augfeed_augment.labels import kinds_named
 from augfeed_server.datasets.codes import Code
+from augfeed_server.datasets.disk import plain_path
 from augfeed_server.datasets.entries import Annotated, Box, Entry
 from augfeed_server.datasets.problems import Note, some
 from augfeed_server.datasets.reader import Request
@@ -40,7 +40,7 @@ def _repeats(entries: Sequence[Entry]) -> dict[int, list[int]]:
     firsts: dict[str, int] = {}
     repeats = defaultdict(list)
     for at, entry in enumerate(entries):
-        if isinstance(entry, Annotated) and (first := firsts.setdefault(os.fspath(entry.image), at)) != at:
+        if isinstance(entry, Annotated) and (first := firsts.setdefault(plain_path(entry.image), at)) != at:
             repeats[first].append(at)
     return {first: [first, *others] for first, others in repeats.items()}
 

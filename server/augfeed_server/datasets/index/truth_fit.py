@@ -111,7 +111,11 @@ def _findings(
     known = [pair for pair in pairs if pair.truth or listing.database]
     findings: list[_Finding] = []
     pixels = 0
-    for pair in known[:: max(-(-len(known) // _PAIRS_SEEN), 1)]:
+    spread = [
+        known[at] for at in np.unique(np.linspace(0, len(known) - 1, _PAIRS_SEEN * bool(known), dtype=int))
+    ]
+    # Both ends come first, since a dataset may have been put together from parts that are stored differently.
+    for pair in [*spread[:1], *spread[:0:-1][:1], *spread[1:-1]]:
         with suppress(Fault, FormatError):  # met again when the sample is read
             decoded = _decoded(pair, listing, rules, bits, request)
             findings.append(_judged(decoded, rules))

@@ -17,6 +17,8 @@ _SHARD_SUFFIXES = (".tar", ".parquet")
 _ONE_OF = re.compile(r"(.+)[-_.](\d{1,9})[-_]of[-_](\d{1,9})(-\w+)?")
 # The number of a fold or a version belongs to the split's name.
 _NUMBER = re.compile(r"(?<!\d)(?<!fold)(?<!fold[-_])(?<![-_]v)(?<!split)\d+", re.IGNORECASE)
+_ATTACHED = re.compile(r"(?<=[a-z])\d+", re.IGNORECASE)
+_MOST_SHARDS = 100_000
 _YEARS = range(1990, 2100)
 
 
@@ -35,7 +37,9 @@ def choose_label_files(request: Request, files: Sequence[Path], what: str) -> tu
     """
     if not files:
         raise Fault(request.labels or request.path, f"no {what} found")
-    dated = all(int(number) in _YEARS for file in files for number in _NUMBER.findall(stem(file.name)))
+    # In train2017.tar, digits are a year unless other shards go on with other numbers.
+    attached = (number for file in files for number in _ATTACHED.findall(stem(file.name)))
+    dated = all(map(_is_year, attached))
     by_split = defaultdict(list)
     for file in files:
         by_split[_split_of(file, request, dated=dated)].append(file)
@@ -43,7 +47,8 @@ def choose_label_files(request: Request, files: Sequence[Path], what: str) -> tu
     request.drop(
         by_split.get("", []) if split else [], f"{what} of no split left unused", Code.OTHER_LABEL_FILE
     )
-    _require_all_shards(by_split[split], [file for file in files if file not in by_split[split]], request)
+    others = [file for name, own in by_split.items() if name != split for file in own]
+    _require_all_shards(by_split[split], others, request)
     return split, by_split[split]
 
 
@@ -73,8 +78,11 @@ def _split_of(file: Path, request: Request, *, dated: bool) -> str:
     name = stem(file.name)
     if shard := _ONE_OF.fullmatch(name):
         return shard[1]
-    if file.suffix.lower() in _SHARD_SUFFIXES and not dated:
-        name = re.sub(r"([-_. ])[-_. ]+", r"\1", _NUMBER.sub("", name)).strip("-_. ")
+    if request.split and re.match(rf"{re.escape(request.split)}(?!\w)", name) and request.split[-1].isdigit():
+        return request.split
+    if file.suffix.lower() in _SHARD_SUFFIXES:
+        name = _NUMBER.sub(lambda at: at[0] * (dated and at.string[: at.start()][-1:].isalpha()), name)
+        name = re.sub(r"([-_. ])[-_. ]+", r"\1", name).strip("-_. ")
     folders = (request.root.name, *folders_below(file, request.root), file.parent.name)
     return name if split_kind(name) else split_folder(part.removeprefix("partial-") for part in folders)
 
@@ -98,15 +106,23 @@ def _require_all_shards(files: Sequence[Path], others: Sequence[Path], request: 
 def _gaps(files: Sequence[Path], others: Sequence[Path]) -> Iterator[int]:
     """The numbers that a series of shards lacks. Each writer may have a series of its own."""
     theirs = {int(number) for series in _series(others) for number in series}
+    is_held_out = split_kind(files[0].name) in ("val", "test")  # its numbers may go on from training's
     for series in _series(files):
-        numbers, is_padded = set(map(int, series)), any(text.startswith("0") and text[1:] for text in series)
+        numbers = set(map(int, series))
         present = numbers | theirs if numbers.isdisjoint(theirs) else numbers  # it may run through all splits
-        first = min(*numbers, 1) if is_padded else min(numbers)
-        # A number may also be that of a shard's first sample, or a size, or a date.
-        step = step if (step := math.gcd(*numbers)) >= 10 and len(numbers) > 1 else 1
-        expected = range(first if step == 1 else min(numbers), max(numbers) + 1, step)
-        if len(expected) <= (100_000 if is_padded else 2 * len(numbers)) and min(numbers) not in _YEARS:
-            yield from (number for number in expected if number not in present)
+        low, high = min(numbers), max(numbers)
+        # A number may also be that of a shard's first sample, or a size, a camera or a year.
+        step = math.gcd(*numbers)
+        step = step if step >= (10 if len(numbers) > 2 else 100) else 1
+        is_padded = any(text.startswith("0") and text[1:] for text in series)
+        if high > _MOST_SHARDS * step or (low > 1 and (high - low) // step >= 2 * len(numbers)):
+            continue
+        starts_late = is_padded and step == 1 and low <= 4 * len(numbers) and not is_held_out
+        yield from (n for n in range(min(low, 1) if starts_late else low, high, step) if n not in present)
+
+
+def _is_year(number: str) -> bool:
+    return len(number) == 4 and int(number) in _YEARS
 
 
 def _series(files: Sequence[Path]) -> list[set[str]]:
@@ -114,6 +130,6 @@ def _series(files: Sequence[Path]) -> list[set[str]]:
     series = defaultdict(set)
     for file in files:
         for number in _NUMBER.finditer(stem(file.name)) if file.suffix.lower() in _SHARD_SUFFIXES else ():
-            if len(number[0]) < 8 and not file.name[number.end()].isalpha():
+            if not _is_year(number[0]) and not file.name[number.end()].isalpha():
                 series[file.name[: number.start()]].add(number[0])
     return list(series.values())

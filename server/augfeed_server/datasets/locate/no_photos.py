@@ -2,15 +2,15 @@
 
 import io
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 from pathlib import Path
 
+import numpy as np
 from PIL import Image
 
 from augfeed_server.datasets import limits
 from augfeed_server.datasets.disk import stem
-from augfeed_server.datasets.problems import counted
 from augfeed_server.datasets.reader import Code, Request
 
 MASK_FOLDER = re.compile(
@@ -43,33 +43,44 @@ def masks_among(files: Sequence[Path], root: Path, request: Request) -> list[Pat
         return any(map(holds_no_photos, folders)) or bool(_MASK_ENDING.search(stem(file.name)))
 
     doubtful = dict.fromkeys(filter(is_doubtful, files))
-    stems = {stem(file.name) for file in files if file not in doubtful} if doubtful else set()
-    is_flat: dict[Path, bool] = {}  # by the first file of each folder
+    stems = {stem(file.name): file.suffix for file in files if file not in doubtful} if doubtful else {}
+    looks: dict[Path, tuple[bool, bool]] = {}  # of the first file of each folder
 
     def is_mask(file: Path) -> bool:
-        if photo_stem(file.name) in stems:
+        has_photo = photo_stem(file.name) in stems
+        is_copy = any(map(_COPIES.fullmatch, file.parts[len(root.parts) : -1]))
+        if has_photo and (is_copy or stems[photo_stem(file.name)] != file.suffix):
             return True
-        if not file.name.lower().endswith(MASK_SUFFIXES):
-            return False
-        if file.parent not in is_flat:
-            is_flat[file.parent] = has_few_colours(request, file)
-        return is_flat[file.parent]
+        if file.parent not in looks:
+            looks[file.parent] = has_few_colours(request, file), _is_grey(request, file)
+        is_flat, is_grey = looks[file.parent]
+        return (is_flat and file.name.lower().endswith(MASK_SUFFIXES)) or (has_photo and is_grey)
 
     return list(filter(is_mask, doubtful)) if stems else []
 
 
 def without_masks(files: Sequence[Path], root: Path, request: Request) -> list[Path]:
-    if masks := masks_among(files, root, request):
-        request.passed_over.update(map(str, masks))
-        message = f"masks or copies of the images left out: {counted(len(masks), 'file')} such as this"
-        request.note(masks[0], message, Code.UNUSED_FIELD)
+    masks = masks_among(files, root, request)
+    request.drop(masks, "masks or copies of the images left out", Code.OTHER_IMAGE)
     left_out = set(masks)
     return [file for file in files if file not in left_out]
 
 
 def has_few_colours(request: Request, file: Path) -> bool:
+    def test(image: Image.Image) -> bool:
+        return not image.mode.startswith(("I", "F")) and image.getcolors(_MASK_COLOURS) is not None
+
+    return _holds_for(file, test, request)
+
+
+def _is_grey(request: Request, file: Path) -> bool:
+    """As a depth map is, or a mask that was saved as a JPEG."""
+    return _holds_for(file, lambda image: np.ptp(np.asarray(image.convert("RGB")), axis=2).max() < 8, request)
+
+
+def _holds_for(file: Path, test: Callable[[Image.Image], bool], request: Request) -> bool:
     try:
         with Image.open(io.BytesIO(request.disk.read(file, limits.SAMPLE_FILE_BYTES))) as image:
-            return not image.mode.startswith(("I", "F")) and image.getcolors(_MASK_COLOURS) is not None
+            return bool(test(image))
     except Exception:  # Pillow's parsers raise many kinds; the file is judged when it is indexed
         return False

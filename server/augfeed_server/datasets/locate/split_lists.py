@@ -1,7 +1,7 @@
 """Files such as train.txt and val.txt, beside a dataset whose layout has no splits of its own."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -36,6 +36,23 @@ def groups_by_lists(request: Request, files: Sequence[Path]) -> dict[str, list[P
     return {}
 
 
+def names_in_other_lists(request: Request) -> Iterator[str]:
+    """The stems that the lists of other splits than the served one name, whatever the layout."""
+    own = (request.splits[:1] or [""])[0].lower()
+    for folder in request.nearby:
+        for match in filter(None, map(_LIST.fullmatch, folder.with_suffix(".txt", ".lst", ".list"))):
+            word = match[1].lower()
+            is_own = word.startswith(own[:3] or "train") or (word == "trainval" and own.startswith("val"))
+            with suppress(Fault):
+                for _, line in () if is_own else request.disk.lines(folder.path / match[0]):
+                    yield from _stems_in(line)
+
+
+def _stems_in(line: str) -> tuple[str, ...]:
+    bare = line.replace("\\", "/").rpartition("/")[2]
+    return bare, match[1] if (match := _SUFFIXED.search(line)) else "", re.split(r"[\s,;]", bare)[0]
+
+
 def _has_both(splits: Iterable[str]) -> bool:
     """One for training, and another."""
     return len({split.lower().startswith("train") for split in splits}) == 2
@@ -45,7 +62,5 @@ def _named(request: Request, file: Path, by_stem: dict[str, Path]) -> set[Path]:
     found = set()
     with suppress(Fault):
         for _, line in request.disk.lines(file):
-            bare = line.replace("\\", "/").rpartition("/")[2]
-            keys = (bare, match[1] if (match := _SUFFIXED.search(line)) else "", re.split(r"[\s,;]", bare)[0])
-            found.update([by_stem[key] for key in keys if key in by_stem][:1])
+            found.update([by_stem[key] for key in _stems_in(line) if key in by_stem][:1])
     return found

@@ -76,6 +76,18 @@ def _picked(request: Request, available: Collection[str], natural: Sequence[str]
     raise Fault(request.labels or request.path, f"choose a split with --split: {some(named, 12)}")
 
 
+def among_recorded(recorded: set[str], split: str, request: Request) -> tuple[str, set[str], set[str]]:
+    """Of the splits that a file's samples name: the one that is taken, its names, and the others."""
+    if len(request.splits) > 1:  # the files are sorted, but training must still get no held-out sample
+        is_trained = split_kind(split) in ("train", "trainval")
+        others = {name for name in recorded if is_trained and split_kind(name) in ("val", "test")}
+        return split, recorded - others, others
+    if any(map(split_kind, recorded)) and (len(recorded) > 1 or not split):
+        split = pick_split(request, recorded)
+        return split, {split}, recorded - {split, ""}
+    return pick_split(request, [split]), recorded, set()
+
+
 def in_chosen_split(
     request: Request, files: Iterable[Path], root: Path, partners_split: Callable[[Path], str] | None = None
 ) -> tuple[str, list[Path]]:

@@ -89,7 +89,7 @@ def note_shared_samples(listing: Listing, training: Listing, request: Request, *
     others = [files[0] for files in own if files not in trained and not listing.database]
     if others and (copies := find_copies(others, [files[0] for files in trained], request.disk)):
         file, original = next(iter(copies.items()))
-        message = f"{len(copies):,} of the {whole} are copies of training's, as this is of {original}"
+        message = f"the same bytes as {original} of the training split: {len(copies):,} of the {whole}"
         request.note(file, message, Code.SHARED_WITH_TRAINING, len(copies))
 
 

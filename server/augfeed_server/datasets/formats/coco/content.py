@@ -7,13 +7,12 @@ from math import isnan
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from augfeed_augment.program import Extra
 from augfeed_server.datasets.formats.packed_boxes import ROW, BoxRows
 from augfeed_server.datasets.problems import Fault, Problem
 from augfeed_server.datasets.reader import CROWD, Box, Code, Request
 
 from .fields import Category, CocoImage, Instance, coco_box, coco_id, coco_mark, pieces_of
-from .instances import extras_in, has_run_lengths, keypoint_bounds, mask_bounds
+from .instances import has_run_lengths, keypoint_bounds, kinds_in, mask_bounds
 from .warnings import Unused
 
 # Marks that only the whole file can settle. COCO writes a crowd as run lengths with iscrowd, and so some
@@ -37,7 +36,7 @@ class Content:
         self.file, self.is_skimmed = file, skimming
         self.images: list[CocoImage] = []
         self.categories: list[Category] = []
-        self.extras: list[Extra] = []
+        self.kinds: list[str] = []
         self.has_annotations, self.count, self.marks = False, 0, Counter[int]()
         self.file_mode: Any = None  # the one that stands beside the lists
         self._rows, self._numbers = BoxRows(), defaultdict[str, int](count().__next__)
@@ -52,7 +51,7 @@ class Content:
             self.has_annotations |= piece.annotations is not None
             modes = (piece.bbox_mode, self.file_mode, piece.bbox_format)
             self.file_mode = next((each for each in modes if each is not None), None)
-            self.extras = extras_in(text, piece.annotations or (), self.extras)
+            self.kinds = kinds_in(text, piece.annotations or (), self.kinds)
             self._unused.search(text, len(piece.annotations or ()))
             self._survey(piece.annotations or [])
             self._pack(piece.annotations or [])

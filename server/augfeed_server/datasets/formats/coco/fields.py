@@ -61,6 +61,7 @@ class CocoImage(msgspec.Struct, gc=False):
     file_name: Any = None
     coco_url: Any = None
     path: Any = None
+    split: Any = None
     ignore: Any = None
     width: Any = None
     height: Any = None

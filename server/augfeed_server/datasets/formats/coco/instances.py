@@ -14,7 +14,6 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from augfeed_augment.program import Extra
 from augfeed_server.datasets import limits
 from augfeed_server.datasets.labels.instances import Floats, Mask, Runs
 from augfeed_server.datasets.problems import Fault, quoted
@@ -22,7 +21,7 @@ from augfeed_server.datasets.reader import Annotated, Code, Entry, Request
 
 from .fields import Instance, annotations_of, coco_id
 
-_SIGNS: dict[Extra, re.Pattern[bytes]] = {
+_SIGNS: dict[str, re.Pattern[bytes]] = {
     "masks": re.compile(rb'"segmentation"\s*:\s*(\[[\s\[\],]*+[-\d{]|\{\s*")'),
     "keypoints": re.compile(rb'"keypoints"\s*:\s*\[[\s\[\],.0]*+[1-9]'),
 }
@@ -33,14 +32,14 @@ _MOST_RUN_CHARACTERS = 7  # of five bits each
 _MARGIN_PIXELS, _MARGIN_FRACTION = 4, 0.01
 
 
-def extras_in(text: bytes, annotations: Sequence[Instance], known: Collection[Extra]) -> list[Extra]:
+def kinds_in(text: bytes, annotations: Sequence[Instance], known: Collection[str]) -> list[str]:
     """The text is searched only for a field that some annotation has, which is much quicker to see."""
 
-    def is_there(extra: Extra) -> bool:
-        lengths = map(len, map(attrgetter(_FIELDS[extra]), annotations))
-        return max(lengths, default=0) > len("null") and bool(_SIGNS[extra].search(text))
+    def is_there(kind: str) -> bool:
+        lengths = map(len, map(attrgetter(_FIELDS[kind]), annotations))
+        return max(lengths, default=0) > len("null") and bool(_SIGNS[kind].search(text))
 
-    return [extra for extra in _SIGNS if extra in known or is_there(extra)]
+    return [kind for kind in _SIGNS if kind in known or is_there(kind)]
 
 
 def has_run_lengths(instance: Instance) -> bool:
@@ -75,7 +74,7 @@ def _bounds(mask: Mask) -> list[float]:
 
 
 def attach_instances(
-    file: Path, entries: Mapping[str, Entry], names: Mapping[str, str], wanted: set[Extra], request: Request
+    file: Path, entries: Mapping[str, Entry], names: Mapping[str, str], wanted: set[str], request: Request
 ) -> None:
     """Gives each box that the entries already have its mask or its keypoints."""
 

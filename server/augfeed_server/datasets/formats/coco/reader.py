@@ -9,7 +9,7 @@ from augfeed_server.datasets.formats.parsing import declared_size
 from augfeed_server.datasets.index.classes import ClassList
 from augfeed_server.datasets.labels.keypoint_flips import common_swaps
 from augfeed_server.datasets.locate.finding import forward_slashes
-from augfeed_server.datasets.locate.splits import split_details, split_kind
+from augfeed_server.datasets.locate.splits import among_recorded, split_details, split_kind
 from augfeed_server.datasets.problems import Fault, Problem, StrPath, counted, quoted, some
 from augfeed_server.datasets.reader import Annotated, Code, Entry, Faulty, Listing, Reader, Request
 
@@ -33,13 +33,23 @@ def read(request: Request) -> Listing:
         content = _read_content(file, request, skimming=False)
         single_marks = settle_crowd_marks(content, request)
     content.report(request)
+    recorded = {
+        coco_id(image.id, file, "an image's id"): str(image.split) for image in content.images if image.split
+    }
     entries = _entries(content, split, request)
+    if len(set(recorded.values())) > 1:
+        split, _, others = among_recorded(set(recorded.values()), split, request)
+        for source_id in (
+            source_id for source_id in entries.keys() & recorded if recorded[source_id] in others
+        ):
+            request.set_aside += filter(None, entries.pop(source_id).files)
+            request.account.other_splits["object"] += len(content.boxes.pop(source_id, ()))
     strays = [] if content.is_skimmed else attach_boxes(content, entries, names, single_marks, request)
     details = split_details(split) if split_kind(split) else [file.name]
     classes = ClassList.distinct(names.values(), names)
-    listing = Listing("detection", [*entries.values(), *strays], details, classes, kinds=content.extras)
+    listing = Listing("detection", [*entries.values(), *strays], details, classes, kinds=content.kinds)
     listing.is_labelled = content.has_annotations
-    if wanted := {extra for extra in content.extras if extra in request.kinds}:
+    if wanted := {kind for kind in content.kinds if kind in request.kinds}:
         attach_instances(file, entries, names, wanted, request)
     if "keypoints" in wanted:
         _name_keypoints(content.categories, listing)

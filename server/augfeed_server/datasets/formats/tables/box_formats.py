@@ -126,7 +126,7 @@ def _refuse_percentages(entries: Sequence[PendingEntry], request: Request) -> No
     ):
         return
     sizes = request.disk.reads.map("samples' headers", partial(_size, request), entries)
-    if all(2 * _FULL_PERCENT < side < np.inf for size in sizes for side in size):
+    if (corners % 1).any() and all(2 * _FULL_PERCENT < side < np.inf for size in sizes for side in size):
         cause = "the boxes look like percentages, as none reaches past 100; write them in pixels or fractions"
         request.refuse(entries[0].label_file, cause, Code.BOX_FORMAT)
 

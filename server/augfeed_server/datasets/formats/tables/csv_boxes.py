@@ -10,7 +10,7 @@ from augfeed_server.datasets.formats.pending import (
 )
 from augfeed_server.datasets.locate.label_files import choose_label_file, files_on_offer
 from augfeed_server.datasets.locate.splits import pick_split, split_details
-from augfeed_server.datasets.problems import Fault, quoted, some
+from augfeed_server.datasets.problems import Fault, Problem, quoted, some
 from augfeed_server.datasets.reader import Code, Listing, Reader, Request
 
 from .box_formats import convert_boxes
@@ -85,8 +85,9 @@ def _book_others(by_split: dict[str, list[PendingEntry]], request: Request) -> N
         if split:
             request.set_aside += (entry.image for entry in entries)
             request.account.other_splits["object"] += objects
-        else:
-            request.account.drop(Code.UNLISTED_IMAGE, {"object": objects})
+        elif entries:
+            problem = Problem(str(entries[0].label_file), "rows of no split left out", Code.UNLISTED_IMAGE, 0)
+            request.account.add(problem, with_it={"object": objects})
 
 
 READER = Reader(

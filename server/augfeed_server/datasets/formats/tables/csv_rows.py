@@ -17,7 +17,17 @@ from augfeed_server.datasets.reader import Box, Code
 from .box_formats import USUAL_FORMATS
 from .class_numbers import NO_CLASS
 from .csv_table import Table
-from .fields import FLAGS, box_roles, roles_of, size_roles, unknown_among
+from .fields import (
+    FLAGS,
+    PERCENTAGES,
+    are_percentages,
+    box_roles,
+    from_percentages,
+    roles_of,
+    size_roles,
+    split_named,
+    unknown_among,
+)
 
 COLUMNS_OPTION = "the option columns names them in order, such as image,class,xmin,ymin,xmax,ymax"
 _EMPTY = frozenset({"", "nan", "NaN", "NA", "N/A", "null", "NULL", "None", "[]", "no_box"})
@@ -30,7 +40,8 @@ _SURVEYED_ROWS = 100_000  # a table may be sorted by its class
 _CLASS = re.compile(r"\d{1,3}(\.0)?|(?!(?i:true|false|yes|no)$)[^\W\d_][\w &'()/,-]{0,60}|/m/\w+")
 _ABOUT_SOMETHING_ELSE = re.compile(
     r"^$|^(is|has|num)(_| |(?-i:[A-Z]))|unnamed|index|count|frame|track|fold|occlu|trunc|visib|blur|pose|"
-    r"view|depict|inside|light|weather|camera|video|scene|seq|annotator|author|user|licen|depth|channel|size",
+    r"view|depict|inside|light|weather|camera|video|scene|seq|annotator|author|user|licen|depth|channel|size|"
+    r"domain|site|location|country",
     re.IGNORECASE,
 )
 
@@ -51,6 +62,10 @@ class Rows:
         self._box = [roles[role] for role in box]
         self._box_names = [self._names[at] for at in self._box]
         self._size = [roles[role] for role in size_roles(roles)]
+        self._is_percent = are_percentages(roles)
+        if self._is_percent:
+            self.formats, self._size = ("xywh",), [roles["percent height"], roles["percent width"]]
+            self.counts[Code.BOX_FORMAT, PERCENTAGES] += 1
         self._of_tag = {role: roles[role] for role in ("angle", "score", *FLAGS) if role in roles}
         self._packed = BoxRows()
         # Most rows repeat the class, the marks and the size of an earlier one.
@@ -68,7 +83,7 @@ class Rows:
         for line, cells in self._table.rows():
             cells += [""] * (len(self._names) - len(cells))
             image = forward_slashes(cells[self._roles["image"]])
-            own = numbers[cells[self._roles["split"]] if has_splits else ""]
+            own = numbers[self._split_of(cells) if has_splits else ""]
             if (number := own.get(image)) is None:
                 number = own[image or f"line {line}"] = len(entries)
                 entries.append(PendingEntry(image, self._file, f"line {line}"))
@@ -80,6 +95,10 @@ class Rows:
         for entry, boxes in zip(entries, self._packed.by_image(len(entries)), strict=True):
             entry.boxes = cast(list[Box], boxes)
         return {split: [entries[number] for number in own.values()] for split, own in numbers.items()}
+
+    def _split_of(self, cells: list[str]) -> str:
+        at = self._roles["split"]
+        return split_named(self._names[at], cells[at])
 
     def _add(self, cells: list[str], entry: PendingEntry, number: int) -> None:
         if any(cells[len(self._names) :]):
@@ -99,6 +118,8 @@ class Rows:
         boxes = [self._table.numbers(written, self._box_names)] if written[1:] else self._in_cell(written[0])
         if boxes[1:] and (name.startswith(("[", "(")) or re.search("[;|]", name)):
             raise Fault(self._file, "it has several boxes and several classes; give each box its own row")
+        if self._is_percent and (size := entry.size):
+            boxes = [list(from_percentages(box, size)) for box in boxes]
         name, mark, has_score = self._tag(name, *[cells[at] for at in self._of_tag.values()])
         if "area" in self._roles:
             area = None if boxes[1:] else self._optional(cells[self._roles["area"]], self._roles["area"])

@@ -1,7 +1,7 @@
 """What the names of a table's columns, and of a JSON object's keys, stand for."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterator, Sequence
 from functools import lru_cache
 
 from augfeed_server.datasets.reader import CROWD
@@ -16,7 +16,7 @@ _NAMES = {
     "categories classlabel classlabels name names classid labelid categoryid "
     "classids labelids categoryids cls objectclass objectname displayname annotationtag tag species "
     "object type rectanglelabels",
-    "split": "split subset set",
+    "split": "split subset set isvalid isval istest istrain",
     "image width": "imagewidth imgwidth imgw imagew",
     "image height": "imageheight imgheight imgh imageh",
     "percent width": "originalwidth",
@@ -47,6 +47,7 @@ _OTHER_SHAPES = re.compile(r"segmentation|polygon|keypoint|landmark|mask|^rle|en
 _KNOWN = {name for names in _RANKED.values() for name in names}
 _CLASS_IDS = {name for name in _RANKED["class"] if name.endswith(("id", "ids"))}
 _NO_CLASS = re.compile(rf"ids?$|source|text|caption|note|comment|time|date|url|by$|{_OTHER_SHAPES.pattern}")
+PERCENTAGES = "boxes read as percentages, as Label Studio writes them"
 FLAGS = {"difficult": 1, "crowd": CROWD, "ignore": CROWD}  # what each makes of a box
 
 
@@ -91,6 +92,24 @@ def size_roles(roles: Collection[str]) -> tuple[str, ...]:
         if all(role in roles and role not in box_roles(roles)[0] for role in pair):
             return pair
     return ()
+
+
+def split_named(field: str, value: object) -> str:
+    """From a split's name, or from a mark such as fastai's is_valid."""
+    word, marked = str(value).strip(), _plain(field)
+    if not marked.startswith("is"):
+        return word if isinstance(value, str) else ""
+    is_set = word.lower() in ("true", "1", "1.0", "yes")
+    return marked[2:] if is_set else "val" if marked == "istrain" else "train"
+
+
+def are_percentages(roles: Collection[str]) -> bool:
+    """Label Studio writes the image's original size beside them."""
+    return all(role in roles for role in ("percent width", "percent height", "x"))
+
+
+def from_percentages(box: Sequence[float], size: tuple[int, int]) -> Iterator[float]:
+    return (value * side / 100 for value, side in zip(box, size[::-1] * 2, strict=True))
 
 
 def class_id_among(names: tuple[str, ...]) -> str | None:

@@ -22,7 +22,19 @@ from augfeed_server.datasets.reader import Code, Listing, Request
 from .box_formats import USUAL_FORMATS, convert_boxes
 from .class_numbers import NO_CLASS, name_classes
 from .dataset_card import ClassLabel
-from .fields import FLAGS, box_roles, class_id_among, roles_of, size_roles, unknown_among, unused_labels
+from .fields import (
+    FLAGS,
+    PERCENTAGES,
+    are_percentages,
+    box_roles,
+    class_id_among,
+    from_percentages,
+    roles_of,
+    size_roles,
+    split_named,
+    unknown_among,
+    unused_labels,
+)
 
 Record = dict[str, Any]
 OPTIONS = ("box_format", "class_field", "first_class")
@@ -112,8 +124,8 @@ class Objects:
                 entry.size = declared_size(fields[sides[0]], fields[sides[1]], file)
             if isinstance(source_id := record.get("image_id"), int | str):
                 entry.source_id = str(source_id)
-            if isinstance(split := fields.get("split"), str):
-                entry.split = split.strip()
+            if split := _keys_of(tuple(record)).roles.get("split"):
+                entry.split = split_named(split, record[split])
             if key is None:
                 if others := [name for name in record if name.lower() in _USUAL_KEYS]:
                     raise Fault(file, f"its {others[0]} have no bbox: {quoted(record[others[0]])}")
@@ -158,17 +170,10 @@ class Objects:
             raise Fault(file, "it is a rotated box; only upright boxes can be served")
         if fields.get("score", 1) != 1:
             self.counts[Code.ODD_BOXES, "boxes with a score, which may be predictions, served as labels"] += 1
-        if "percent width" in fields and "percent height" in fields and "x" in fields:  # Label Studio's
+        if are_percentages(fields):
             entry.size = declared_size(fields["percent height"], fields["percent width"], file)
-            height, width = entry.size or (0, 0)
-            a, b, c, d, formats = (
-                a * width / 100,
-                b * height / 100,
-                c * width / 100,
-                d * height / 100,
-                ("xywh",),
-            )
-            self.counts[Code.BOX_FORMAT, "boxes read as percentages, as Label Studio writes them"] += 1
+            (a, b, c, d), formats = from_percentages((a, b, c, d), entry.size or (0, 0)), ("xywh",)
+            self.counts[Code.BOX_FORMAT, PERCENTAGES] += 1
         name = self._class_of(item, keys, file)
         marks = [FLAGS[role] for role in FLAGS if role in fields and flag(fields[role], file, f"its {role}")]
         area = number(fields["area"], file, "its area") if "area" in fields else math.nan

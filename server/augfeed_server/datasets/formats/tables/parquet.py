@@ -141,8 +141,10 @@ def _columns(table: Any, file: Path) -> _Columns:
     labels = [path for path in labels if path.removesuffix(".path") not in others]
     groups = (table.metadata.row_group(at) for at in range(table.num_row_groups))
     chunks = (group.column(at) for group in groups for at, leaf in enumerate(leaves) if leaf.path in labels)
-    if sum(max(c.total_uncompressed_size, 8 * c.num_values) for c in chunks) > limits.COCO_FILE_BYTES:
-        raise Fault(file, f"its labels are over the limit of {limits.COCO_FILE_BYTES // limits.MIB:,} MiB")
+    if sum(max(c.total_uncompressed_size, 8 * c.num_values) for c in chunks) > limits.PARQUET_LABEL_BYTES:
+        raise Fault(
+            file, f"its labels are over the limit of {limits.PARQUET_LABEL_BYTES // limits.MIB:,} MiB"
+        )
     class_label = None
     with suppress(ValueError, RecursionError):
         class_label = class_label_in(json.loads((table.schema_arrow.metadata or {}).get(b"huggingface", b"")))

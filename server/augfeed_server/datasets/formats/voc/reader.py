@@ -66,8 +66,9 @@ def read(request: Request) -> Listing:
             official = official or (isinstance(content, VocFile) and content.official)
         _refuse_copies(own)
         entries += own
+    is_chosen = bool(request.split) and all(split for _, split in chosen)
     classes = _standard_classes(entries) if official else None
-    return Listing("detection", entries, list(filter(None, details)), classes)
+    return Listing("detection", entries, list(filter(None, details)), classes, is_selection=is_chosen)
 
 
 def _read_or_fault(disk: Disk, file: Path) -> VocFile | Fault:
