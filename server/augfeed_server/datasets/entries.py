@@ -105,7 +105,8 @@ class Listing:
     disparity_scale: float | None = None  # the format's own, which the option overrides
     sparse: bool | None = None  # truth is measured only here and there; if None, a few files are looked at
     kinds: Sequence[str] = ()  # the kinds of label that the files hold beside boxes, wanted or not
-    is_selection: bool = False  # the user's own list or split names its samples, so others are no loss
+    # What the user's own YAML or split names, if one does. Images outside of that are no loss.
+    selects: Literal["", "folders", "files"] = ""
     is_labelled: bool = True  # False for images that are published without their labels
     guesses: Mapping[str, Any] = field(default_factory=dict)  # the request's, once it is read
     keypoint_names: Sequence[str] = ()

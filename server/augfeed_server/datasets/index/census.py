@@ -158,7 +158,10 @@ class _Census:
             )
         )
         for folder, files in by_folder.items():
-            is_own = folder in group.used or group.unit == "image" or _key_of(files[0])[1] not in pictured
+            if group.unit == "image":
+                is_own = folder in group.used or not self._listing.selects
+            else:
+                is_own = folder in group.used or _key_of(files[0])[1] not in pictured
             is_loss = is_near(folder) and is_own and not self._is_selection()
             code = group.near_code if is_loss else group.far_code
             objects = sum(counts[file] for file in files)
@@ -195,7 +198,7 @@ class _Census:
         """Whether the user has named the very file that says which samples to serve."""
         request = self._request
         given = (path for path in (request.path, request.labels) if path and self._disk.is_file(path))
-        is_listed = request.has_include or self._listing.is_selection
+        is_listed = request.has_include or self._listing.selects == "files"
         return is_listed or any(path.suffix.lower() not in _CONFIG_SUFFIXES for path in given)
 
 

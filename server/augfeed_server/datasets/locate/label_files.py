@@ -106,7 +106,8 @@ def _require_all_shards(files: Sequence[Path], others: Sequence[Path], request: 
 def _gaps(files: Sequence[Path], others: Sequence[Path]) -> Iterator[int]:
     """The numbers that a series of shards lacks. Each writer may have a series of its own."""
     theirs = {int(number) for series in _series(others) for number in series}
-    is_held_out = split_kind(files[0].name) in ("val", "test")  # its numbers may go on from training's
+    # A held-out split's numbers may go on from training's.
+    is_held_out = split_kind(f"{files[0].name} {files[0].parent.name}") in ("val", "test")
     for series in _series(files):
         numbers = set(map(int, series))
         present = numbers | theirs if numbers.isdisjoint(theirs) else numbers  # it may run through all splits

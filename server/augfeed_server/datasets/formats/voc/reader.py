@@ -68,7 +68,9 @@ def read(request: Request) -> Listing:
         entries += own
     is_chosen = bool(request.split) and all(split for _, split in chosen)
     classes = _standard_classes(entries) if official else None
-    return Listing("detection", entries, list(filter(None, details)), classes, is_selection=is_chosen)
+    return Listing(
+        "detection", entries, list(filter(None, details)), classes, selects="files" if is_chosen else ""
+    )
 
 
 def _read_or_fault(disk: Disk, file: Path) -> VocFile | Fault:

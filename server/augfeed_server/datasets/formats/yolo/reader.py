@@ -76,7 +76,8 @@ def read(request: Request) -> Listing:
     listing = Listing(
         "detection", entries, split_details(split), classes, fractions=True, kinds=sorted(kinds)
     )
-    listing.is_selection = any(Path(path).suffix == ".txt" for path in config.splits.get(split, ()))
+    if written := config.splits.get(split):
+        listing.selects = "files" if any(path.endswith(".txt") for path in written) else "folders"
     if "keypoints" in kinds and "keypoints" in request.kinds:
         settle_keypoints(listing, config, request)
     return listing
