@@ -5,6 +5,7 @@ from augfeed_augment.dispnet.program import DispNetProgram
 from augfeed_augment.mixed import MixedProgram
 from augfeed_augment.program import Annotations, Program, Requirements, UnfitError
 from augfeed_augment.recipes.plugin_checks import plugins_of
+from augfeed_augment.renumbered import RenumberedProgram
 from augfeed_augment.ssd.program import SsdProgram
 from augfeed_augment.steps.pair_program import PairStepProgram
 from augfeed_augment.steps.plugged import PluggedProgram
@@ -43,6 +44,9 @@ def build_program(
 
 def without_plugins(program: Program) -> Program:
     """The program itself, unless it runs code that is not ours."""
+    if isinstance(program, RenumberedProgram):
+        plain = without_plugins(program.inner)
+        return program if plain is program.inner else RenumberedProgram(plain, program.labels)
     if isinstance(program, MixedProgram):
         return program.with_each(without_plugins)
     return program.plain if isinstance(program, PluggedProgram) else program

@@ -26,14 +26,30 @@ class Batch(dict[str, Any]):
 
         A row is image, label, instance, x0, y0, x1, y1, difficult. A batch without boxes has one row of -1.
         """
-        if "caffe.groups" not in self.labels_on_host:
-            raise OptionError("only detection batches have a Caffe label")
         labels = self.labels_on_host
+        if "boxes" not in labels:
+            raise OptionError("only detection batches have a Caffe label")
         if not len(labels["boxes"]):
             return np.full((1, 1, 1, 8), -1, np.float32)
-        columns = [labels[name] for name in ("box_image", "labels", "caffe.instances", "boxes", "difficult")]
-        rows = np.column_stack(columns).astype(np.float32)
-        return rows[None, None, np.lexsort((labels["caffe.groups"], labels["box_image"]))]
+        images, classes = labels["box_image"], labels["labels"]
+        # SSD's were counted before its crop left boxes out, as in Caffe's records.
+        groups, instances = (
+            (labels["caffe.groups"], labels["caffe.instances"])
+            if "caffe.groups" in labels
+            else _grouped(images, classes)
+        )
+        rows = np.column_stack([images, classes, instances, labels["boxes"], labels["difficult"]])
+        return rows.astype(np.float32)[None, None, np.lexsort((groups, images))]
+
+
+def _grouped(images: Array, classes: Array) -> tuple[Array, Array]:
+    """For each box, the first box of its class in its image, and its own number among those."""
+    keys = images * (classes.max() + 2) + classes
+    order = keys.argsort(kind="stable")
+    starts = keys[order].searchsorted(keys[order])
+    groups, instances = np.empty_like(order), np.empty_like(order)
+    groups[order], instances[order] = order[starts], np.arange(len(order)) - starts
+    return groups, instances
 
 
 def from_labels(labels: dict[str, Array]) -> Batch:

@@ -2,13 +2,17 @@
 
 import hashlib
 import json
+import numbers
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from augfeed import options
+from augfeed.classes import Classes, names_by_label
 from augfeed.errors import OptionError
 from augfeed_protos.v1 import feeder_pb2 as pb
 
 _MOST_BYTES = 8_000_000  # a feeder takes requests of 8 MiB
+_NEWER = ("validation", "epochs", "classes", "background", "balance")
 
 
 def choose(
@@ -20,17 +24,28 @@ def choose(
     masks: bool,
     keypoints: bool,
     labels: Iterable[str] | None,
+    epochs: int | None,
+    classes: Classes | None,
+    background: bool | None,
+    balance: float | None,
 ) -> pb.Choices:
     """Only the form is checked here. The feeder knows the fields and their values."""
     if phase not in (None, "train", "test"):
         raise OptionError(f"phase is {phase!r}; use 'train' or 'test'")
+    if not (balance is None or (isinstance(balance, numbers.Real) and 0 <= balance <= 1)):
+        raise OptionError(f"balance is {balance!r}; give a share of images, such as 0.001")
     kinds = _kinds(labels)
+    names, has_background = names_by_label(classes, background)
     # These two have fields of their own, which every feeder knows and stored states record.
     choices = pb.Choices(
         phase=phase or "",
         masks=bool(masks) or "masks" in kinds,
         keypoints=bool(keypoints) or "keypoints" in kinds,
         labels=sorted(kinds - {"masks", "keypoints"}),
+        epochs=0 if epochs is None else options.whole("epochs", epochs, 1),
+        classes=names,
+        without_background=not has_background,
+        balance=None if balance is None else float(balance),
     )
     if _is_text(recipe) and not str(recipe).startswith("{"):
         choices.recipe = str(recipe)
@@ -52,27 +67,60 @@ def choose(
     return choices
 
 
+def validating(own: pb.Choices, training: pb.Choices, feed: str) -> pb.Choices:
+    """A job's own choices, as those that validate a training job on that feed."""
+    choices = pb.Choices()
+    choices.CopyFrom(own)
+    choices.validates.CopyFrom(
+        pb.TrainingJob(feed=feed, subset=training.subset, sample_names=training.sample_names)
+    )
+    # Training's override names the fields of training's recipe.
+    choices.recipe, inherited = (own.recipe, "") if own.recipe else (training.recipe, training.override)
+    overrides = {"train": inherited, "test": own.override}
+    if fields := {phase: json.loads(text) for phase, text in overrides.items() if text}:
+        choices.override = json.dumps(fields)
+    return choices
+
+
 def recorded(choices: pb.Choices) -> dict[str, Any]:
-    """Those that were made, as the Loader's options. A list of names is cut to a digest."""
+    """Those that were made, as the Loader's options. A list is cut to a digest."""
     made = {
         "recipe": json.loads(choices.recipe) if choices.recipe.startswith("{") else choices.recipe,
         "override": json.loads(choices.override or "{}"),
         "phase": choices.phase,
-        "subset": choices.subset,
+        "subset": _subset(choices),
         "masks": choices.masks,
         "keypoints": choices.keypoints,
         "labels": list(choices.labels),
+        "validation": choices.HasField("validates") and (_subset(choices.validates) or True),
+        "epochs": choices.epochs,
+        "classes": _summary(list(choices.classes)),
     }
-    if names := sorted(set(choices.sample_names)):
-        digest = hashlib.sha256(json.dumps(names).encode()).hexdigest()
-        made["subset"] = f"{len(names)} names ({digest[:12]})"
-    return {option: value for option, value in made.items() if value}
+    made = {option: value for option, value in made.items() if value}
+    if choices.without_background:
+        made["background"] = False
+    if choices.HasField("balance"):
+        made["balance"] = choices.balance
+    return made
+
+
+def _subset(job: pb.Choices | pb.TrainingJob) -> str:
+    return job.subset or _summary(sorted(job.sample_names))
+
+
+def _summary(names: list[str]) -> str:
+    digest = hashlib.sha256(json.dumps(names).encode()).hexdigest()
+    return f"{len(names)} names ({digest[:12]})" if names else ""
 
 
 def require_served(choices: pb.Choices, feed: pb.Feed) -> None:
     """A feeder ignores a field that it does not know."""
     if missing := sorted(set(choices.labels) - {spec.name for spec in feed.tensors}):
         raise OptionError(f"the feeder is too old to serve the labels {', '.join(missing)}: upgrade it")
+    if not feed.HasField("background") and (
+        unknown := [name for name in _NEWER if name in recorded(choices)]
+    ):
+        raise OptionError(f"the feeder is too old for {' and '.join(unknown)}: upgrade it")
 
 
 def _kinds(labels: object) -> set[str]:

@@ -1,6 +1,5 @@
 """From images as they travel to images as the trainer wants them, in the pass that copies them out."""
 
-import logging
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -11,8 +10,6 @@ from augfeed.batch import Array
 from augfeed.errors import OptionError
 from augfeed_protos import wire
 from augfeed_protos.v1 import feeder_pb2 as pb
-
-log = logging.getLogger("augfeed")
 
 # For pixels in 0..1. A std may also be meant as a plain divisor, such as 2.
 _MOST_PLAUSIBLE = {"mean": 1, "std": 4}
@@ -93,7 +90,7 @@ def choose_finish(
             spread = spread / (pixels.scale * pixels.white)
         if not (spread > 0).all():
             raise OptionError(f"std is {std!r}; it must be above 0")
-        _warn_of_units(mean=None if mean is None else centre, std=spread)
+        _require_units(mean=None if mean is None else centre, std=None if std is None else spread)
         offset = offset if mean is None else centre * pixels.white - subtracted
         factor = 1 / (spread * pixels.white)
     elif scales_first:
@@ -110,14 +107,13 @@ def choose_finish(
     return Finish(wanted, reverse), normalisation
 
 
-def _warn_of_units(**options: Array | None) -> None:
+def _require_units(**options: Array | None) -> None:
     for option, values in options.items():
         if values is not None and np.abs(values).max() > _MOST_PLAUSIBLE[option]:
-            log.warning(
-                "%s is (%s), which looks like 0..255, but it must be in 0..1: divide it by 255, or give "
-                "neither mean nor std to get the recipe's",
-                option,
-                ", ".join(f"{value:g}" for value in values.ravel()),
+            raise OptionError(
+                f"{option} is ({', '.join(f'{value:g}' for value in values.ravel())}), which looks like "
+                "0..255, but it must be in 0..1: divide it by 255, or give neither mean nor std to get the "
+                "recipe's"
             )
 
 

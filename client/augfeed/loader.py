@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from augfeed import choices, coco, forking, options, security, state
 from augfeed.batch import Batch
+from augfeed.classes import Classes
 from augfeed.cluster import Cluster
 from augfeed.cuda_buffers import CudaBuffers
 from augfeed.draft import Form
@@ -30,6 +31,15 @@ log = logging.getLogger("augfeed")
 
 _WINDOW = 2  # batches that wait in this process, so that receiving overlaps the training step
 _TRANSPORTS = ("auto", "grpc", "shm", "cuda")
+_IN_PARTS = (
+    "feed %s: each of %d ranks gets a part of the test samples. Score what all of them get, without the "
+    "repeats that `filler` marks, or give rank=0, world_size=1 for all samples"
+)
+# The options that a validation takes from its training job as they were given.
+_INHERITED = (
+    *("trainer", "max_boxes", "batch_size", "dtype", "channels", "mean", "std"),
+    *("transport", "gpu", "connections", "token", "tls", "timeout"),
+)
 
 
 class Loader:
@@ -41,8 +51,14 @@ class Loader:
         trainer: this job's name in the feeder's metrics; by default, host and process id.
         recipe: a preset's name, or a dict in the form of a recipe's YAML, in place of the feed's.
         override: changes to the recipe, such as {"size": 512, "zoom_out.p": 0}.
-        phase: "train" or "test", in place of the feed's.
-        subset: ":10%", "10%:", ":16", or a list of sample names.
+        phase: "train" or "test", in place of the feed's. Without a subset, "test" serves the dataset's
+            validation split if it has one.
+        subset: ":10%", "10%:", "not 20%:40%", ":16", or a list of sample names.
+        epochs: the length of the run, from whose end a recipe's negative epochs count.
+        classes: the class names in a model's order, or a mapping from labels to names such as `id2label`.
+        background: False numbers the classes from 0. By default label 0 is the background, unless
+            `classes` maps it to a class.
+        balance: repeat images of the classes that are in less than this share of the images.
         masks, keypoints: also get each box's. They need a step recipe, and a dataset that has them.
         labels: the kinds of label to get beside boxes, by name. ["masks"] is the same as `masks=True`.
         max_boxes: give each sample this many rows of boxes. Boxes past that are dropped, and counted.
@@ -72,6 +88,10 @@ class Loader:
         override: Mapping[str, Any] | None = None,
         phase: str | None = None,
         subset: str | Iterable[str] | None = None,
+        epochs: int | None = None,
+        classes: Classes | None = None,
+        background: bool | None = None,
+        balance: float | None = None,
         masks: bool = False,
         keypoints: bool = False,
         labels: Iterable[str] | None = None,
@@ -93,7 +113,9 @@ class Loader:
         timeout: float = 300,
         connections: int | None = None,
         gpu: int | None = None,
+        _validates: "Loader | None" = None,
     ) -> None:
+        self._inherited = {name: value for name, value in locals().items() if name in _INHERITED}
         forking.require_unforked()
         if transport not in _TRANSPORTS:
             raise OptionError(f"transport is {transport!r}; use one of {', '.join(_TRANSPORTS)}")
@@ -121,9 +143,17 @@ class Loader:
             masks=masks,
             keypoints=keypoints,
             labels=labels,
+            epochs=epochs,
+            classes=classes,
+            background=background,
+            balance=balance,
         )
+        if _validates is not None:
+            chosen = choices.validating(chosen, _validates._chosen, _validates._feed.name)
+        self._chosen: pb.Choices = chosen
         self._cluster = cluster = Cluster(directory, feed, timeout, chosen)
-        self._feed = described = cluster.feed
+        described = cluster.feed
+        self._feed: pb.Feed = described
         self._close = weakref.finalize(self, cluster.close)
         self._scoring = coco.Scoring(cluster, chosen, timeout)
         try:
@@ -173,6 +203,7 @@ class Loader:
             self._upcoming = self._cursor  # where the next loop starts
             self._loop: Cursor | None = None  # where the running loop started; compared by identity
             self._restored: Cursor | None = None  # is `_upcoming` until a loop or a move replaces that
+            self._breaks = state.Breaks()
             self._receiver = Receiver(
                 cluster, job, form, transport=transport, cuda=cuda, connections=lanes, timeout=timeout
             )
@@ -185,6 +216,8 @@ class Loader:
         if self.rank == 0 and (rank == 0 or self._ambient_ranks().get("RANK", "0") == "0"):
             for problem in self.problems:
                 log.warning("feed %s: %s", described.name, problem.message)
+            if not described.training and self.world_size > 1:
+                log.warning(_IN_PARTS, described.name, self.world_size)
 
     def __iter__(self) -> Iterator[Batch]:
         self._require_usable()
@@ -206,6 +239,10 @@ class Loader:
                         "this loop is stale: the Loader has since been moved, or looped over again"
                     )
             self._cursor = self._upcoming
+        except GeneratorExit:
+            if self._loop is start and self._cursor.position:
+                self._breaks.note(self._cursor)
+            raise
         finally:
             if self._loop is start:
                 self._loop = None
@@ -231,16 +268,35 @@ class Loader:
 
     def state_dict(self) -> dict[str, Any]:
         """A small JSON value that counts what the trainer has had. Any rank's restores all ranks."""
-        return state.save(self._identity, self._cursor)
+        return state.save(self._identity, self._breaks.place_to_save(self._cursor))
 
     def load_state_dict(self, state_dict: Mapping[str, Any], strict: bool = True) -> None:
         """Makes the next loop start at the saved sample, under any batch size and world size.
 
-        A state of another recipe is refused, and so is one of another global batch size if the recipe draws
-        a size for each batch. With `strict=False`, its place is kept.
+        A state of another recipe or of changed data is refused. With `strict=False`, the first keeps its
+        place, and the second resumes at the start of its epoch.
         """
-        self._move(state.restore(state_dict, self._identity, self._feed.samples, strict=strict))
+        corrections = {each.fingerprint: each.change for each in self._feed.corrections}
+        self._move(state.restore(state_dict, self._identity, self._feed.samples, corrections, strict=strict))
         self._restored = self._upcoming
+
+    def validation(self, **options: Any) -> "Loader":
+        """A Loader for the test phase, on the validation split or else on what this job's subset leaves out.
+
+        It has this job's size, normalisation, classes, kinds of label, ranks and connection. `options` are a
+        Loader's, and take their place; a `subset` chooses among the held-out samples.
+        """
+        if not self._feed.training:
+            raise OptionError("this Loader is in the test phase already: call validation() on training's")
+        inherited: dict[str, Any] = self._inherited | {"feed": self._feed.name, "phase": "test"}
+        inherited |= {name: getattr(self._chosen, name) for name in ("masks", "keypoints", "labels")}
+        if options.keys().isdisjoint({"rank", "world_size"}):
+            inherited |= {"rank": self.rank, "world_size": self.world_size}
+        if "classes" not in options:
+            inherited["background"] = self.background
+        if self._chosen.classes and "classes" not in options:
+            inherited["classes"] = dict(enumerate(self._chosen.classes))
+        return type(self)(self.address, **inherited | options, _validates=self)
 
     @property
     def task(self) -> str:
@@ -264,8 +320,13 @@ class Loader:
 
     @property
     def classes(self) -> list[str]:
-        """The name of each label. Label 0 is the background."""
+        """The name of each label."""
         return list(self._feed.classes)
+
+    @property
+    def background(self) -> bool:
+        """Whether label 0 is the background, and so no class."""
+        return not self._chosen.without_background
 
     @property
     def source_class_ids(self) -> list[str]:

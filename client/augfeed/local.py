@@ -2,7 +2,7 @@
 
 import inspect
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
 from augfeed import forking
@@ -22,7 +22,8 @@ def local(dataset: str | os.PathLike[str] | None = None, *, progress: bool = Tru
         progress: print what the feeder does while it starts, such as indexing.
         options: the Loader's, and those of `augfeed serve` with `_` for `-`, such as `recipe`, `split` and
             `queue_memory`. `recipe` may be a dict, `classes` a list, and `options` is a dict for `--option`.
-            `labels` is the feeder's if it is a path, and the Loader's if it is a list.
+            `labels` is the feeder's if it is a path, and the Loader's if it is a list. `classes` is the
+            Loader's if it is a mapping.
     """
     return with_feeder(Loader, dataset, options, progress=progress)
 
@@ -44,6 +45,8 @@ def with_feeder(
         taken -= {"recipe", "phase"}  # the feeder's may name a file, and choose the dataset's split
     if isinstance(options.get("labels"), str | os.PathLike):
         taken -= {"labels"}  # the feeder's is a path, and the Loader's a list of kinds
+    if options.get("config") is None and not isinstance(options.get("classes"), Mapping):
+        taken -= {"classes"}  # the feeder's may name a file, and name classes that have only numbers
     served = {name: value for name, value in options.items() if name not in taken}
     feeder = PrivateFeeder(
         {"dataset": None if dataset is None else os.fspath(dataset), **served}, user := object()

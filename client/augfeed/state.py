@@ -37,7 +37,15 @@ def save(identity: Identity, cursor: Cursor) -> dict[str, Any]:
     return {"version": version, **{name: values[name] for name in _FIELDS[version]}}
 
 
-def restore(state: Mapping[str, Any], identity: Identity, samples: int, *, strict: bool) -> Cursor:
+def restore(
+    state: Mapping[str, Any],
+    identity: Identity,
+    samples: int,
+    corrections: Mapping[str, str],
+    *,
+    strict: bool,
+) -> Cursor:
+    """`corrections` says what has changed since the feed had each of some earlier fingerprints."""
     if not isinstance(state, Mapping) or "version" not in state:
         raise OptionError("this is not a state from Loader.state_dict()")
     if state["version"] not in tuple(_FIELDS):
@@ -45,25 +53,52 @@ def restore(state: Mapping[str, Any], identity: Identity, samples: int, *, stric
     if missing := [name for name in _FIELDS[state["version"]] if name not in state]:
         raise OptionError(f"the state lacks {', '.join(missing)}")
     saved = Identity._make(map(state.get, Identity._fields))
-    if differences := "; ".join(_differences(saved, identity)):
-        if _order(saved) != _order(identity):
-            raise MismatchError(f"the state is for other samples: {differences}")
-        if strict:
-            raise MismatchError(
-                f"the state is for other samples: {differences}. To keep its place, give strict=False"
-            )
-        log.warning("the state's place is kept, but the augmentation differs: %s", differences)
     epoch, position = state["epoch"], state["position"]
-    if not (type(epoch) is type(position) is int and 0 <= epoch < 2**63 and 0 <= position < samples):
-        cause = "does not fit this recipe" if differences else "is damaged"
-        raise OptionError(f"the state {cause}: there is no position {position!r} in epoch {epoch!r}")
+    damage = f"there is no position {position!r} in epoch {epoch!r}"
+    if not (type(epoch) is type(position) is int and 0 <= epoch < 2**63 and position >= 0):
+        raise OptionError(f"the state is damaged: {damage}")
+    changes = []
+    if correction := corrections.get(str(saved.fingerprint)):
+        saved, changes = saved._replace(fingerprint=identity.fingerprint), [correction]
+    if differences := "; ".join(_differences(saved, identity)):
+        refusal = f"the state is for other samples: {differences}"
+        is_other_data = _data(saved) != _data(identity)
+        if _order(saved) != _order(identity) or (is_other_data and _subset(saved) != _subset(identity)):
+            raise MismatchError(refusal)
+        if is_other_data:
+            if strict:
+                raise MismatchError(f"{refusal}. To resume at the start of its epoch, give strict=False")
+            log.warning("the samples have changed, so epoch %d starts again: %s", epoch, differences)
+            return Cursor(epoch, 0)
+        if strict:
+            raise MismatchError(f"{refusal}. To keep its place, give strict=False")
+        changes.append(differences)
+    elif saved.step_size != identity.step_size:
+        changes.append(
+            f"batch_size times world_size is {saved.step_size} in the state and {identity.step_size} here, "
+            "so the size that is drawn for each batch is another"
+        )
+    if position >= samples:
+        raise OptionError(
+            f"the state {'does not fit this recipe' if differences else 'is damaged'}: {damage}"
+        )
+    if changes:
+        log.warning("the state's place is kept, but the augmentation differs: %s", "; ".join(changes))
     return Cursor(epoch, position)
 
 
 def _order(identity: Identity) -> tuple[object, ...]:
-    """What gives a place its meaning: all but the recipe."""
-    data, *others = str(identity.fingerprint).split("-")
-    return data, others[1:], identity.seed, identity.shuffle
+    """Beside the data, what gives a place its meaning."""
+    return str(identity.fingerprint).split("-")[2:], identity.seed, identity.shuffle
+
+
+def _subset(identity: Identity) -> tuple[object, ...]:
+    choices = identity.choices if isinstance(identity.choices, Mapping) else {}
+    return choices.get("subset"), choices.get("validation")
+
+
+def _data(identity: Identity) -> str:
+    return str(identity.fingerprint).partition("-")[0]
 
 
 def _differences(saved: Identity, own: Identity) -> Iterator[str]:
@@ -77,12 +112,35 @@ def _differences(saved: Identity, own: Identity) -> Iterator[str]:
         for name in {**choices, **own.choices}:
             if choices.get(name) != own.choices.get(name):
                 yield differing(name, choices.get(name), own.choices.get(name))
-    elif saved.step_size != own.step_size:
-        sizes = differing("batch_size times world_size", saved.step_size, own.step_size)
-        yield f"{sizes}, and this recipe draws a size for each batch"
     for name in ("seed", "shuffle"):
         if getattr(saved, name) != getattr(own, name):
             yield differing(name, getattr(saved, name), getattr(own, name))
+
+
+class Breaks:
+    """Tells epochs of a fixed number of steps from a job that stops within an epoch to go on later."""
+
+    def __init__(self) -> None:
+        self._last: Cursor | None = None  # where the last loop that was left early had got to
+        self._is_fixed = self._has_warned = False
+
+    def note(self, cursor: Cursor) -> None:
+        self._is_fixed, self._last = self._last == (cursor.epoch - 1, cursor.position), cursor
+
+    def place_to_save(self, cursor: Cursor) -> Cursor:
+        if cursor is not self._last:
+            return cursor
+        if self._is_fixed:
+            return Cursor(cursor.epoch + 1, 0)
+        if not self._has_warned:
+            self._has_warned = True
+            log.warning(
+                "this state resumes at sample %d of epoch %d, where a loop was left. If that ended the "
+                "epoch, call set_epoch(loader.epoch) before state_dict()",
+                cursor.position,
+                cursor.epoch,
+            )
+        return cursor
 
 
 def check_epoch(restored: Cursor, epoch: int) -> None:

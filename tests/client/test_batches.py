@@ -108,26 +108,21 @@ def test_pair_pixels_in_each_form(connect, transport):
     assert connect("stereo", channels="rgb").mean == pytest.approx([0.450, 0.432, 0.411])
 
 
-def test_a_mean_or_std_in_the_wrong_unit_is_warned_of(connect, caplog):
-    def warnings(**options):
-        caplog.clear()
-        connect(**options).close()
-        return [
-            message for message in caplog.messages if "looks like 0..255" in message and "0..1" in message
-        ]
-
-    (said,) = warnings(mean=(123.7, 116.3, 103.5))
-    assert said.startswith("mean is (123.7, 116.3, 103.5)")
-    assert len(warnings(mean=connect().mean)) == 1
-    assert [said[:3] for said in warnings(mean=0.5, std=(58.4, 57.1, 57.4))] == ["std"]
-    assert len(warnings(mean=127.5, std=127.5)) == 2
+def test_a_mean_or_std_in_the_wrong_unit_is_refused(connect):
+    for options, start in (
+        ({"mean": (123.7, 116.3, 103.5)}, r"mean is \(123.7, 116.3, 103.5\)"),
+        ({"mean": connect().mean}, "mean"),
+        ({"mean": 0.5, "std": (58.4, 57.1, 57.4)}, "std"),
+    ):
+        with pytest.raises(OptionError, match=f"^{start}.*looks like 0..255.*divide it by 255"):
+            connect(**options)
     for options in (
         {},
         {"mean": 1, "std": 1},
         {"std": 2},
         {"feed": "stereo", "mean": connect("stereo").mean},
     ):
-        assert not warnings(**options)
+        connect(**options).close()
 
 
 def test_detection_plans_explain_the_map_to_the_source(connect):

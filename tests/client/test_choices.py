@@ -69,12 +69,12 @@ def test_without_strict_the_place_is_kept_under_another_recipe_alone(connect, ca
     other.load_state_dict(state, strict=False)
     assert "place is kept" in caplog.text
     assert ids(other) == ids(take(connect(batch_size=5), 16)[10:])
-    for options in ({"seed": 1}, {"shuffle": False}, {"subset": ":30"}, {"feed": "flow"}):
+    for options in ({"seed": 1}, {"shuffle": False}, {"subset": ":30"}):
         with pytest.raises(MismatchError, match="other samples"):
             connect(**options).load_state_dict(state, strict=False)
 
 
-def test_a_multi_scale_state_holds_for_its_global_batch_size(connect):
+def test_a_multi_scale_state_holds_for_its_global_batch_size(connect, caplog):
     state = saved(whole := connect(batch_size=4, **MULTI_SCALE), 2)
     assert state["step_size"] == 4
     whole.load_state_dict(state)
@@ -83,9 +83,8 @@ def test_a_multi_scale_state_holds_for_its_global_batch_size(connect):
     for ours, theirs in zip(take(half, 4), take(whole, 4), strict=True):
         np.testing.assert_array_equal(ours["images"], theirs["images"][2:])
     other = connect(batch_size=6, **MULTI_SCALE)
-    with pytest.raises(MismatchError, match=r"is 4 in the state and 6 here.*a size for each batch"):
-        other.load_state_dict(state)
-    other.load_state_dict(state, strict=False)
+    other.load_state_dict(state)
+    assert "is 4 in the state and 6 here, so the size that is drawn" in caplog.text
     assert other.state_dict() == state | {"step_size": 6}
     grouped = {"recipe": "rtdetr", "override": {"size": 128, "size_group": 4}}
     connect(batch_size=6, **grouped).load_state_dict(saved(connect(batch_size=4, **grouped), 1))

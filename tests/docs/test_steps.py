@@ -8,7 +8,7 @@ from augfeed_protos.v1.steps_pb2 import Step
 from tests.docs.snippets import ROOT
 
 ELSEWHERE = {"plugin", "scale", "pair_crop"}
-COMMON, FOR_TWO_VIEWS = {"name", "from_epoch", "until_epoch"}, {"only", "apart"}
+COMMON, FOR_TWO_VIEWS = {"name", "from_epoch", "until_epoch", "from_end", "until_end"}, {"only", "apart"}
 
 
 def documented():

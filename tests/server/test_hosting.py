@@ -154,9 +154,9 @@ def test_a_mean_is_estimated_for_a_job_only_within_limits_and_without_waiting(
     monkeypatch.setattr(means, "_SAMPLES", 8)
     hosting.reload(lambda: [FeedConfig("flow", str(recipe), [Source(data / "flow")])])
     monkeypatch.setattr(Fetcher, "fetch_now", lambda _, ids: dict.fromkeys(ids, PendingError("it hangs")))
-    for override, error, message in [
-        ('{"batch_size": 60000}', SetupError, "make the output smaller"),
-        ('{"batch_size": 2}', PendingError, "it hangs"),
+    for override, error, message in [  # in other units, the feed's own mean is of no use
+        ('{"image_scale": 1, "batch_size": 60000}', SetupError, "make the output smaller"),
+        ('{"image_scale": 1, "batch_size": 2}', PendingError, "it hangs"),
     ]:
         with pytest.raises(error, match=message):
             hosting.registry.using("flow", pb.Choices(override=override), "").__enter__()

@@ -134,6 +134,9 @@ def _check_step(kind: str, settings: Any, recipe: Recipe) -> None:
     if settings.HasField("until_epoch") and settings.from_epoch:
         fix = f"the step would never run, so use more than from_epoch ({settings.from_epoch})"
         require(settings.until_epoch > settings.from_epoch, "until_epoch", settings.until_epoch, fix)
+    if settings.until_end and settings.from_end:
+        fix = f"the step would never run, so use more than from_epoch ({settings.from_end})"
+        require(settings.until_end > settings.from_end, "until_epoch", settings.until_end, fix)
     if "size" in fields:
         _check_size(settings.size)
         require(settings.size or recipe.size, "size", None, "give it here, or for the whole recipe")

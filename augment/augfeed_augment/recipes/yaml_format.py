@@ -17,6 +17,7 @@ from yaml.representer import SafeRepresenter
 
 from augfeed_augment.recipes.errors import RecipeError, shown, suggestion
 from augfeed_augment.recipes.limits import MAX_STEPS
+from augfeed_augment.recipes.schedules import FROM_END
 from augfeed_augment.recipes.step_tree import walk
 from augfeed_protos.v1.recipe_pb2 import Recipe, RecipeFile
 from augfeed_protos.v1.steps_pb2 import Step
@@ -24,6 +25,7 @@ from augfeed_protos.v1.steps_pb2 import Step
 VERSION = 1
 _MOST_VALUES = 100_000
 _KINDS = Step.DESCRIPTOR.fields_by_name
+_WRITTEN_AS = {kept: written for written, kept in FROM_END.items()}
 
 Versioned = TypeVar("Versioned", bound=Message)
 
@@ -34,8 +36,20 @@ _Entries = dict[str, tuple[yaml.Node, yaml.Node]]
 
 def to_yaml(recipe_file: RecipeFile) -> str:
     """YAML that loads back to an equal message."""
-    fields = json_format.MessageToDict(recipe_file, preserving_proto_field_name=True)
+    fields = _as_written(json_format.MessageToDict(recipe_file, preserving_proto_field_name=True))
     return yaml.safe_dump(fields, sort_keys=False, default_flow_style=None, allow_unicode=True, width=110)
+
+
+def _as_written(value: Any) -> Any:
+    if isinstance(value, list):
+        return [*map(_as_written, value)]
+    if not isinstance(value, dict):
+        return value
+    # A plug-in's options have names of its own.
+    return {
+        _WRITTEN_AS.get(name, name): item if name == "options" else _as_written(item)
+        for name, item in value.items()
+    }
 
 
 def from_yaml(content: bytes, load_preset: Callable[[str], RecipeFile]) -> tuple[RecipeFile, dict[str, int]]:
@@ -139,8 +153,12 @@ class _Reader:
         fields = message.DESCRIPTOR.fields_by_name
         # Removals first, so that one task can make way for the other in any order.
         for name, (key, node) in sorted(entries.items(), key=lambda entry: entry[1][1].tag != _NULL):
-            if name not in fields:
-                raise _error(key, f"unknown field {shown(prefix + name)}: {suggestion(name, fields)}")
+            if name not in fields or name in _WRITTEN_AS:
+                known = [each for each in fields if each not in _WRITTEN_AS]
+                raise _error(key, f"unknown field {shown(prefix + name)}: {suggestion(name, known)}")
+            if name in FROM_END:
+                self._set_epoch(message, name, node, prefix + name)
+                continue
             if node.tag == _NULL and isinstance(message, Step):
                 raise _error(key, f"{prefix}{name} has no value: write '{name}: {{}}' for its defaults")
             if node.tag == _NULL:
@@ -188,6 +206,14 @@ class _Reader:
                     self._read_item(items.add(), item, f"{path}[{index}]")
                 else:
                     items.append(_scalar(message, field, item, f"{path}[{index}]"))
+
+    def _set_epoch(self, message: Message, name: str, node: yaml.Node, path: str) -> None:
+        message.ClearField(name)
+        message.ClearField(FROM_END[name])
+        if node.tag != _NULL:
+            is_negative = isinstance(node, yaml.ScalarNode) and node.value.startswith("-")
+            kept = FROM_END[name] if is_negative and node.value.strip("-0.") else name
+            self._set(message, message.DESCRIPTOR.fields_by_name[kept], node, path)
 
     def _plain(self, node: yaml.Node) -> Any:
         """Scalars stay text, since only the field that gets one knows its type."""

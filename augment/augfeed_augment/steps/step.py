@@ -91,6 +91,8 @@ def run(draft: Draft, steps: Sequence[Step]) -> None:
     outer, epochs = draft.active, draft.shared.at.epochs
     for step in steps:
         settings, active = step.settings, outer
+        if settings.from_end:  # the run's length is not known, so its end never comes
+            continue
         draft.states = draft.shared.keys[step.number]
         draw = draft.uniform(1)  # also at p = 1, so that p does not change the other draws
         if settings.p < 1 and not step.kind.takes_p:
@@ -117,9 +119,8 @@ def bound_after(bound: Bound, steps: Sequence[Step]) -> Bound:
                 f"step {step.name} can make a picture {side:.0f} pixels long, more than the limit of "
                 f"{MAX_INNER_SIDE}: enlarge less, or resize before it"
             )
-        sometimes = (
-            settings.from_epoch or settings.HasField("until_epoch") or getattr(settings, "needs_boxes", False)
-        )
+        is_scheduled = settings.from_epoch or settings.from_end or settings.HasField("until_epoch")
+        sometimes = is_scheduled or getattr(settings, "needs_boxes", False)
         if settings.p > 0:
             bound = bound.union(after) if settings.p < 1 or sometimes else after
     return bound

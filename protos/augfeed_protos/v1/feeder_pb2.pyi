@@ -144,17 +144,30 @@ class Choices(google.protobuf.message.Message):
     MASKS_FIELD_NUMBER: builtins.int
     KEYPOINTS_FIELD_NUMBER: builtins.int
     LABELS_FIELD_NUMBER: builtins.int
+    VALIDATES_FIELD_NUMBER: builtins.int
+    EPOCHS_FIELD_NUMBER: builtins.int
+    CLASSES_FIELD_NUMBER: builtins.int
+    WITHOUT_BACKGROUND_FIELD_NUMBER: builtins.int
+    BALANCE_FIELD_NUMBER: builtins.int
     recipe: builtins.str
     """A preset's name, or a JSON object in the form of a recipe's YAML."""
     override: builtins.str
     """A JSON object of a recipe's fields, such as {"size": 512, "zoom_out.p": 0}."""
     phase: builtins.str
-    """"train" or "test"."""
+    """"train" or "test". The test phase of a training feed serves its validation split, unless there is a
+    subset or no such split.
+    """
     subset: builtins.str
-    """Such as ":10%", "10%:" or ":16"."""
+    """Such as ":10%", "10%:", "not 20%:40%" or ":16"."""
     masks: builtins.bool
     """Each means the same as its name in `labels`."""
     keypoints: builtins.bool
+    epochs: builtins.int
+    """The length of the run, from whose end a recipe's negative epochs count. 0 if it is not known."""
+    without_background: builtins.bool
+    """Label 0 is a class."""
+    balance: builtins.float
+    """In place of the feed's: images of classes that are in a smaller share of the images are repeated."""
     @property
     def sample_names(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
         """Or the names of the samples to serve."""
@@ -162,6 +175,17 @@ class Choices(google.protobuf.message.Message):
     @property
     def labels(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
         """Kinds of label, whose tensors are only made for the jobs that ask."""
+
+    @property
+    def validates(self) -> global___TrainingJob:
+        """Asks for the test phase on what this job leaves out, with its size and normalisation. `recipe` is then
+        that job's, `override` is {"train": that job's, "test": further changes}, and a subset is taken from
+        the samples that are left.
+        """
+
+    @property
+    def classes(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """The name of each label from 0, in place of the dataset's numbering."""
 
     def __init__(
         self,
@@ -174,10 +198,42 @@ class Choices(google.protobuf.message.Message):
         masks: builtins.bool = ...,
         keypoints: builtins.bool = ...,
         labels: collections.abc.Iterable[builtins.str] | None = ...,
+        validates: global___TrainingJob | None = ...,
+        epochs: builtins.int = ...,
+        classes: collections.abc.Iterable[builtins.str] | None = ...,
+        without_background: builtins.bool = ...,
+        balance: builtins.float | None = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["keypoints", b"keypoints", "labels", b"labels", "masks", b"masks", "override", b"override", "phase", b"phase", "recipe", b"recipe", "sample_names", b"sample_names", "subset", b"subset"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["_balance", b"_balance", "balance", b"balance", "validates", b"validates"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_balance", b"_balance", "balance", b"balance", "classes", b"classes", "epochs", b"epochs", "keypoints", b"keypoints", "labels", b"labels", "masks", b"masks", "override", b"override", "phase", b"phase", "recipe", b"recipe", "sample_names", b"sample_names", "subset", b"subset", "validates", b"validates", "without_background", b"without_background"]) -> None: ...
+    def WhichOneof(self, oneof_group: typing.Literal["_balance", b"_balance"]) -> typing.Literal["balance"] | None: ...
 
 global___Choices = Choices
+
+@typing.final
+class TrainingJob(google.protobuf.message.Message):
+    """The samples that a job trains on."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    FEED_FIELD_NUMBER: builtins.int
+    SUBSET_FIELD_NUMBER: builtins.int
+    SAMPLE_NAMES_FIELD_NUMBER: builtins.int
+    feed: builtins.str
+    subset: builtins.str
+    """As in Choices."""
+    @property
+    def sample_names(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]: ...
+    def __init__(
+        self,
+        *,
+        feed: builtins.str = ...,
+        subset: builtins.str = ...,
+        sample_names: collections.abc.Iterable[builtins.str] | None = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["feed", b"feed", "sample_names", b"sample_names", "subset", b"subset"]) -> None: ...
+
+global___TrainingJob = TrainingJob
 
 @typing.final
 class DeriveRequest(google.protobuf.message.Message):
@@ -450,6 +506,8 @@ class Feed(google.protobuf.message.Message):
     DRAWS_PER_STEP_FIELD_NUMBER: builtins.int
     PROBLEMS_FIELD_NUMBER: builtins.int
     REVISION_FIELD_NUMBER: builtins.int
+    BACKGROUND_FIELD_NUMBER: builtins.int
+    CORRECTIONS_FIELD_NUMBER: builtins.int
     name: builtins.str
     task: global___Task.ValueType
     training: builtins.bool
@@ -473,9 +531,11 @@ class Feed(google.protobuf.message.Message):
     """Covers the paths, lengths and times of a stereo or flow feed's files. Empty if it has no truth. Feeds
     with one fingerprint and different revisions have the same truth only if DigestTruth says so.
     """
+    background: builtins.bool
+    """Whether label 0 is the background. A feeder that leaves this out knows no Choices past `labels`."""
     @property
     def classes(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
-        """Detection only: the name of each label. Label 0 is the background."""
+        """Detection only: the name of each label."""
 
     @property
     def source_class_ids(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
@@ -495,6 +555,8 @@ class Feed(google.protobuf.message.Message):
     def problems(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Problem]:
         """What was repaired, guessed, noted or dropped when the dataset was read, one for each code."""
 
+    @property
+    def corrections(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Correction]: ...
     def __init__(
         self,
         *,
@@ -516,11 +578,36 @@ class Feed(google.protobuf.message.Message):
         draws_per_step: builtins.bool = ...,
         problems: collections.abc.Iterable[global___Problem] | None = ...,
         revision: builtins.str = ...,
+        background: builtins.bool | None = ...,
+        corrections: collections.abc.Iterable[global___Correction] | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["pixels", b"pixels"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["batch_size", b"batch_size", "classes", b"classes", "datasets", b"datasets", "decoder", b"decoder", "device", b"device", "draws_per_step", b"draws_per_step", "fingerprint", b"fingerprint", "name", b"name", "pixels", b"pixels", "problems", b"problems", "revision", b"revision", "samples", b"samples", "shuffle", b"shuffle", "source_class_ids", b"source_class_ids", "task", b"task", "tensors", b"tensors", "training", b"training", "truth_scale", b"truth_scale"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["_background", b"_background", "background", b"background", "pixels", b"pixels"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_background", b"_background", "background", b"background", "batch_size", b"batch_size", "classes", b"classes", "corrections", b"corrections", "datasets", b"datasets", "decoder", b"decoder", "device", b"device", "draws_per_step", b"draws_per_step", "fingerprint", b"fingerprint", "name", b"name", "pixels", b"pixels", "problems", b"problems", "revision", b"revision", "samples", b"samples", "shuffle", b"shuffle", "source_class_ids", b"source_class_ids", "task", b"task", "tensors", b"tensors", "training", b"training", "truth_scale", b"truth_scale"]) -> None: ...
+    def WhichOneof(self, oneof_group: typing.Literal["_background", b"_background"]) -> typing.Literal["background"] | None: ...
 
 global___Feed = Feed
+
+@typing.final
+class Correction(google.protobuf.message.Message):
+    """A change in the augmentation since an earlier version. A state that was saved before it keeps its place."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    FINGERPRINT_FIELD_NUMBER: builtins.int
+    CHANGE_FIELD_NUMBER: builtins.int
+    fingerprint: builtins.str
+    """The feed's before the change."""
+    change: builtins.str
+    """One line that says what has changed."""
+    def __init__(
+        self,
+        *,
+        fingerprint: builtins.str = ...,
+        change: builtins.str = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["change", b"change", "fingerprint", b"fingerprint"]) -> None: ...
+
+global___Correction = Correction
 
 @typing.final
 class Problem(google.protobuf.message.Message):

@@ -6,6 +6,9 @@ The steps of a step recipe. docs/steps.md says what each does.
 Every step has a name, a chance p, and runs from from_epoch to before until_epoch. With needs_boxes it
 leaves alone a picture whose sources have no box. A size is one side or [width, height], and defaults to
 the recipe's. A fill is one level, or three in the recipe's order of channels.
+
+A negative from_epoch or until_epoch of a YAML file is kept in from_end or until_end. It counts from the end
+of the job's run.
 """
 
 import builtins
@@ -261,6 +264,8 @@ class PluginStep(google.protobuf.message.Message):
     P_FIELD_NUMBER: builtins.int
     FROM_EPOCH_FIELD_NUMBER: builtins.int
     UNTIL_EPOCH_FIELD_NUMBER: builtins.int
+    FROM_END_FIELD_NUMBER: builtins.int
+    UNTIL_END_FIELD_NUMBER: builtins.int
     USE_FIELD_NUMBER: builtins.int
     OPTIONS_FIELD_NUMBER: builtins.int
     MAX_SIZE_FIELD_NUMBER: builtins.int
@@ -270,6 +275,8 @@ class PluginStep(google.protobuf.message.Message):
     p: builtins.float
     from_epoch: builtins.int
     until_epoch: builtins.int
+    from_end: builtins.int
+    until_end: builtins.int
     use: builtins.str
     """The name that it is registered under."""
     @property
@@ -291,13 +298,15 @@ class PluginStep(google.protobuf.message.Message):
         p: builtins.float | None = ...,
         from_epoch: builtins.int | None = ...,
         until_epoch: builtins.int | None = ...,
+        from_end: builtins.int | None = ...,
+        until_end: builtins.int | None = ...,
         use: builtins.str | None = ...,
         options: collections.abc.Mapping[builtins.str, builtins.float] | None = ...,
         max_size: collections.abc.Iterable[builtins.int] | None = ...,
         fill: collections.abc.Iterable[builtins.float] | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["from_epoch", b"from_epoch", "name", b"name", "p", b"p", "until_epoch", b"until_epoch", "use", b"use"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["fill", b"fill", "from_epoch", b"from_epoch", "max_size", b"max_size", "name", b"name", "options", b"options", "p", b"p", "until_epoch", b"until_epoch", "use", b"use"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["from_end", b"from_end", "from_epoch", b"from_epoch", "name", b"name", "p", b"p", "until_end", b"until_end", "until_epoch", b"until_epoch", "use", b"use"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["fill", b"fill", "from_end", b"from_end", "from_epoch", b"from_epoch", "max_size", b"max_size", "name", b"name", "options", b"options", "p", b"p", "until_end", b"until_end", "until_epoch", b"until_epoch", "use", b"use"]) -> None: ...
 
 global___PluginStep = PluginStep
 
@@ -311,12 +320,16 @@ class FactorStep(google.protobuf.message.Message):
     P_FIELD_NUMBER: builtins.int
     FROM_EPOCH_FIELD_NUMBER: builtins.int
     UNTIL_EPOCH_FIELD_NUMBER: builtins.int
+    FROM_END_FIELD_NUMBER: builtins.int
+    UNTIL_END_FIELD_NUMBER: builtins.int
     LOW_FIELD_NUMBER: builtins.int
     HIGH_FIELD_NUMBER: builtins.int
     name: builtins.str
     p: builtins.float
     from_epoch: builtins.int
     until_epoch: builtins.int
+    from_end: builtins.int
+    until_end: builtins.int
     low: builtins.float
     high: builtins.float
     def __init__(
@@ -326,11 +339,13 @@ class FactorStep(google.protobuf.message.Message):
         p: builtins.float | None = ...,
         from_epoch: builtins.int | None = ...,
         until_epoch: builtins.int | None = ...,
+        from_end: builtins.int | None = ...,
+        until_end: builtins.int | None = ...,
         low: builtins.float | None = ...,
         high: builtins.float | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["from_epoch", b"from_epoch", "high", b"high", "low", b"low", "name", b"name", "p", b"p", "until_epoch", b"until_epoch"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["from_epoch", b"from_epoch", "high", b"high", "low", b"low", "name", b"name", "p", b"p", "until_epoch", b"until_epoch"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["from_end", b"from_end", "from_epoch", b"from_epoch", "high", b"high", "low", b"low", "name", b"name", "p", b"p", "until_end", b"until_end", "until_epoch", b"until_epoch"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["from_end", b"from_end", "from_epoch", b"from_epoch", "high", b"high", "low", b"low", "name", b"name", "p", b"p", "until_end", b"until_end", "until_epoch", b"until_epoch"]) -> None: ...
 
 global___FactorStep = FactorStep
 
@@ -342,11 +357,15 @@ class HueStep(google.protobuf.message.Message):
     P_FIELD_NUMBER: builtins.int
     FROM_EPOCH_FIELD_NUMBER: builtins.int
     UNTIL_EPOCH_FIELD_NUMBER: builtins.int
+    FROM_END_FIELD_NUMBER: builtins.int
+    UNTIL_END_FIELD_NUMBER: builtins.int
     SHIFT_FIELD_NUMBER: builtins.int
     name: builtins.str
     p: builtins.float
     from_epoch: builtins.int
     until_epoch: builtins.int
+    from_end: builtins.int
+    until_end: builtins.int
     shift: builtins.float
     """In turns, either way."""
     def __init__(
@@ -356,10 +375,12 @@ class HueStep(google.protobuf.message.Message):
         p: builtins.float | None = ...,
         from_epoch: builtins.int | None = ...,
         until_epoch: builtins.int | None = ...,
+        from_end: builtins.int | None = ...,
+        until_end: builtins.int | None = ...,
         shift: builtins.float | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["from_epoch", b"from_epoch", "name", b"name", "p", b"p", "shift", b"shift", "until_epoch", b"until_epoch"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["from_epoch", b"from_epoch", "name", b"name", "p", b"p", "shift", b"shift", "until_epoch", b"until_epoch"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["from_end", b"from_end", "from_epoch", b"from_epoch", "name", b"name", "p", b"p", "shift", b"shift", "until_end", b"until_end", "until_epoch", b"until_epoch"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["from_end", b"from_end", "from_epoch", b"from_epoch", "name", b"name", "p", b"p", "shift", b"shift", "until_end", b"until_end", "until_epoch", b"until_epoch"]) -> None: ...
 
 global___HueStep = HueStep
 
@@ -371,6 +392,8 @@ class GammaStep(google.protobuf.message.Message):
     P_FIELD_NUMBER: builtins.int
     FROM_EPOCH_FIELD_NUMBER: builtins.int
     UNTIL_EPOCH_FIELD_NUMBER: builtins.int
+    FROM_END_FIELD_NUMBER: builtins.int
+    UNTIL_END_FIELD_NUMBER: builtins.int
     LOW_FIELD_NUMBER: builtins.int
     HIGH_FIELD_NUMBER: builtins.int
     GAIN_LOW_FIELD_NUMBER: builtins.int
@@ -379,6 +402,8 @@ class GammaStep(google.protobuf.message.Message):
     p: builtins.float
     from_epoch: builtins.int
     until_epoch: builtins.int
+    from_end: builtins.int
+    until_end: builtins.int
     low: builtins.float
     high: builtins.float
     gain_low: builtins.float
@@ -390,13 +415,15 @@ class GammaStep(google.protobuf.message.Message):
         p: builtins.float | None = ...,
         from_epoch: builtins.int | None = ...,
         until_epoch: builtins.int | None = ...,
+        from_end: builtins.int | None = ...,
+        until_end: builtins.int | None = ...,
         low: builtins.float | None = ...,
         high: builtins.float | None = ...,
         gain_low: builtins.float | None = ...,
         gain_high: builtins.float | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["from_epoch", b"from_epoch", "gain_high", b"gain_high", "gain_low", b"gain_low", "high", b"high", "low", b"low", "name", b"name", "p", b"p", "until_epoch", b"until_epoch"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["from_epoch", b"from_epoch", "gain_high", b"gain_high", "gain_low", b"gain_low", "high", b"high", "low", b"low", "name", b"name", "p", b"p", "until_epoch", b"until_epoch"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["from_end", b"from_end", "from_epoch", b"from_epoch", "gain_high", b"gain_high", "gain_low", b"gain_low", "high", b"high", "low", b"low", "name", b"name", "p", b"p", "until_end", b"until_end", "until_epoch", b"until_epoch"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["from_end", b"from_end", "from_epoch", b"from_epoch", "gain_high", b"gain_high", "gain_low", b"gain_low", "high", b"high", "low", b"low", "name", b"name", "p", b"p", "until_end", b"until_end", "until_epoch", b"until_epoch"]) -> None: ...
 
 global___GammaStep = GammaStep
 
@@ -410,6 +437,8 @@ class DistortStep(google.protobuf.message.Message):
     P_FIELD_NUMBER: builtins.int
     FROM_EPOCH_FIELD_NUMBER: builtins.int
     UNTIL_EPOCH_FIELD_NUMBER: builtins.int
+    FROM_END_FIELD_NUMBER: builtins.int
+    UNTIL_END_FIELD_NUMBER: builtins.int
     BRIGHTNESS_FIELD_NUMBER: builtins.int
     CONTRAST_FIELD_NUMBER: builtins.int
     SATURATION_FIELD_NUMBER: builtins.int
@@ -419,6 +448,8 @@ class DistortStep(google.protobuf.message.Message):
     p: builtins.float
     from_epoch: builtins.int
     until_epoch: builtins.int
+    from_end: builtins.int
+    until_end: builtins.int
     brightness: builtins.float
     """Each factor lies this far from 1 at most."""
     contrast: builtins.float
@@ -432,14 +463,16 @@ class DistortStep(google.protobuf.message.Message):
         p: builtins.float | None = ...,
         from_epoch: builtins.int | None = ...,
         until_epoch: builtins.int | None = ...,
+        from_end: builtins.int | None = ...,
+        until_end: builtins.int | None = ...,
         brightness: builtins.float | None = ...,
         contrast: builtins.float | None = ...,
         saturation: builtins.float | None = ...,
         hue: builtins.float | None = ...,
         shuffle_channels: builtins.bool | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["brightness", b"brightness", "contrast", b"contrast", "from_epoch", b"from_epoch", "hue", b"hue", "name", b"name", "p", b"p", "saturation", b"saturation", "shuffle_channels", b"shuffle_channels", "until_epoch", b"until_epoch"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["brightness", b"brightness", "contrast", b"contrast", "from_epoch", b"from_epoch", "hue", b"hue", "name", b"name", "p", b"p", "saturation", b"saturation", "shuffle_channels", b"shuffle_channels", "until_epoch", b"until_epoch"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["brightness", b"brightness", "contrast", b"contrast", "from_end", b"from_end", "from_epoch", b"from_epoch", "hue", b"hue", "name", b"name", "p", b"p", "saturation", b"saturation", "shuffle_channels", b"shuffle_channels", "until_end", b"until_end", "until_epoch", b"until_epoch"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["brightness", b"brightness", "contrast", b"contrast", "from_end", b"from_end", "from_epoch", b"from_epoch", "hue", b"hue", "name", b"name", "p", b"p", "saturation", b"saturation", "shuffle_channels", b"shuffle_channels", "until_end", b"until_end", "until_epoch", b"until_epoch"]) -> None: ...
 
 global___DistortStep = DistortStep
 
@@ -453,6 +486,8 @@ class JitterStep(google.protobuf.message.Message):
     P_FIELD_NUMBER: builtins.int
     FROM_EPOCH_FIELD_NUMBER: builtins.int
     UNTIL_EPOCH_FIELD_NUMBER: builtins.int
+    FROM_END_FIELD_NUMBER: builtins.int
+    UNTIL_END_FIELD_NUMBER: builtins.int
     BRIGHTNESS_FIELD_NUMBER: builtins.int
     CONTRAST_FIELD_NUMBER: builtins.int
     SATURATION_FIELD_NUMBER: builtins.int
@@ -463,6 +498,8 @@ class JitterStep(google.protobuf.message.Message):
     p: builtins.float
     from_epoch: builtins.int
     until_epoch: builtins.int
+    from_end: builtins.int
+    until_end: builtins.int
     hue: builtins.float
     only: global___Density.ValueType
     """With two views: leave alone the pairs that have the other kind of truth."""
@@ -483,6 +520,8 @@ class JitterStep(google.protobuf.message.Message):
         p: builtins.float | None = ...,
         from_epoch: builtins.int | None = ...,
         until_epoch: builtins.int | None = ...,
+        from_end: builtins.int | None = ...,
+        until_end: builtins.int | None = ...,
         brightness: collections.abc.Iterable[builtins.float] | None = ...,
         contrast: collections.abc.Iterable[builtins.float] | None = ...,
         saturation: collections.abc.Iterable[builtins.float] | None = ...,
@@ -490,8 +529,8 @@ class JitterStep(google.protobuf.message.Message):
         only: global___Density.ValueType | None = ...,
         apart: builtins.float | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["apart", b"apart", "from_epoch", b"from_epoch", "hue", b"hue", "name", b"name", "only", b"only", "p", b"p", "until_epoch", b"until_epoch"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["apart", b"apart", "brightness", b"brightness", "contrast", b"contrast", "from_epoch", b"from_epoch", "hue", b"hue", "name", b"name", "only", b"only", "p", b"p", "saturation", b"saturation", "until_epoch", b"until_epoch"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["apart", b"apart", "from_end", b"from_end", "from_epoch", b"from_epoch", "hue", b"hue", "name", b"name", "only", b"only", "p", b"p", "until_end", b"until_end", "until_epoch", b"until_epoch"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["apart", b"apart", "brightness", b"brightness", "contrast", b"contrast", "from_end", b"from_end", "from_epoch", b"from_epoch", "hue", b"hue", "name", b"name", "only", b"only", "p", b"p", "saturation", b"saturation", "until_end", b"until_end", "until_epoch", b"until_epoch"]) -> None: ...
 
 global___JitterStep = JitterStep
 
@@ -505,6 +544,8 @@ class HsvShiftStep(google.protobuf.message.Message):
     P_FIELD_NUMBER: builtins.int
     FROM_EPOCH_FIELD_NUMBER: builtins.int
     UNTIL_EPOCH_FIELD_NUMBER: builtins.int
+    FROM_END_FIELD_NUMBER: builtins.int
+    UNTIL_END_FIELD_NUMBER: builtins.int
     HUE_FIELD_NUMBER: builtins.int
     SATURATION_FIELD_NUMBER: builtins.int
     VALUE_FIELD_NUMBER: builtins.int
@@ -513,6 +554,8 @@ class HsvShiftStep(google.protobuf.message.Message):
     p: builtins.float
     from_epoch: builtins.int
     until_epoch: builtins.int
+    from_end: builtins.int
+    until_end: builtins.int
     hue: builtins.int
     saturation: builtins.int
     value: builtins.int
@@ -524,13 +567,15 @@ class HsvShiftStep(google.protobuf.message.Message):
         p: builtins.float | None = ...,
         from_epoch: builtins.int | None = ...,
         until_epoch: builtins.int | None = ...,
+        from_end: builtins.int | None = ...,
+        until_end: builtins.int | None = ...,
         hue: builtins.int | None = ...,
         saturation: builtins.int | None = ...,
         value: builtins.int | None = ...,
         needs_boxes: builtins.bool | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["from_epoch", b"from_epoch", "hue", b"hue", "name", b"name", "needs_boxes", b"needs_boxes", "p", b"p", "saturation", b"saturation", "until_epoch", b"until_epoch", "value", b"value"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["from_epoch", b"from_epoch", "hue", b"hue", "name", b"name", "needs_boxes", b"needs_boxes", "p", b"p", "saturation", b"saturation", "until_epoch", b"until_epoch", "value", b"value"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["from_end", b"from_end", "from_epoch", b"from_epoch", "hue", b"hue", "name", b"name", "needs_boxes", b"needs_boxes", "p", b"p", "saturation", b"saturation", "until_end", b"until_end", "until_epoch", b"until_epoch", "value", b"value"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["from_end", b"from_end", "from_epoch", b"from_epoch", "hue", b"hue", "name", b"name", "needs_boxes", b"needs_boxes", "p", b"p", "saturation", b"saturation", "until_end", b"until_end", "until_epoch", b"until_epoch", "value", b"value"]) -> None: ...
 
 global___HsvShiftStep = HsvShiftStep
 
@@ -542,12 +587,16 @@ class NoiseStep(google.protobuf.message.Message):
     P_FIELD_NUMBER: builtins.int
     FROM_EPOCH_FIELD_NUMBER: builtins.int
     UNTIL_EPOCH_FIELD_NUMBER: builtins.int
+    FROM_END_FIELD_NUMBER: builtins.int
+    UNTIL_END_FIELD_NUMBER: builtins.int
     LOW_FIELD_NUMBER: builtins.int
     HIGH_FIELD_NUMBER: builtins.int
     name: builtins.str
     p: builtins.float
     from_epoch: builtins.int
     until_epoch: builtins.int
+    from_end: builtins.int
+    until_end: builtins.int
     low: builtins.float
     """The range of the standard deviation, in levels."""
     high: builtins.float
@@ -558,11 +607,13 @@ class NoiseStep(google.protobuf.message.Message):
         p: builtins.float | None = ...,
         from_epoch: builtins.int | None = ...,
         until_epoch: builtins.int | None = ...,
+        from_end: builtins.int | None = ...,
+        until_end: builtins.int | None = ...,
         low: builtins.float | None = ...,
         high: builtins.float | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["from_epoch", b"from_epoch", "high", b"high", "low", b"low", "name", b"name", "p", b"p", "until_epoch", b"until_epoch"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["from_epoch", b"from_epoch", "high", b"high", "low", b"low", "name", b"name", "p", b"p", "until_epoch", b"until_epoch"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["from_end", b"from_end", "from_epoch", b"from_epoch", "high", b"high", "low", b"low", "name", b"name", "p", b"p", "until_end", b"until_end", "until_epoch", b"until_epoch"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["from_end", b"from_end", "from_epoch", b"from_epoch", "high", b"high", "low", b"low", "name", b"name", "p", b"p", "until_end", b"until_end", "until_epoch", b"until_epoch"]) -> None: ...
 
 global___NoiseStep = NoiseStep
 
@@ -574,6 +625,8 @@ class EraserStep(google.protobuf.message.Message):
     P_FIELD_NUMBER: builtins.int
     FROM_EPOCH_FIELD_NUMBER: builtins.int
     UNTIL_EPOCH_FIELD_NUMBER: builtins.int
+    FROM_END_FIELD_NUMBER: builtins.int
+    UNTIL_END_FIELD_NUMBER: builtins.int
     MAX_COUNT_FIELD_NUMBER: builtins.int
     LOW_FIELD_NUMBER: builtins.int
     HIGH_FIELD_NUMBER: builtins.int
@@ -582,6 +635,8 @@ class EraserStep(google.protobuf.message.Message):
     p: builtins.float
     from_epoch: builtins.int
     until_epoch: builtins.int
+    from_end: builtins.int
+    until_end: builtins.int
     max_count: builtins.int
     low: builtins.int
     """The range of each side, in pixels."""
@@ -597,13 +652,15 @@ class EraserStep(google.protobuf.message.Message):
         p: builtins.float | None = ...,
         from_epoch: builtins.int | None = ...,
         until_epoch: builtins.int | None = ...,
+        from_end: builtins.int | None = ...,
+        until_end: builtins.int | None = ...,
         max_count: builtins.int | None = ...,
         low: builtins.int | None = ...,
         high: builtins.int | None = ...,
         fill: collections.abc.Iterable[builtins.int] | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["from_epoch", b"from_epoch", "high", b"high", "low", b"low", "max_count", b"max_count", "name", b"name", "p", b"p", "until_epoch", b"until_epoch"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["fill", b"fill", "from_epoch", b"from_epoch", "high", b"high", "low", b"low", "max_count", b"max_count", "name", b"name", "p", b"p", "until_epoch", b"until_epoch"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["from_end", b"from_end", "from_epoch", b"from_epoch", "high", b"high", "low", b"low", "max_count", b"max_count", "name", b"name", "p", b"p", "until_end", b"until_end", "until_epoch", b"until_epoch"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["fill", b"fill", "from_end", b"from_end", "from_epoch", b"from_epoch", "high", b"high", "low", b"low", "max_count", b"max_count", "name", b"name", "p", b"p", "until_end", b"until_end", "until_epoch", b"until_epoch"]) -> None: ...
 
 global___EraserStep = EraserStep
 
@@ -617,12 +674,16 @@ class CoinStep(google.protobuf.message.Message):
     P_FIELD_NUMBER: builtins.int
     FROM_EPOCH_FIELD_NUMBER: builtins.int
     UNTIL_EPOCH_FIELD_NUMBER: builtins.int
+    FROM_END_FIELD_NUMBER: builtins.int
+    UNTIL_END_FIELD_NUMBER: builtins.int
     NEEDS_BOXES_FIELD_NUMBER: builtins.int
     ONLY_FIELD_NUMBER: builtins.int
     name: builtins.str
     p: builtins.float
     from_epoch: builtins.int
     until_epoch: builtins.int
+    from_end: builtins.int
+    until_end: builtins.int
     needs_boxes: builtins.bool
     only: global___Density.ValueType
     """With two views: leave alone the pairs that have the other kind of truth."""
@@ -633,11 +694,13 @@ class CoinStep(google.protobuf.message.Message):
         p: builtins.float | None = ...,
         from_epoch: builtins.int | None = ...,
         until_epoch: builtins.int | None = ...,
+        from_end: builtins.int | None = ...,
+        until_end: builtins.int | None = ...,
         needs_boxes: builtins.bool | None = ...,
         only: global___Density.ValueType | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["from_epoch", b"from_epoch", "name", b"name", "needs_boxes", b"needs_boxes", "only", b"only", "p", b"p", "until_epoch", b"until_epoch"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["from_epoch", b"from_epoch", "name", b"name", "needs_boxes", b"needs_boxes", "only", b"only", "p", b"p", "until_epoch", b"until_epoch"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["from_end", b"from_end", "from_epoch", b"from_epoch", "name", b"name", "needs_boxes", b"needs_boxes", "only", b"only", "p", b"p", "until_end", b"until_end", "until_epoch", b"until_epoch"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["from_end", b"from_end", "from_epoch", b"from_epoch", "name", b"name", "needs_boxes", b"needs_boxes", "only", b"only", "p", b"p", "until_end", b"until_end", "until_epoch", b"until_epoch"]) -> None: ...
 
 global___CoinStep = CoinStep
 
@@ -649,12 +712,16 @@ class ResizeStep(google.protobuf.message.Message):
     P_FIELD_NUMBER: builtins.int
     FROM_EPOCH_FIELD_NUMBER: builtins.int
     UNTIL_EPOCH_FIELD_NUMBER: builtins.int
+    FROM_END_FIELD_NUMBER: builtins.int
+    UNTIL_END_FIELD_NUMBER: builtins.int
     SIZE_FIELD_NUMBER: builtins.int
     FILTER_FIELD_NUMBER: builtins.int
     name: builtins.str
     p: builtins.float
     from_epoch: builtins.int
     until_epoch: builtins.int
+    from_end: builtins.int
+    until_end: builtins.int
     filter: global___Filter.ValueType
     @property
     def size(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]: ...
@@ -665,11 +732,13 @@ class ResizeStep(google.protobuf.message.Message):
         p: builtins.float | None = ...,
         from_epoch: builtins.int | None = ...,
         until_epoch: builtins.int | None = ...,
+        from_end: builtins.int | None = ...,
+        until_end: builtins.int | None = ...,
         size: collections.abc.Iterable[builtins.int] | None = ...,
         filter: global___Filter.ValueType | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["filter", b"filter", "from_epoch", b"from_epoch", "name", b"name", "p", b"p", "until_epoch", b"until_epoch"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["filter", b"filter", "from_epoch", b"from_epoch", "name", b"name", "p", b"p", "size", b"size", "until_epoch", b"until_epoch"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["filter", b"filter", "from_end", b"from_end", "from_epoch", b"from_epoch", "name", b"name", "p", b"p", "until_end", b"until_end", "until_epoch", b"until_epoch"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["filter", b"filter", "from_end", b"from_end", "from_epoch", b"from_epoch", "name", b"name", "p", b"p", "size", b"size", "until_end", b"until_end", "until_epoch", b"until_epoch"]) -> None: ...
 
 global___ResizeStep = ResizeStep
 
@@ -681,6 +750,8 @@ class LetterboxStep(google.protobuf.message.Message):
     P_FIELD_NUMBER: builtins.int
     FROM_EPOCH_FIELD_NUMBER: builtins.int
     UNTIL_EPOCH_FIELD_NUMBER: builtins.int
+    FROM_END_FIELD_NUMBER: builtins.int
+    UNTIL_END_FIELD_NUMBER: builtins.int
     SIZE_FIELD_NUMBER: builtins.int
     FILTER_FIELD_NUMBER: builtins.int
     FILL_FIELD_NUMBER: builtins.int
@@ -689,6 +760,8 @@ class LetterboxStep(google.protobuf.message.Message):
     p: builtins.float
     from_epoch: builtins.int
     until_epoch: builtins.int
+    from_end: builtins.int
+    until_end: builtins.int
     filter: global___Filter.ValueType
     centred: builtins.bool
     @property
@@ -702,13 +775,15 @@ class LetterboxStep(google.protobuf.message.Message):
         p: builtins.float | None = ...,
         from_epoch: builtins.int | None = ...,
         until_epoch: builtins.int | None = ...,
+        from_end: builtins.int | None = ...,
+        until_end: builtins.int | None = ...,
         size: collections.abc.Iterable[builtins.int] | None = ...,
         filter: global___Filter.ValueType | None = ...,
         fill: collections.abc.Iterable[builtins.int] | None = ...,
         centred: builtins.bool | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["centred", b"centred", "filter", b"filter", "from_epoch", b"from_epoch", "name", b"name", "p", b"p", "until_epoch", b"until_epoch"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["centred", b"centred", "fill", b"fill", "filter", b"filter", "from_epoch", b"from_epoch", "name", b"name", "p", b"p", "size", b"size", "until_epoch", b"until_epoch"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["centred", b"centred", "filter", b"filter", "from_end", b"from_end", "from_epoch", b"from_epoch", "name", b"name", "p", b"p", "until_end", b"until_end", "until_epoch", b"until_epoch"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["centred", b"centred", "fill", b"fill", "filter", b"filter", "from_end", b"from_end", "from_epoch", b"from_epoch", "name", b"name", "p", b"p", "size", b"size", "until_end", b"until_end", "until_epoch", b"until_epoch"]) -> None: ...
 
 global___LetterboxStep = LetterboxStep
 
@@ -720,6 +795,8 @@ class ShortSideStep(google.protobuf.message.Message):
     P_FIELD_NUMBER: builtins.int
     FROM_EPOCH_FIELD_NUMBER: builtins.int
     UNTIL_EPOCH_FIELD_NUMBER: builtins.int
+    FROM_END_FIELD_NUMBER: builtins.int
+    UNTIL_END_FIELD_NUMBER: builtins.int
     SIDES_FIELD_NUMBER: builtins.int
     CAP_FIELD_NUMBER: builtins.int
     FOR_SIZE_FIELD_NUMBER: builtins.int
@@ -729,6 +806,8 @@ class ShortSideStep(google.protobuf.message.Message):
     p: builtins.float
     from_epoch: builtins.int
     until_epoch: builtins.int
+    from_end: builtins.int
+    until_end: builtins.int
     cap: builtins.int
     """The most for the long side."""
     for_size: builtins.int
@@ -747,14 +826,16 @@ class ShortSideStep(google.protobuf.message.Message):
         p: builtins.float | None = ...,
         from_epoch: builtins.int | None = ...,
         until_epoch: builtins.int | None = ...,
+        from_end: builtins.int | None = ...,
+        until_end: builtins.int | None = ...,
         sides: collections.abc.Iterable[builtins.int] | None = ...,
         cap: builtins.int | None = ...,
         for_size: builtins.int | None = ...,
         filter: global___Filter.ValueType | None = ...,
         round_down: builtins.bool | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["cap", b"cap", "filter", b"filter", "for_size", b"for_size", "from_epoch", b"from_epoch", "name", b"name", "p", b"p", "round_down", b"round_down", "until_epoch", b"until_epoch"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["cap", b"cap", "filter", b"filter", "for_size", b"for_size", "from_epoch", b"from_epoch", "name", b"name", "p", b"p", "round_down", b"round_down", "sides", b"sides", "until_epoch", b"until_epoch"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["cap", b"cap", "filter", b"filter", "for_size", b"for_size", "from_end", b"from_end", "from_epoch", b"from_epoch", "name", b"name", "p", b"p", "round_down", b"round_down", "until_end", b"until_end", "until_epoch", b"until_epoch"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["cap", b"cap", "filter", b"filter", "for_size", b"for_size", "from_end", b"from_end", "from_epoch", b"from_epoch", "name", b"name", "p", b"p", "round_down", b"round_down", "sides", b"sides", "until_end", b"until_end", "until_epoch", b"until_epoch"]) -> None: ...
 
 global___ShortSideStep = ShortSideStep
 
@@ -768,6 +849,8 @@ class ScaleJitterStep(google.protobuf.message.Message):
     P_FIELD_NUMBER: builtins.int
     FROM_EPOCH_FIELD_NUMBER: builtins.int
     UNTIL_EPOCH_FIELD_NUMBER: builtins.int
+    FROM_END_FIELD_NUMBER: builtins.int
+    UNTIL_END_FIELD_NUMBER: builtins.int
     SIZE_FIELD_NUMBER: builtins.int
     LOW_FIELD_NUMBER: builtins.int
     HIGH_FIELD_NUMBER: builtins.int
@@ -776,6 +859,8 @@ class ScaleJitterStep(google.protobuf.message.Message):
     p: builtins.float
     from_epoch: builtins.int
     until_epoch: builtins.int
+    from_end: builtins.int
+    until_end: builtins.int
     low: builtins.float
     high: builtins.float
     filter: global___Filter.ValueType
@@ -788,13 +873,15 @@ class ScaleJitterStep(google.protobuf.message.Message):
         p: builtins.float | None = ...,
         from_epoch: builtins.int | None = ...,
         until_epoch: builtins.int | None = ...,
+        from_end: builtins.int | None = ...,
+        until_end: builtins.int | None = ...,
         size: collections.abc.Iterable[builtins.int] | None = ...,
         low: builtins.float | None = ...,
         high: builtins.float | None = ...,
         filter: global___Filter.ValueType | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["filter", b"filter", "from_epoch", b"from_epoch", "high", b"high", "low", b"low", "name", b"name", "p", b"p", "until_epoch", b"until_epoch"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["filter", b"filter", "from_epoch", b"from_epoch", "high", b"high", "low", b"low", "name", b"name", "p", b"p", "size", b"size", "until_epoch", b"until_epoch"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["filter", b"filter", "from_end", b"from_end", "from_epoch", b"from_epoch", "high", b"high", "low", b"low", "name", b"name", "p", b"p", "until_end", b"until_end", "until_epoch", b"until_epoch"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["filter", b"filter", "from_end", b"from_end", "from_epoch", b"from_epoch", "high", b"high", "low", b"low", "name", b"name", "p", b"p", "size", b"size", "until_end", b"until_end", "until_epoch", b"until_epoch"]) -> None: ...
 
 global___ScaleJitterStep = ScaleJitterStep
 
@@ -808,6 +895,8 @@ class MultiScaleStep(google.protobuf.message.Message):
     P_FIELD_NUMBER: builtins.int
     FROM_EPOCH_FIELD_NUMBER: builtins.int
     UNTIL_EPOCH_FIELD_NUMBER: builtins.int
+    FROM_END_FIELD_NUMBER: builtins.int
+    UNTIL_END_FIELD_NUMBER: builtins.int
     SIZE_FIELD_NUMBER: builtins.int
     LOW_FIELD_NUMBER: builtins.int
     HIGH_FIELD_NUMBER: builtins.int
@@ -818,6 +907,8 @@ class MultiScaleStep(google.protobuf.message.Message):
     p: builtins.float
     from_epoch: builtins.int
     until_epoch: builtins.int
+    from_end: builtins.int
+    until_end: builtins.int
     low: builtins.float
     high: builtins.float
     multiple: builtins.int
@@ -834,6 +925,8 @@ class MultiScaleStep(google.protobuf.message.Message):
         p: builtins.float | None = ...,
         from_epoch: builtins.int | None = ...,
         until_epoch: builtins.int | None = ...,
+        from_end: builtins.int | None = ...,
+        until_end: builtins.int | None = ...,
         size: collections.abc.Iterable[builtins.int] | None = ...,
         low: builtins.float | None = ...,
         high: builtins.float | None = ...,
@@ -841,8 +934,8 @@ class MultiScaleStep(google.protobuf.message.Message):
         repeat: builtins.int | None = ...,
         every: builtins.int | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["every", b"every", "from_epoch", b"from_epoch", "high", b"high", "low", b"low", "multiple", b"multiple", "name", b"name", "p", b"p", "repeat", b"repeat", "until_epoch", b"until_epoch"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["every", b"every", "from_epoch", b"from_epoch", "high", b"high", "low", b"low", "multiple", b"multiple", "name", b"name", "p", b"p", "repeat", b"repeat", "size", b"size", "until_epoch", b"until_epoch"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["every", b"every", "from_end", b"from_end", "from_epoch", b"from_epoch", "high", b"high", "low", b"low", "multiple", b"multiple", "name", b"name", "p", b"p", "repeat", b"repeat", "until_end", b"until_end", "until_epoch", b"until_epoch"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["every", b"every", "from_end", b"from_end", "from_epoch", b"from_epoch", "high", b"high", "low", b"low", "multiple", b"multiple", "name", b"name", "p", b"p", "repeat", b"repeat", "size", b"size", "until_end", b"until_end", "until_epoch", b"until_epoch"]) -> None: ...
 
 global___MultiScaleStep = MultiScaleStep
 
@@ -854,6 +947,8 @@ class ZoomOutStep(google.protobuf.message.Message):
     P_FIELD_NUMBER: builtins.int
     FROM_EPOCH_FIELD_NUMBER: builtins.int
     UNTIL_EPOCH_FIELD_NUMBER: builtins.int
+    FROM_END_FIELD_NUMBER: builtins.int
+    UNTIL_END_FIELD_NUMBER: builtins.int
     LOW_FIELD_NUMBER: builtins.int
     HIGH_FIELD_NUMBER: builtins.int
     FILL_FIELD_NUMBER: builtins.int
@@ -861,6 +956,8 @@ class ZoomOutStep(google.protobuf.message.Message):
     p: builtins.float
     from_epoch: builtins.int
     until_epoch: builtins.int
+    from_end: builtins.int
+    until_end: builtins.int
     low: builtins.float
     """The range of the canvas's sides over the picture's."""
     high: builtins.float
@@ -873,12 +970,14 @@ class ZoomOutStep(google.protobuf.message.Message):
         p: builtins.float | None = ...,
         from_epoch: builtins.int | None = ...,
         until_epoch: builtins.int | None = ...,
+        from_end: builtins.int | None = ...,
+        until_end: builtins.int | None = ...,
         low: builtins.float | None = ...,
         high: builtins.float | None = ...,
         fill: collections.abc.Iterable[builtins.int] | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["from_epoch", b"from_epoch", "high", b"high", "low", b"low", "name", b"name", "p", b"p", "until_epoch", b"until_epoch"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["fill", b"fill", "from_epoch", b"from_epoch", "high", b"high", "low", b"low", "name", b"name", "p", b"p", "until_epoch", b"until_epoch"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["from_end", b"from_end", "from_epoch", b"from_epoch", "high", b"high", "low", b"low", "name", b"name", "p", b"p", "until_end", b"until_end", "until_epoch", b"until_epoch"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["fill", b"fill", "from_end", b"from_end", "from_epoch", b"from_epoch", "high", b"high", "low", b"low", "name", b"name", "p", b"p", "until_end", b"until_end", "until_epoch", b"until_epoch"]) -> None: ...
 
 global___ZoomOutStep = ZoomOutStep
 
@@ -890,6 +989,8 @@ class PadStep(google.protobuf.message.Message):
     P_FIELD_NUMBER: builtins.int
     FROM_EPOCH_FIELD_NUMBER: builtins.int
     UNTIL_EPOCH_FIELD_NUMBER: builtins.int
+    FROM_END_FIELD_NUMBER: builtins.int
+    UNTIL_END_FIELD_NUMBER: builtins.int
     MULTIPLE_FIELD_NUMBER: builtins.int
     FILL_FIELD_NUMBER: builtins.int
     CENTRED_X_FIELD_NUMBER: builtins.int
@@ -898,6 +999,8 @@ class PadStep(google.protobuf.message.Message):
     p: builtins.float
     from_epoch: builtins.int
     until_epoch: builtins.int
+    from_end: builtins.int
+    until_end: builtins.int
     multiple: builtins.int
     centred_x: builtins.bool
     centred_y: builtins.bool
@@ -912,13 +1015,15 @@ class PadStep(google.protobuf.message.Message):
         p: builtins.float | None = ...,
         from_epoch: builtins.int | None = ...,
         until_epoch: builtins.int | None = ...,
+        from_end: builtins.int | None = ...,
+        until_end: builtins.int | None = ...,
         multiple: builtins.int | None = ...,
         fill: collections.abc.Iterable[builtins.int] | None = ...,
         centred_x: builtins.bool | None = ...,
         centred_y: builtins.bool | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["centred_x", b"centred_x", "centred_y", b"centred_y", "from_epoch", b"from_epoch", "multiple", b"multiple", "name", b"name", "p", b"p", "until_epoch", b"until_epoch"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["centred_x", b"centred_x", "centred_y", b"centred_y", "fill", b"fill", "from_epoch", b"from_epoch", "multiple", b"multiple", "name", b"name", "p", b"p", "until_epoch", b"until_epoch"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["centred_x", b"centred_x", "centred_y", b"centred_y", "from_end", b"from_end", "from_epoch", b"from_epoch", "multiple", b"multiple", "name", b"name", "p", b"p", "until_end", b"until_end", "until_epoch", b"until_epoch"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["centred_x", b"centred_x", "centred_y", b"centred_y", "fill", b"fill", "from_end", b"from_end", "from_epoch", b"from_epoch", "multiple", b"multiple", "name", b"name", "p", b"p", "until_end", b"until_end", "until_epoch", b"until_epoch"]) -> None: ...
 
 global___PadStep = PadStep
 
@@ -930,6 +1035,8 @@ class IouCropStep(google.protobuf.message.Message):
     P_FIELD_NUMBER: builtins.int
     FROM_EPOCH_FIELD_NUMBER: builtins.int
     UNTIL_EPOCH_FIELD_NUMBER: builtins.int
+    FROM_END_FIELD_NUMBER: builtins.int
+    UNTIL_END_FIELD_NUMBER: builtins.int
     THRESHOLDS_FIELD_NUMBER: builtins.int
     LOW_FIELD_NUMBER: builtins.int
     HIGH_FIELD_NUMBER: builtins.int
@@ -939,6 +1046,8 @@ class IouCropStep(google.protobuf.message.Message):
     p: builtins.float
     from_epoch: builtins.int
     until_epoch: builtins.int
+    from_end: builtins.int
+    until_end: builtins.int
     low: builtins.float
     """The range of the window's sides over the picture's."""
     high: builtins.float
@@ -955,14 +1064,16 @@ class IouCropStep(google.protobuf.message.Message):
         p: builtins.float | None = ...,
         from_epoch: builtins.int | None = ...,
         until_epoch: builtins.int | None = ...,
+        from_end: builtins.int | None = ...,
+        until_end: builtins.int | None = ...,
         thresholds: collections.abc.Iterable[builtins.float] | None = ...,
         low: builtins.float | None = ...,
         high: builtins.float | None = ...,
         max_aspect_ratio: builtins.float | None = ...,
         trials: builtins.int | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["from_epoch", b"from_epoch", "high", b"high", "low", b"low", "max_aspect_ratio", b"max_aspect_ratio", "name", b"name", "p", b"p", "trials", b"trials", "until_epoch", b"until_epoch"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["from_epoch", b"from_epoch", "high", b"high", "low", b"low", "max_aspect_ratio", b"max_aspect_ratio", "name", b"name", "p", b"p", "thresholds", b"thresholds", "trials", b"trials", "until_epoch", b"until_epoch"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["from_end", b"from_end", "from_epoch", b"from_epoch", "high", b"high", "low", b"low", "max_aspect_ratio", b"max_aspect_ratio", "name", b"name", "p", b"p", "trials", b"trials", "until_end", b"until_end", "until_epoch", b"until_epoch"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["from_end", b"from_end", "from_epoch", b"from_epoch", "high", b"high", "low", b"low", "max_aspect_ratio", b"max_aspect_ratio", "name", b"name", "p", b"p", "thresholds", b"thresholds", "trials", b"trials", "until_end", b"until_end", "until_epoch", b"until_epoch"]) -> None: ...
 
 global___IouCropStep = IouCropStep
 
@@ -974,12 +1085,16 @@ class SizeCropStep(google.protobuf.message.Message):
     P_FIELD_NUMBER: builtins.int
     FROM_EPOCH_FIELD_NUMBER: builtins.int
     UNTIL_EPOCH_FIELD_NUMBER: builtins.int
+    FROM_END_FIELD_NUMBER: builtins.int
+    UNTIL_END_FIELD_NUMBER: builtins.int
     LOW_FIELD_NUMBER: builtins.int
     HIGH_FIELD_NUMBER: builtins.int
     name: builtins.str
     p: builtins.float
     from_epoch: builtins.int
     until_epoch: builtins.int
+    from_end: builtins.int
+    until_end: builtins.int
     low: builtins.int
     """The range of each side, in pixels."""
     high: builtins.int
@@ -990,11 +1105,13 @@ class SizeCropStep(google.protobuf.message.Message):
         p: builtins.float | None = ...,
         from_epoch: builtins.int | None = ...,
         until_epoch: builtins.int | None = ...,
+        from_end: builtins.int | None = ...,
+        until_end: builtins.int | None = ...,
         low: builtins.int | None = ...,
         high: builtins.int | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["from_epoch", b"from_epoch", "high", b"high", "low", b"low", "name", b"name", "p", b"p", "until_epoch", b"until_epoch"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["from_epoch", b"from_epoch", "high", b"high", "low", b"low", "name", b"name", "p", b"p", "until_epoch", b"until_epoch"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["from_end", b"from_end", "from_epoch", b"from_epoch", "high", b"high", "low", b"low", "name", b"name", "p", b"p", "until_end", b"until_end", "until_epoch", b"until_epoch"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["from_end", b"from_end", "from_epoch", b"from_epoch", "high", b"high", "low", b"low", "name", b"name", "p", b"p", "until_end", b"until_end", "until_epoch", b"until_epoch"]) -> None: ...
 
 global___SizeCropStep = SizeCropStep
 
@@ -1025,6 +1142,8 @@ class FixedCropStep(google.protobuf.message.Message):
     P_FIELD_NUMBER: builtins.int
     FROM_EPOCH_FIELD_NUMBER: builtins.int
     UNTIL_EPOCH_FIELD_NUMBER: builtins.int
+    FROM_END_FIELD_NUMBER: builtins.int
+    UNTIL_END_FIELD_NUMBER: builtins.int
     SIZE_FIELD_NUMBER: builtins.int
     FILL_FIELD_NUMBER: builtins.int
     PLACE_FIELD_NUMBER: builtins.int
@@ -1032,6 +1151,8 @@ class FixedCropStep(google.protobuf.message.Message):
     p: builtins.float
     from_epoch: builtins.int
     until_epoch: builtins.int
+    from_end: builtins.int
+    until_end: builtins.int
     place: global___FixedCropStep.Place.ValueType
     @property
     def size(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]: ...
@@ -1044,12 +1165,14 @@ class FixedCropStep(google.protobuf.message.Message):
         p: builtins.float | None = ...,
         from_epoch: builtins.int | None = ...,
         until_epoch: builtins.int | None = ...,
+        from_end: builtins.int | None = ...,
+        until_end: builtins.int | None = ...,
         size: collections.abc.Iterable[builtins.int] | None = ...,
         fill: collections.abc.Iterable[builtins.int] | None = ...,
         place: global___FixedCropStep.Place.ValueType | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["from_epoch", b"from_epoch", "name", b"name", "p", b"p", "place", b"place", "until_epoch", b"until_epoch"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["fill", b"fill", "from_epoch", b"from_epoch", "name", b"name", "p", b"p", "place", b"place", "size", b"size", "until_epoch", b"until_epoch"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["from_end", b"from_end", "from_epoch", b"from_epoch", "name", b"name", "p", b"p", "place", b"place", "until_end", b"until_end", "until_epoch", b"until_epoch"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["fill", b"fill", "from_end", b"from_end", "from_epoch", b"from_epoch", "name", b"name", "p", b"p", "place", b"place", "size", b"size", "until_end", b"until_end", "until_epoch", b"until_epoch"]) -> None: ...
 
 global___FixedCropStep = FixedCropStep
 
@@ -1061,6 +1184,8 @@ class AffineStep(google.protobuf.message.Message):
     P_FIELD_NUMBER: builtins.int
     FROM_EPOCH_FIELD_NUMBER: builtins.int
     UNTIL_EPOCH_FIELD_NUMBER: builtins.int
+    FROM_END_FIELD_NUMBER: builtins.int
+    UNTIL_END_FIELD_NUMBER: builtins.int
     SIZE_FIELD_NUMBER: builtins.int
     LOW_FIELD_NUMBER: builtins.int
     HIGH_FIELD_NUMBER: builtins.int
@@ -1073,6 +1198,8 @@ class AffineStep(google.protobuf.message.Message):
     p: builtins.float
     from_epoch: builtins.int
     until_epoch: builtins.int
+    from_end: builtins.int
+    until_end: builtins.int
     low: builtins.float
     """The range of the scale."""
     high: builtins.float
@@ -1093,6 +1220,8 @@ class AffineStep(google.protobuf.message.Message):
         p: builtins.float | None = ...,
         from_epoch: builtins.int | None = ...,
         until_epoch: builtins.int | None = ...,
+        from_end: builtins.int | None = ...,
+        until_end: builtins.int | None = ...,
         size: collections.abc.Iterable[builtins.int] | None = ...,
         low: builtins.float | None = ...,
         high: builtins.float | None = ...,
@@ -1102,8 +1231,8 @@ class AffineStep(google.protobuf.message.Message):
         fill: collections.abc.Iterable[builtins.int] | None = ...,
         centred: builtins.bool | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["centred", b"centred", "degrees", b"degrees", "from_epoch", b"from_epoch", "high", b"high", "low", b"low", "name", b"name", "p", b"p", "shear", b"shear", "translate", b"translate", "until_epoch", b"until_epoch"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["centred", b"centred", "degrees", b"degrees", "fill", b"fill", "from_epoch", b"from_epoch", "high", b"high", "low", b"low", "name", b"name", "p", b"p", "shear", b"shear", "size", b"size", "translate", b"translate", "until_epoch", b"until_epoch"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["centred", b"centred", "degrees", b"degrees", "from_end", b"from_end", "from_epoch", b"from_epoch", "high", b"high", "low", b"low", "name", b"name", "p", b"p", "shear", b"shear", "translate", b"translate", "until_end", b"until_end", "until_epoch", b"until_epoch"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["centred", b"centred", "degrees", b"degrees", "fill", b"fill", "from_end", b"from_end", "from_epoch", b"from_epoch", "high", b"high", "low", b"low", "name", b"name", "p", b"p", "shear", b"shear", "size", b"size", "translate", b"translate", "until_end", b"until_end", "until_epoch", b"until_epoch"]) -> None: ...
 
 global___AffineStep = AffineStep
 
@@ -1117,6 +1246,8 @@ class ScaleStep(google.protobuf.message.Message):
     P_FIELD_NUMBER: builtins.int
     FROM_EPOCH_FIELD_NUMBER: builtins.int
     UNTIL_EPOCH_FIELD_NUMBER: builtins.int
+    FROM_END_FIELD_NUMBER: builtins.int
+    UNTIL_END_FIELD_NUMBER: builtins.int
     SIZE_FIELD_NUMBER: builtins.int
     LOW_FIELD_NUMBER: builtins.int
     HIGH_FIELD_NUMBER: builtins.int
@@ -1127,6 +1258,8 @@ class ScaleStep(google.protobuf.message.Message):
     p: builtins.float
     from_epoch: builtins.int
     until_epoch: builtins.int
+    from_end: builtins.int
+    until_end: builtins.int
     low: builtins.float
     """The range of the factor, as powers of 2."""
     high: builtins.float
@@ -1144,6 +1277,8 @@ class ScaleStep(google.protobuf.message.Message):
         p: builtins.float | None = ...,
         from_epoch: builtins.int | None = ...,
         until_epoch: builtins.int | None = ...,
+        from_end: builtins.int | None = ...,
+        until_end: builtins.int | None = ...,
         size: collections.abc.Iterable[builtins.int] | None = ...,
         low: builtins.float | None = ...,
         high: builtins.float | None = ...,
@@ -1151,8 +1286,8 @@ class ScaleStep(google.protobuf.message.Message):
         stretch_p: builtins.float | None = ...,
         sparse_p: builtins.float | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["from_epoch", b"from_epoch", "high", b"high", "low", b"low", "name", b"name", "p", b"p", "sparse_p", b"sparse_p", "stretch", b"stretch", "stretch_p", b"stretch_p", "until_epoch", b"until_epoch"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["from_epoch", b"from_epoch", "high", b"high", "low", b"low", "name", b"name", "p", b"p", "size", b"size", "sparse_p", b"sparse_p", "stretch", b"stretch", "stretch_p", b"stretch_p", "until_epoch", b"until_epoch"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["from_end", b"from_end", "from_epoch", b"from_epoch", "high", b"high", "low", b"low", "name", b"name", "p", b"p", "sparse_p", b"sparse_p", "stretch", b"stretch", "stretch_p", b"stretch_p", "until_end", b"until_end", "until_epoch", b"until_epoch"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["from_end", b"from_end", "from_epoch", b"from_epoch", "high", b"high", "low", b"low", "name", b"name", "p", b"p", "size", b"size", "sparse_p", b"sparse_p", "stretch", b"stretch", "stretch_p", b"stretch_p", "until_end", b"until_end", "until_epoch", b"until_epoch"]) -> None: ...
 
 global___ScaleStep = ScaleStep
 
@@ -1166,6 +1301,8 @@ class PairCropStep(google.protobuf.message.Message):
     P_FIELD_NUMBER: builtins.int
     FROM_EPOCH_FIELD_NUMBER: builtins.int
     UNTIL_EPOCH_FIELD_NUMBER: builtins.int
+    FROM_END_FIELD_NUMBER: builtins.int
+    UNTIL_END_FIELD_NUMBER: builtins.int
     SIZE_FIELD_NUMBER: builtins.int
     Y_JITTER_FIELD_NUMBER: builtins.int
     SPARSE_SIDES_FIELD_NUMBER: builtins.int
@@ -1174,6 +1311,8 @@ class PairCropStep(google.protobuf.message.Message):
     p: builtins.float
     from_epoch: builtins.int
     until_epoch: builtins.int
+    from_end: builtins.int
+    until_end: builtins.int
     y_jitter: builtins.int
     """With dense truth, the second view is cut up to so many rows higher or lower. The truth ignores that."""
     sparse_sides: builtins.int
@@ -1188,13 +1327,15 @@ class PairCropStep(google.protobuf.message.Message):
         p: builtins.float | None = ...,
         from_epoch: builtins.int | None = ...,
         until_epoch: builtins.int | None = ...,
+        from_end: builtins.int | None = ...,
+        until_end: builtins.int | None = ...,
         size: collections.abc.Iterable[builtins.int] | None = ...,
         y_jitter: builtins.int | None = ...,
         sparse_sides: builtins.int | None = ...,
         sparse_bottom: builtins.int | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["from_epoch", b"from_epoch", "name", b"name", "p", b"p", "sparse_bottom", b"sparse_bottom", "sparse_sides", b"sparse_sides", "until_epoch", b"until_epoch", "y_jitter", b"y_jitter"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["from_epoch", b"from_epoch", "name", b"name", "p", b"p", "size", b"size", "sparse_bottom", b"sparse_bottom", "sparse_sides", b"sparse_sides", "until_epoch", b"until_epoch", "y_jitter", b"y_jitter"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["from_end", b"from_end", "from_epoch", b"from_epoch", "name", b"name", "p", b"p", "sparse_bottom", b"sparse_bottom", "sparse_sides", b"sparse_sides", "until_end", b"until_end", "until_epoch", b"until_epoch", "y_jitter", b"y_jitter"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["from_end", b"from_end", "from_epoch", b"from_epoch", "name", b"name", "p", b"p", "size", b"size", "sparse_bottom", b"sparse_bottom", "sparse_sides", b"sparse_sides", "until_end", b"until_end", "until_epoch", b"until_epoch", "y_jitter", b"y_jitter"]) -> None: ...
 
 global___PairCropStep = PairCropStep
 
@@ -1208,11 +1349,15 @@ class SanitizeStep(google.protobuf.message.Message):
     P_FIELD_NUMBER: builtins.int
     FROM_EPOCH_FIELD_NUMBER: builtins.int
     UNTIL_EPOCH_FIELD_NUMBER: builtins.int
+    FROM_END_FIELD_NUMBER: builtins.int
+    UNTIL_END_FIELD_NUMBER: builtins.int
     MIN_SIDE_FIELD_NUMBER: builtins.int
     name: builtins.str
     p: builtins.float
     from_epoch: builtins.int
     until_epoch: builtins.int
+    from_end: builtins.int
+    until_end: builtins.int
     min_side: builtins.float
     def __init__(
         self,
@@ -1221,10 +1366,12 @@ class SanitizeStep(google.protobuf.message.Message):
         p: builtins.float | None = ...,
         from_epoch: builtins.int | None = ...,
         until_epoch: builtins.int | None = ...,
+        from_end: builtins.int | None = ...,
+        until_end: builtins.int | None = ...,
         min_side: builtins.float | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["from_epoch", b"from_epoch", "min_side", b"min_side", "name", b"name", "p", b"p", "until_epoch", b"until_epoch"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["from_epoch", b"from_epoch", "min_side", b"min_side", "name", b"name", "p", b"p", "until_epoch", b"until_epoch"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["from_end", b"from_end", "from_epoch", b"from_epoch", "min_side", b"min_side", "name", b"name", "p", b"p", "until_end", b"until_end", "until_epoch", b"until_epoch"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["from_end", b"from_end", "from_epoch", b"from_epoch", "min_side", b"min_side", "name", b"name", "p", b"p", "until_end", b"until_end", "until_epoch", b"until_epoch"]) -> None: ...
 
 global___SanitizeStep = SanitizeStep
 
@@ -1238,6 +1385,8 @@ class MosaicStep(google.protobuf.message.Message):
     P_FIELD_NUMBER: builtins.int
     FROM_EPOCH_FIELD_NUMBER: builtins.int
     UNTIL_EPOCH_FIELD_NUMBER: builtins.int
+    FROM_END_FIELD_NUMBER: builtins.int
+    UNTIL_END_FIELD_NUMBER: builtins.int
     SIZE_FIELD_NUMBER: builtins.int
     FILL_FIELD_NUMBER: builtins.int
     FILTER_FIELD_NUMBER: builtins.int
@@ -1248,6 +1397,8 @@ class MosaicStep(google.protobuf.message.Message):
     p: builtins.float
     from_epoch: builtins.int
     until_epoch: builtins.int
+    from_end: builtins.int
+    until_end: builtins.int
     filter: global___Filter.ValueType
     keep_cut_boxes: builtins.bool
     """Keep the boxes that the canvas cuts off, as lines on its edge. A rotation gives those an area again."""
@@ -1270,6 +1421,8 @@ class MosaicStep(google.protobuf.message.Message):
         p: builtins.float | None = ...,
         from_epoch: builtins.int | None = ...,
         until_epoch: builtins.int | None = ...,
+        from_end: builtins.int | None = ...,
+        until_end: builtins.int | None = ...,
         size: collections.abc.Iterable[builtins.int] | None = ...,
         fill: collections.abc.Iterable[builtins.int] | None = ...,
         filter: global___Filter.ValueType | None = ...,
@@ -1277,8 +1430,8 @@ class MosaicStep(google.protobuf.message.Message):
         partner: collections.abc.Iterable[global___Step] | None = ...,
         then: collections.abc.Iterable[global___Step] | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["filter", b"filter", "from_epoch", b"from_epoch", "keep_cut_boxes", b"keep_cut_boxes", "name", b"name", "p", b"p", "until_epoch", b"until_epoch"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["fill", b"fill", "filter", b"filter", "from_epoch", b"from_epoch", "keep_cut_boxes", b"keep_cut_boxes", "name", b"name", "p", b"p", "partner", b"partner", "size", b"size", "then", b"then", "until_epoch", b"until_epoch"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["filter", b"filter", "from_end", b"from_end", "from_epoch", b"from_epoch", "keep_cut_boxes", b"keep_cut_boxes", "name", b"name", "p", b"p", "until_end", b"until_end", "until_epoch", b"until_epoch"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["fill", b"fill", "filter", b"filter", "from_end", b"from_end", "from_epoch", b"from_epoch", "keep_cut_boxes", b"keep_cut_boxes", "name", b"name", "p", b"p", "partner", b"partner", "size", b"size", "then", b"then", "until_end", b"until_end", "until_epoch", b"until_epoch"]) -> None: ...
 
 global___MosaicStep = MosaicStep
 
@@ -1292,6 +1445,8 @@ class MixupStep(google.protobuf.message.Message):
     P_FIELD_NUMBER: builtins.int
     FROM_EPOCH_FIELD_NUMBER: builtins.int
     UNTIL_EPOCH_FIELD_NUMBER: builtins.int
+    FROM_END_FIELD_NUMBER: builtins.int
+    UNTIL_END_FIELD_NUMBER: builtins.int
     LOW_FIELD_NUMBER: builtins.int
     HIGH_FIELD_NUMBER: builtins.int
     PARTNER_FIELD_NUMBER: builtins.int
@@ -1300,6 +1455,8 @@ class MixupStep(google.protobuf.message.Message):
     p: builtins.float
     from_epoch: builtins.int
     until_epoch: builtins.int
+    from_end: builtins.int
+    until_end: builtins.int
     low: builtins.float
     """The range of the partner's share."""
     high: builtins.float
@@ -1315,13 +1472,15 @@ class MixupStep(google.protobuf.message.Message):
         p: builtins.float | None = ...,
         from_epoch: builtins.int | None = ...,
         until_epoch: builtins.int | None = ...,
+        from_end: builtins.int | None = ...,
+        until_end: builtins.int | None = ...,
         low: builtins.float | None = ...,
         high: builtins.float | None = ...,
         partner: collections.abc.Iterable[global___Step] | None = ...,
         needs_boxes: builtins.bool | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["from_epoch", b"from_epoch", "high", b"high", "low", b"low", "name", b"name", "needs_boxes", b"needs_boxes", "p", b"p", "until_epoch", b"until_epoch"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["from_epoch", b"from_epoch", "high", b"high", "low", b"low", "name", b"name", "needs_boxes", b"needs_boxes", "p", b"p", "partner", b"partner", "until_epoch", b"until_epoch"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["from_end", b"from_end", "from_epoch", b"from_epoch", "high", b"high", "low", b"low", "name", b"name", "needs_boxes", b"needs_boxes", "p", b"p", "until_end", b"until_end", "until_epoch", b"until_epoch"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["from_end", b"from_end", "from_epoch", b"from_epoch", "high", b"high", "low", b"low", "name", b"name", "needs_boxes", b"needs_boxes", "p", b"p", "partner", b"partner", "until_end", b"until_end", "until_epoch", b"until_epoch"]) -> None: ...
 
 global___MixupStep = MixupStep
 
@@ -1351,11 +1510,15 @@ class OneOfStep(google.protobuf.message.Message):
     P_FIELD_NUMBER: builtins.int
     FROM_EPOCH_FIELD_NUMBER: builtins.int
     UNTIL_EPOCH_FIELD_NUMBER: builtins.int
+    FROM_END_FIELD_NUMBER: builtins.int
+    UNTIL_END_FIELD_NUMBER: builtins.int
     CHOICES_FIELD_NUMBER: builtins.int
     name: builtins.str
     p: builtins.float
     from_epoch: builtins.int
     until_epoch: builtins.int
+    from_end: builtins.int
+    until_end: builtins.int
     @property
     def choices(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___OneOfStep.Choice]: ...
     def __init__(
@@ -1365,9 +1528,11 @@ class OneOfStep(google.protobuf.message.Message):
         p: builtins.float | None = ...,
         from_epoch: builtins.int | None = ...,
         until_epoch: builtins.int | None = ...,
+        from_end: builtins.int | None = ...,
+        until_end: builtins.int | None = ...,
         choices: collections.abc.Iterable[global___OneOfStep.Choice] | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["from_epoch", b"from_epoch", "name", b"name", "p", b"p", "until_epoch", b"until_epoch"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["choices", b"choices", "from_epoch", b"from_epoch", "name", b"name", "p", b"p", "until_epoch", b"until_epoch"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["from_end", b"from_end", "from_epoch", b"from_epoch", "name", b"name", "p", b"p", "until_end", b"until_end", "until_epoch", b"until_epoch"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["choices", b"choices", "from_end", b"from_end", "from_epoch", b"from_epoch", "name", b"name", "p", b"p", "until_end", b"until_end", "until_epoch", b"until_epoch"]) -> None: ...
 
 global___OneOfStep = OneOfStep

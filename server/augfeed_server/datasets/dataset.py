@@ -90,6 +90,22 @@ class Dataset:
             self._readings.setdefault(planes, other)
         return self._readings[planes]
 
+    def numbered_like(self, other: "Dataset") -> "Dataset":
+        """The same samples with the other's classes, followed by those that it lacks."""
+        own, theirs = (ClassList(each.classes[1:], each.source_class_ids[1:]) for each in (self, other))
+        classes = theirs.followed_by(own)
+        if classes.names == own.names:
+            return self
+        result, by_name = copy.copy(self), ClassList(classes.names)
+        labels = np.array([0, *map(by_name.label_of, own.names)], np.int32)
+        result.classes, result.source_class_ids = ["background", *classes.names], ["", *classes.source_ids]
+        for label, source_id in zip(labels[1:].tolist(), own.source_ids, strict=True):
+            result.source_class_ids[label] = source_id
+        result.boxes = dataclasses.replace(self.boxes, labels=labels[self.boxes.labels])
+        result.summary, result.fingerprint = result._summary(self.indexes), result._fingerprint(self.indexes)
+        result._readings = {}
+        return result
+
     def _summary(self, indexes: Sequence[Index]) -> str:
         parts = [" + ".join(index.title for index in indexes), counted(len(self.names), "sample")]
         parts.append(counted(len(self.classes) - 1, "class") if self.task == "detection" else self.task)
@@ -154,6 +170,14 @@ class Dataset:
     def identities(self) -> NDArray[np.int64]:
         """Within this process, equal for samples whose files have the same names, lengths and first bytes."""
         return _joined([loader.identities() for loader in self._loaders])
+
+    def image_stamps(self) -> NDArray[np.uint64]:
+        """Equal for samples whose first files have one length and one start. 0 where that is not known."""
+        lengths, checksums = (
+            _joined([getattr(index, name)[:: index.files_per_sample] for index in self.indexes])
+            for name in ("file_lengths", "file_checksums")
+        )
+        return np.where(lengths > 0, lengths.astype(np.uint64) << np.uint64(32) | checksums, np.uint64(0))
 
     def read(self, index: int) -> Sequence[bytes]:
         """The sample's stored bytes. Raises OSError."""

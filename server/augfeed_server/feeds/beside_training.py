@@ -1,4 +1,4 @@
-"""Warnings about a test feed that does not go with the training feeds of its feeder."""
+"""Makes a test feed go with the training feeds of its feeder."""
 
 import logging
 from collections.abc import Mapping
@@ -6,33 +6,50 @@ from collections.abc import Mapping
 import numpy as np
 
 from augfeed_server.datasets import Dataset, printable
+from augfeed_server.system.errors import SetupError
 
 log = logging.getLogger(__name__)
 
 
-def compare_with_training(name: str, dataset: Dataset, training: Mapping[str, Dataset]) -> None:
-    """`training` is by the feeds' names."""
+def beside_training(
+    name: str, dataset: Dataset, training: Mapping[str, Dataset], *, is_fixed: bool
+) -> Dataset:
+    """The dataset with training's class numbers. `training` is by the feeds' names.
+
+    It is refused if it clashes with them, and its classes are fixed or it could go with several.
+    """
     alike = {feed: other for feed, other in training.items() if other.task == dataset.task}
     identities = dataset.identities() if alike else ()
     for feed, other in alike.items():
         if shared := int(np.isin(identities, other.identities()).sum()):
             message = "test feed %s: %s of its %s samples are the same as those of the training feed %s"
             log.warning(message, name, f"{shared:,}", f"{len(identities):,}", feed)
-    clashes = {
-        feed: _clash(dataset, other) for feed, other in alike.items() if _shares_classes(dataset, other)
-    }
-    if clashes and all(clashes.values()):
-        feed, clash = next(iter(clashes.items()))
-        log.warning("test feed %s: %s in the training feed %s; give both the same classes", name, clash, feed)
+    related = {feed: other for feed, other in alike.items() if _shared_classes(dataset, other)}
+    # A feed of another project may have a class or two in common, and says nothing of this one's numbers.
+    most = max((_shared_classes(dataset, other) for other in related.values()), default=0)
+    nearest = {feed: other for feed, other in related.items() if _shared_classes(dataset, other) == most}
+    clashes = {feed: _clash(dataset, other) for feed, other in nearest.items()}
+    if not (clashes and all(clashes.values())):
+        return dataset
+    feed, clash = next(iter(clashes.items()))
+    if is_fixed or any(other.classes != nearest[feed].classes for other in nearest.values()):
+        raise SetupError(f"{clash} in the training feed {feed}: give both the same `classes`")
+    log.info("test feed %s takes the class numbers of the training feed %s", name, feed)
+    return dataset.numbered_like(nearest[feed])
 
 
-def _shares_classes(dataset: Dataset, other: Dataset) -> bool:
-    return not set(dataset.classes[1:]).isdisjoint(other.classes[1:])
+def _shared_classes(dataset: Dataset, other: Dataset) -> int:
+    return len({*map(str.casefold, dataset.classes[1:])} & {*map(str.casefold, other.classes[1:])})
 
 
 def _clash(dataset: Dataset, other: Dataset) -> str | None:
-    theirs = {name: label for label, name in enumerate(other.classes)}
+    """A class that has another number there, or a number that is another class's."""
+    theirs = {name.casefold(): label for label, name in enumerate(other.classes)}
     for label, name in enumerate(dataset.classes):
-        if theirs.get(name, label) != label:
-            return printable(f"class {name!r} has the number {label}, but {theirs[name]}")
+        if other.classes[label : label + 1] == [name]:
+            continue
+        if (there := theirs.get(name.casefold())) not in (None, label):
+            return printable(f"class {name!r} has the number {label}, but {there}")
+        if there is None and label < len(other.classes):
+            return printable(f"the number {label} is class {name!r}, but {other.classes[label]!r}")
     return None

@@ -1,7 +1,7 @@
 """Makes a feed of opened data and a design."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
@@ -14,6 +14,8 @@ from augfeed_augment.labels import KEYPOINTS
 from augfeed_augment.mixed import MixedProgram
 from augfeed_augment.program import Annotations, Program, UnfitError
 from augfeed_augment.programs import build_program, requirements_of
+from augfeed_augment.recipes.schedules import for_epochs, with_fixed_epochs
+from augfeed_augment.renumbered import RenumberedProgram
 from augfeed_protos.v1 import feeder_pb2 as pb
 from augfeed_protos.v1.recipe_pb2 import Recipe
 from augfeed_server.datasets.problems import Problem
@@ -21,7 +23,11 @@ from augfeed_server.feeds.data import FeedData
 from augfeed_server.feeds.description import describe_problems, describe_tensors, feed_fingerprint
 from augfeed_server.feeds.feed import Feed
 from augfeed_server.feeds.mixes import Mix, balancing_repeats
+from augfeed_server.feeds.numbering import Numbering, numbering_of
 from augfeed_server.system.errors import SetupError
+
+# Stored states were made when rtdetr and yolox ended their strong steps at these epochs, in any run.
+_FORMER_EPOCHS = {1: 71, 16: 284}
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,7 +42,16 @@ class Design:
     subset: NDArray[np.bool_] | None = None
     kinds: frozenset[str] = frozenset()  # of label, beside boxes
     mean: Array | None = None  # for a recipe with an estimated mean
-    problems: Sequence[Problem] = ()  # of the recipe's file
+    problems: Sequence[Problem] = ()  # beside the dataset's
+    mean_of: str = ""  # the digest of the recipe that gave `mean`, if the job trains under another
+    epochs: int = 0  # of the job's run, if that is known
+    classes: Sequence[str] = ()  # the job's name for each label, if not the dataset's
+    background: bool = True
+
+    def with_recipes(self, change: Callable[[Recipe], Recipe]) -> "Design":
+        return dataclasses.replace(
+            self, recipe=change(self.recipe), dataset_recipes=[*map(change, self.dataset_recipes)]
+        )
 
 
 @dataclass(frozen=True)
@@ -50,7 +65,10 @@ class Serving:
 
 
 def build_feed(data: FeedData, design: Design, serving: Serving) -> Feed:
-    dataset = data.dataset
+    dataset, as_written = data.dataset, design
+    if epochs := design.epochs:
+        design = design.with_recipes(lambda recipe: for_epochs(recipe, epochs))
+    numbering = numbering_of(dataset, design.classes, background=design.background)
     try:
         served = _served(data, design)
         mix = _mix(data, design, served)
@@ -60,16 +78,20 @@ def build_feed(data: FeedData, design: Design, serving: Serving) -> Feed:
         program = _program(data, design, annotations)
     except UnfitError as error:
         raise SetupError(str(error)) from None
+    if not numbering.is_the_datasets:
+        program = RenumberedProgram(program, numbering.labels)
     loader = data.loader(program.needs)
     is_detection = dataset.task == "detection"
     description = pb.Feed(
         name=data.name,
         task=pb.Task.Value(f"TASK_{dataset.task.upper()}"),
         training=design.training,
-        fingerprint=_fingerprint(data, design),
+        fingerprint=_fingerprint(data, design, numbering),
         samples=samples,
-        classes=dataset.classes if is_detection else (),
-        source_class_ids=dataset.source_class_ids if is_detection else (),
+        classes=numbering.classes if is_detection else (),
+        source_class_ids=numbering.source_class_ids if is_detection else (),
+        background=numbering.background,
+        revision=data.truth.revision if data.truth else "",
         batch_size=design.recipe.batch_size if program.batchable else 1,
         shuffle=design.recipe.shuffle,
         pixels=program.pixels,
@@ -81,10 +103,20 @@ def build_feed(data: FeedData, design: Design, serving: Serving) -> Feed:
         draws_per_step=program.draws_per_step,
         problems=describe_problems([*dataset.problems_with(design.kinds), *design.problems]),
     )
+    description.corrections.extend(_corrections(data, as_written, numbering, description.fingerprint))
     replaces = design.training if serving.replaces is None else serving.replaces
     budget = max(1, int(served.sum()) // 100) if replaces else 0
     return Feed(
-        description, dataset, annotations, program, loader, data.metrics, serving.prefetch, budget, mix
+        description,
+        dataset,
+        annotations,
+        program,
+        loader,
+        data.metrics,
+        numbering,
+        serving.prefetch,
+        budget,
+        mix,
     )
 
 
@@ -128,7 +160,23 @@ def _program(data: FeedData, design: Design, annotations: Annotations) -> Progra
     return MixedProgram(each, data.dataset.part_starts) if len(programs) > 1 else each[0]
 
 
-def _fingerprint(data: FeedData, design: Design) -> str:
+def _corrections(
+    data: FeedData, design: Design, numbering: Numbering, fingerprint: str
+) -> list[pb.Correction]:
+    former = design.with_recipes(lambda recipe: with_fixed_epochs(recipe, lambda n: _FORMER_EPOCHS.get(n, 0)))
+    former_fingerprint = _fingerprint(data, dataclasses.replace(former, mean_of=""), numbering)
+    if former_fingerprint == fingerprint:
+        return []
+    if design.mean_of:
+        change = "the estimated mean is now the feed's, whatever the override"
+    elif design.epochs:
+        change = f"the strong steps now stop near the end of the job's {design.epochs} epochs"
+    else:
+        change = "the strong steps no longer stop at a fixed epoch: give epochs= to stop them near the end"
+    return [pb.Correction(fingerprint=former_fingerprint, change=change)]
+
+
+def _fingerprint(data: FeedData, design: Design, numbering: Numbering) -> str:
     """What a plain feed lacks adds nothing, as stored states hold the fingerprints of plain feeds."""
     samples, recipe = data.dataset.fingerprint, recipe_digest(design.recipe)
     if design.subset is not None and not design.subset.all():
@@ -140,6 +188,10 @@ def _fingerprint(data: FeedData, design: Design) -> str:
     if design.recipe.steps:  # which also read crowds, sparseness and other kinds of label
         read = design.kinds | ({KEYPOINTS.name} if design.recipe.min_keypoints else set())
         recipe += f" {sorted(design.kinds)} {data.digest(read)}"
+    if design.mean_of:
+        recipe += f" mean {design.mean_of}"
+    if design.classes or not design.background:
+        recipe += f" classes {numbering.classes!a} {design.background}"
     return feed_fingerprint(recipe, samples, training=design.training)
 
 

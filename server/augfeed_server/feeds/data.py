@@ -1,8 +1,6 @@
 """What a configured feed shares with those that jobs derive from it."""
 
 import functools
-import hashlib
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
@@ -11,12 +9,12 @@ from numpy.typing import NDArray
 
 from augfeed_augment.program import Annotations
 from augfeed_server.datasets import Dataset
+from augfeed_server.datasets.truth.digest import Truth
+from augfeed_server.feeds.groups import places_of
 from augfeed_server.monitoring.metrics import Metrics
 from augfeed_server.sources.cache import DecodedCache
 from augfeed_server.sources.device import Device
 from augfeed_server.sources.loader import SourceLoader
-
-_REPEAT = re.compile(r"#[0-9]+$")
 
 
 @dataclass(eq=False)
@@ -26,6 +24,7 @@ class FeedData:
     cache: DecodedCache
     metrics: Metrics
     devices: Sequence[Device] = ()  # those that workers render on; none outside a feeder
+    truth: Truth | None = None
     loaders: dict[frozenset[str], SourceLoader] = field(default_factory=dict)  # by the kinds that they read
     _digests: dict[frozenset[str], str] = field(default_factory=dict)
 
@@ -65,10 +64,6 @@ class FeedData:
         )
 
     @functools.cached_property
-    def name_hashes(self) -> NDArray[np.uint64]:
-        """Stored states depend on these, so they cannot change.
-
-        A name's repeats have its hash. They may be one picture, and adding files can renumber them.
-        """
-        names = (_REPEAT.sub("", name).encode(errors="surrogateescape") for name in self.dataset.names)
-        return np.frombuffer(b"".join(hashlib.blake2b(name, digest_size=8).digest() for name in names), "<u8")
+    def places(self) -> NDArray[np.uint64]:
+        """Where each sample lies for a percentage."""
+        return places_of(self.dataset)

@@ -14,6 +14,7 @@ from augfeed_protos.v1 import feeder_pb2 as pb
 from augfeed_server.datasets import Dataset
 from augfeed_server.feeds.blocks import BlockKey, Layout
 from augfeed_server.feeds.mixes import Mix, Mixed
+from augfeed_server.feeds.numbering import Numbering
 from augfeed_server.feeds.order import Order, Permutation, Sequential
 from augfeed_server.monitoring.metrics import Metrics
 from augfeed_server.sources.loader import SourceLoader
@@ -29,6 +30,7 @@ class Feed:
     program: Program
     loader: SourceLoader
     metrics: Metrics
+    numbering: Numbering  # `dataset` and `annotations` have the dataset's labels, and batches the job's
     prefetch: int = 1  # batches to keep ready for each job
     error_budget: int = 0  # distinct samples that one job may have replaced
     mix: Mix | None = None  # unless an epoch holds each of the dataset's samples once

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import logging
 import threading
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -17,13 +18,16 @@ from augfeed_augment.recipes.overrides import override_recipe
 from augfeed_protos.v1.recipe_pb2 import Recipe
 from augfeed_server import datasets
 from augfeed_server.datasets import Dataset, DatasetError, Source, Task
+from augfeed_server.datasets.codes import Code
 from augfeed_server.datasets.decode.shrinking import shrinking_advice
 from augfeed_server.datasets.index.index import Index
+from augfeed_server.datasets.problems import Problem
 from augfeed_server.datasets.truth.digest import Truth, truth_of
-from augfeed_server.feeds.beside_training import compare_with_training
+from augfeed_server.feeds.beside_training import beside_training
 from augfeed_server.feeds.building import Design, Serving, build_feed, recipe_digest
 from augfeed_server.feeds.data import FeedData
 from augfeed_server.feeds.feed import Feed
+from augfeed_server.feeds.held_out import HeldOut, validation_split
 from augfeed_server.feeds.means import MeanStore, estimate_mean, without_mean
 from augfeed_server.feeds.recipe_problems import RECIPE_LOG, load_with_problems
 from augfeed_server.monitoring.metrics import Metrics
@@ -63,8 +67,12 @@ class Configured:
     serving: Serving
     other_phase: Recipe | str  # as its file was at the time, or why it cannot be used
     feed: Feed
-    truth: Truth | None = None
+    held_out: HeldOut
     deriving: threading.Lock = field(default_factory=threading.Lock)
+
+    @property
+    def truth(self) -> Truth | None:
+        return self.data.truth
 
 
 @contextlib.contextmanager
@@ -77,15 +85,14 @@ def naming_feed(name: str) -> Iterator[None]:
 
 @dataclass
 class FeedOpener:
-    """Open training feeds first: a test feed is compared with them, and takes its recipe's estimated mean."""
+    """Open training feeds first: a test feed takes their class numbers and their estimated mean."""
 
     state_dir: Path
     cache: DecodedCache
     metrics: Metrics = field(default_factory=Metrics)
     devices: Sequence[Device] = ()  # those that workers render on
     disk_cache: DiskCache | None = None
-    _training_means: dict[str, Array] = field(init=False, default_factory=dict)
-    _training_sets: dict[str, Dataset] = field(init=False, default_factory=dict)
+    _training: dict[str, Configured] = field(init=False, default_factory=dict)  # by name
 
     def open(self, config: FeedConfig) -> Feed:
         return self.configure(config).feed
@@ -108,28 +115,36 @@ class FeedOpener:
     def configure(self, config: FeedConfig, known: Collection[Configured] = ()) -> Configured:
         recipe, problems = load_with_problems(config.recipe, config.phase)
         own_recipes = _dataset_recipes(config, recipe)
-        data = self._data(config, recipe)
+        training, other_phase = config.phase == "train", _other_phase(config)
+        sources = _sources(config, recipe)
+        dataset = self._dataset(config, recipe, sources, knows_training=not training and bool(self._training))
+        if not training:
+            trained = {name: each.data.dataset for name, each in self._training.items()}
+            dataset = beside_training(config.name, dataset, trained, is_fixed=config.classes is not None)
+        data = self._data(config, dataset)
         data = next(
             (o.data for o in known if o.config.sources == config.sources and o.data.is_like(data)), data
         )
-        if truth := truth_of(data.dataset):
-            truth.keep_in(self.state_dir, self.disk_cache)
-        if training := config.phase == "train":
-            self._training_sets[config.name] = data.dataset
-        else:
-            compare_with_training(config.name, data.dataset, self._training_sets)
-        mean = self._estimated_mean(config, recipe, data)
+        mean = self._estimated_mean(config, recipe, data, problems)
         design = Design(
             recipe, training, own_recipes, config.repeats, config.balance, mean=mean, problems=problems
         )
-        serving = self._serving(config, recipe)
-        feed = build_feed(data, design, serving)
-        feed.description.revision = truth.revision if truth else ""
-        new = Configured(config, data, design, serving, _other_phase(config), feed, truth)
-        if same := next((old for old in known if _decisive(old) == _decisive(new)), None):
-            return same
-        _advise(new.feed)
-        return new
+        serving, held_out = self._serving(config, recipe), HeldOut()
+        if training:
+            # A prototxt's test phase may read another source, or other records.
+            test = recipe if isinstance(other_phase, str) else other_phase
+            # A copy knows no feeds, so it keeps none alive after a reload.
+            open_data = functools.partial(dataclasses.replace(self)._held_out, config, recipe, test, data)
+            held_out = HeldOut(open_data)
+        new = Configured(
+            config, data, design, serving, other_phase, build_feed(data, design, serving), held_out
+        )
+        same = (old for old in known if _decisive(old) == _decisive(new) and old.held_out.is_like(held_out))
+        if (result := next(same, new)) is new:
+            _advise(new.feed)
+        if training:
+            self._training[config.name] = result
+        return result
 
     def _serving(self, config: FeedConfig, recipe: Recipe) -> Serving:
         first = self.devices[0] if self.devices else Device(self.cache)
@@ -140,52 +155,80 @@ class FeedOpener:
             config.on_error == "replace" if config.on_error else None,
         )
 
-    def _data(self, config: FeedConfig, recipe: Recipe) -> FeedData:
-        if not config.sources and not recipe.data_param.source:
-            raise SetupError(f"no dataset is given, and the recipe {config.recipe} names no source")
+    def _dataset(
+        self, config: FeedConfig, recipe: Recipe, sources: Sequence[Source], *, knows_training: bool = False
+    ) -> Dataset:
         requirements = requirements_of(recipe)
-        dataset = datasets.open_dataset(
-            config.sources or [Source(Path(recipe.data_param.source))],
+        return datasets.open_dataset(
+            sources,
             tasks=cast(frozenset[Task], requirements.tasks),
             training=config.phase == "train",
             state_dir=self.state_dir,
             classes=config.classes,
             data_param=recipe.data_param if recipe.HasField("data_param") else None,
             label_map=Path(requirements.label_map) if requirements.label_map else None,
-            knows_training=config.phase == "test" and bool(self._training_sets),
+            knows_training=knows_training,
             disk_cache=self.disk_cache,
         )
-        return FeedData(config.name, dataset, self.cache, self.metrics, self.devices)
 
-    def _estimated_mean(self, config: FeedConfig, recipe: Recipe, data: FeedData) -> Array | None:
+    def _data(self, config: FeedConfig, dataset: Dataset) -> FeedData:
+        if truth := truth_of(dataset):
+            truth.keep_in(self.state_dir, self.disk_cache)
+        return FeedData(config.name, dataset, self.cache, self.metrics, self.devices, truth)
+
+    def _held_out(self, config: FeedConfig, recipe: Recipe, test: Recipe, data: FeedData) -> FeedData | None:
+        sources = _sources(config, test if test.data_param.source else recipe)
+        config = dataclasses.replace(config, phase="test")
+        open_for_test = functools.partial(self._dataset, config, test, knows_training=True)
+        dataset = validation_split(sources, data.dataset, open_for_test, self.state_dir)
+        if dataset is None:
+            return None
+        log.info("feed %s: its validation split is %s", config.name, dataset.summary)
+        return self._data(config, dataset)
+
+    def _estimated_mean(
+        self, config: FeedConfig, recipe: Recipe, data: FeedData, problems: list[Problem]
+    ) -> Array | None:
         if not requirements_of(recipe).estimated_mean:
             return None
         if config.phase == "test":
-            return self._test_mean(config)
+            trained, guess = self._test_mean(config, data)
+            if guess:
+                fix = "To be sure, ask the training job for its validation(), or give the recipe a fixed mean"
+                problems.append(Problem(config.recipe, f"{guess}. {fix}", Code.OTHER))
+                log.warning("feed %s: %s", config.name, problems[-1])
+            return trained
         store = MeanStore(self.state_dir, recipe_digest(recipe))
         if (mean := store.get(data.dataset)) is None:
             store.put(data.dataset, mean := estimate_mean(without_mean(data, recipe), recipe))
-        self._training_means.setdefault(recipe_digest(recipe), mean)
         return mean
 
-    def _test_mean(self, config: FeedConfig) -> Array:
-        """The mean that training used, which may have been on other data and in another process."""
+    def _test_mean(self, config: FeedConfig, own: FeedData) -> tuple[Array, str]:
+        """The mean that training used, perhaps on other data or in another process, and any guess in that."""
         config = dataclasses.replace(config, phase="train")
         recipe = load_recipe(config.recipe, config.phase)
-        if (mean := self._training_means.get(recipe_digest(recipe))) is not None:
-            return mean
-        store = MeanStore(self.state_dir, recipe_digest(recipe))
-        if len(stored := store.all()) == 1:
-            return stored[0]
-        data = self._data(config, recipe)
+        digest, paths = recipe_digest(recipe), {source.path for source in config.sources}
+        beside = [each for each in self._training.values() if recipe_digest(each.design.recipe) == digest]
+        related = [each for each in beside if paths & {source.path for source in each.config.sources}]
+        if first := next(iter(related or beside), None):
+            guess = f"the mean is that of the training feed {first.config.name}"
+            return cast(Array, first.design.mean), "" if len(related) == 1 else guess
+        store = MeanStore(self.state_dir, digest)
+        data = self._data(config, self._dataset(config, recipe, _sources(config, recipe)))
         if (mean := store.get(data.dataset)) is not None:
-            return mean
-        log.warning(
-            "feed %s: cannot tell which mean training used, so it is estimated from this dataset. "
-            "To be sure, serve both phases from one --config, or give the recipe a fixed mean",
-            config.name,
-        )
-        return estimate_mean(without_mean(data, recipe), recipe)
+            return mean, ""
+        has_training_split = data.dataset.fingerprint != own.dataset.fingerprint
+        if not has_training_split and len(stored := store.all()) == 1:
+            return stored[0], "the mean is the only one that is stored for this recipe, and is of other data"
+        whose = "the dataset's training split" if has_training_split else "this dataset"
+        guess = f"cannot tell which mean training used, so it is estimated from {whose}"
+        return estimate_mean(without_mean(data, recipe), recipe), guess
+
+
+def _sources(config: FeedConfig, recipe: Recipe) -> Sequence[Source]:
+    if not config.sources and not recipe.data_param.source:
+        raise SetupError(f"no dataset is given, and the recipe {config.recipe} names no source")
+    return config.sources or [Source(Path(recipe.data_param.source))]
 
 
 def _dataset_recipes(config: FeedConfig, recipe: Recipe) -> list[Recipe]:
@@ -210,7 +253,8 @@ def _other_phase(config: FeedConfig) -> Recipe | str:
 
 
 def _indexes_of(feeds: Collection[Configured]) -> list[Index]:
-    return [index for dataset in {each.data.dataset for each in feeds} for index in dataset.indexes]
+    opened = {data.dataset for each in feeds for data in (each.data, each.held_out.opened) if data}
+    return [index for dataset in opened for index in dataset.indexes]
 
 
 def _holders_of(indexes: Sequence[Index]) -> Iterator[str]:

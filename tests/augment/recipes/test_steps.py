@@ -93,7 +93,7 @@ def test_one_size_changes_both_phases_and_a_mapping_changes_steps_by_name(save):
     )
     train, test = load_recipe(file), load_recipe(file, "test")
     assert train.size == test.size == [512, 320]
-    assert (settings(train)["zoom_out"].p, settings(train)["zoom_out"].until_epoch) == (0.1, 71)
+    assert (settings(train)["zoom_out"].p, settings(train)["zoom_out"].until_end) == (0.1, -1)
     assert list(settings(train)) == list(settings(load_recipe("rtdetr")))[:-1]
 
 

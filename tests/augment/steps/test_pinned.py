@@ -8,6 +8,7 @@ import pytest
 from augfeed_augment.program import Points
 from augfeed_augment.programs import requirements_of
 from augfeed_augment.recipes import load_recipe
+from augfeed_augment.recipes.schedules import for_epochs
 from tests.augment.steps.helpers import Server, polygon_masks, positions, recipe_of
 from tests.server.test_pinned import noise, picture
 
@@ -59,6 +60,7 @@ def digest(arrays):
 def test_a_seed_gives_the_pinned_samples(name):
     preset, phase = name.split("-")
     recipe = recipe_of(*OTHERS, size=200) if preset == "others" else load_recipe(preset, phase)
+    recipe = for_epochs(recipe, 72 if preset == "rtdetr" else 300)  # as long as the originals' runs
     plan, pictures = server_of(recipe, phase == "train").serve(
         positions(20 if phase == "train" else 5, seed=7, step_size=2)
     )

@@ -8,14 +8,16 @@ import pytest
 from augfeed_augment.program import Ragged, UnfitError
 from augfeed_augment.programs import requirements_of
 from augfeed_augment.recipes import load_recipe, override_recipe
+from augfeed_augment.recipes.schedules import for_epochs
 from tests.augment.steps.helpers import Server, annotate, noise_image, photo, positions, recipe_of
 
 IMAGES = [photo(40 + 3 * n, 70 - 2 * n, n) for n in range(12)]
 BOXES = [[5, 5, 30, 30]] * len(IMAGES)
 
 
-def preset(name, phase="train", images=IMAGES, boxes=BOXES, override=None, **more):
+def preset(name, phase="train", images=IMAGES, boxes=BOXES, override=None, epochs=0, **more):
     recipe = override_recipe(load_recipe(name, phase), override or {})
+    recipe = for_epochs(recipe, epochs) if epochs else recipe
     return Server(recipe, images, boxes, training=phase == "train", **more)
 
 
@@ -81,15 +83,17 @@ def test_with_a_size_group_sizes_do_not_depend_on_the_batch():
 
 
 @pytest.mark.parametrize(
-    ("name", "stop", "stopped"),
+    ("name", "epochs", "stop", "stopped"),
     [
-        ("rtdetr", 71, {"distort", "zoom_out", "iou_crop", "multi_scale"}),
-        ("yolox", 284, {"mosaic", "affine", "mixup"}),
+        ("rtdetr", 72, 71, {"distort", "zoom_out", "iou_crop", "multi_scale"}),
+        ("yolox", 300, 284, {"mosaic", "affine", "mixup"}),
+        ("yolox", 500, 484, {"mosaic", "affine", "mixup"}),
+        ("yolox", 12, 9, {"mosaic", "affine", "mixup"}),
     ],
 )
-def test_late_epochs_go_without_the_strong_steps(name, stop, stopped):
+def test_late_epochs_go_without_the_strong_steps(name, epochs, stop, stopped):
     def running(epoch):
-        draws = preset(name).plan(positions(40, epoch=epoch)).draws
+        draws = preset(name, epochs=epochs).plan(positions(40, epoch=epoch)).draws
         return {each[6:] for each, ran in draws.items() if each.count(".") == 1 and ran.any()}
 
     assert running(stop - 1) - running(stop) == stopped

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 from augfeed_augment.recipes import load_recipe, override_recipe
+from augfeed_augment.recipes.schedules import for_epochs
 from tests.augment.steps.helpers import (
     Server,
     boxes_in_pixels,
@@ -118,7 +119,7 @@ MEASURES = {
     "detr": lambda: geometry(preset("detr")),
     "lsj": lambda: geometry(preset("lsj")) | masks(preset("lsj")) | source_share(preset("lsj")),
     "yolox": yolox,
-    "yolox_late": lambda: colours(preset("yolox", size=32, multi_scale=None), epoch=284),
+    "yolox_late": lambda: colours(for_epochs(preset("yolox", size=32, multi_scale=None), 300), epoch=284),
 }
 
 

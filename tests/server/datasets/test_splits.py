@@ -10,6 +10,7 @@ from augfeed_server.cli import app
 from augfeed_server.datasets import Source
 from augfeed_server.feeds.opening import FeedConfig, FeedOpener
 from augfeed_server.sources.cache import DecodedCache
+from augfeed_server.system.errors import SetupError
 from tests.server.datasets.helpers import (
     CAT,
     CAT_ROW,
@@ -111,10 +112,12 @@ def test_a_test_feed_beside_a_training_feed(root, tmp_path, caplog):
     shutil.copytree(root / "one", root / "copy")
     opener = FeedOpener(tmp_path / "state", DecodedCache(0))
     for name, phase in (("one", "train"), ("copy", "test"), ("other", "test")):
-        opener.open(FeedConfig(name, "ssd300", [Source(root / name)], phase))
-    shared, clash = caplog.messages
+        dataset = opener.open(FeedConfig(name, "ssd300", [Source(root / name)], phase)).dataset
+    (shared,) = caplog.messages
     assert says(shared, "test feed copy", "1 of its 1 samples", "training feed one")
-    assert says(clash, "test feed other", "'dog' has the number 1, but 2")
+    assert (dataset.classes, dataset.boxes.labels.tolist()) == (["background", "cat", "dog"], [2])
+    with pytest.raises(SetupError, match="'dog' has the number 1, but 2 in the training feed one"):
+        opener.open(FeedConfig("fixed", "ssd300", [Source(root / "other")], "test", ["dog", "cat"]))
 
 
 @pytest.mark.parametrize("training", [True, False])

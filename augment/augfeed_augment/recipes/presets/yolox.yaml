@@ -5,7 +5,7 @@ train:
   output: &output {rgb: false, white: 255}
   steps:
     - mosaic:
-        until_epoch: 284
+        until_epoch: -16
         fill: 114
         keep_cut_boxes: true
         then:
