@@ -116,3 +116,21 @@ spec:
   maxUnavailable: 1
   selector:
     matchLabels: {app.kubernetes.io/name: augfeed}
+---
+# The token and the batches travel without TLS, so only this namespace's pods may connect for them.
+# For trainers elsewhere: kubectl label namespace NAME augfeed-trainers=true
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata:
+  name: augfeed
+spec:
+  podSelector:
+    matchLabels: {app.kubernetes.io/name: augfeed}
+  policyTypes: [Ingress]
+  ingress:
+    - from:
+        - podSelector: {}
+        - namespaceSelector:
+            matchLabels: {augfeed-trainers: "true"}
+      ports: [{port: 50051}]
+    - ports: [{port: 9464}] # for Prometheus, wherever it runs; the status page asks for the token

@@ -71,12 +71,30 @@ def test_a_real_api_server_accepts_the_manifests(kubectl):
         "-f",
     )
     kinds = {line.partition("/")[0].partition(".")[0] for line in output(*dry_run, MANIFESTS).splitlines()}
-    assert kinds == {"job", "service", "deployment", "horizontalpodautoscaler", "poddisruptionbudget"}
+    assert kinds == {
+        "job",
+        "service",
+        "deployment",
+        "horizontalpodautoscaler",
+        "poddisruptionbudget",
+        "networkpolicy",
+    }
     # The check has teeth: only a native sidecar may have probes, and pod security is judged.
     sidecar = (MANIFESTS / "sidecar.yaml").read_text()
     for line, complaint in (("restartPolicy: Always", "startupProbe"), ("runAsNonRoot: true", "PodSecurity")):
         with pytest.raises(AssertionError, match=complaint):
             output(*dry_run, "-", input=sidecar.replace(line, ""))
+
+
+def test_the_policy_covers_the_replicas_and_leaves_grpc_to_chosen_pods():
+    objects = {
+        each["kind"]: each["spec"] for each in yaml.safe_load_all((MANIFESTS / "replicas.yaml").read_text())
+    }
+    policy, pod = objects["NetworkPolicy"], objects["Deployment"]["template"]
+    assert policy["podSelector"]["matchLabels"].items() <= pod["metadata"]["labels"].items()
+    ports = {port["name"]: port["containerPort"] for port in pod["spec"]["containers"][0]["ports"]}
+    is_limited = {port["port"]: "from" in rule for rule in policy["ingress"] for port in rule["ports"]}
+    assert is_limited == {ports["grpc"]: True, ports["metrics"]: False}
 
 
 def test_the_manifests_set_only_variables_that_serve_reads():
