@@ -19,6 +19,7 @@ from augfeed_server.rpc.listening import Access
 from augfeed_server.system.errors import SetupError
 from augfeed_server.system.logs import log_to_stderr
 from augfeed_server.system.resources import parse_size
+from augfeed_server.system.signals import exiting_on_signal
 
 
 class OnErrorName(enum.Enum):
@@ -182,23 +183,15 @@ def _size(flag: str, text: str | None) -> int | None:
 
 
 def _run_until_signalled(configs: Configs, settings: Settings) -> None:
-    signalled = hung_up = False  # no Events, as a handler may interrupt this thread inside their locks
-
-    def stop(*_: object) -> None:
-        nonlocal signalled
-        if not signalled:  # a second signal must not cut the clean-up short
-            signalled = True
-            raise SystemExit(0)
+    hung_up = False  # no Event, as a handler may interrupt this thread inside its lock
 
     def hang_up(*_: object) -> None:
         nonlocal hung_up
         hung_up = True
 
-    for number in (signal.SIGTERM, signal.SIGINT):
-        signal.signal(number, stop)
     signal.signal(signal.SIGHUP, hang_up)
-    with run_feeder(configs, settings) as running:
-        while not signalled:  # the compiler's callbacks can swallow SystemExit
+    with exiting_on_signal(), run_feeder(configs, settings) as running:
+        while True:
             with contextlib.suppress(TimeoutError):
                 running.failure.result(0.2)
             if hung_up:
