@@ -41,7 +41,7 @@ with contextlib.ExitStack() as stack:
     browser, tmux = stack.enter_context(chromium()), ("tmux", "-u", "-S", folder / "tmux")
     output(*tmux, "new-session", "-d", "-x", COLUMNS, "-y", 24, *AUGFEED, "top", feeder.address)
     stack.callback(output, *tmux, "kill-session")
-    browser.get(feeder.metrics_url.removesuffix("metrics"))
+    browser.get(feeder.page_url)
     stack.enter_context(training(feeder.address, 0.3, feed="shapes", trainer="trainer-1"))
     stack.enter_context(training(feeder.address, 1, feed="scenes", trainer="stereo-net", transport="grpc"))
     time.sleep(40)

@@ -35,6 +35,7 @@ from augfeed_server.status.gallery import Gallery
 from augfeed_server.status.viewers import Viewers
 from augfeed_server.status.web import Site, serve_http
 from augfeed_server.storage.disk_cache import DiskCache
+from augfeed_server.storage.private import make_private
 from augfeed_server.system.allocator import keep_freed_memory
 from augfeed_server.system.errors import SetupError
 from augfeed_server.system.resources import format_size, usable_cpus, usable_memory
@@ -127,7 +128,7 @@ def _run(configs: Configs, settings: Settings) -> Iterator[Running]:
         server.start()
         stack.callback(server.stop, None)
         token_file = made_token and grpc_token and stack.enter_context(handing_out(made_token, sockets))
-        state_dir = settings.state_dir or default_state_dir()
+        make_private(state_dir := settings.state_dir or default_state_dir())
         opener = FeedOpener(state_dir, cache, metrics, list(dict.fromkeys(devices)))
         if settings.disk_cache:
             opener.disk_cache = DiskCache(state_dir / "cache", settings.disk_cache)

@@ -1,6 +1,8 @@
 """Options that several commands share. Each can also come from the variable AUGFEED_NAME."""
 
 import enum
+import logging
+import sys
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -11,8 +13,10 @@ from augfeed_augment.recipes import PRESETS
 from augfeed_server.datasets import Source
 from augfeed_server.datasets.disk import Disk
 from augfeed_server.datasets.reader import Reader
-from augfeed_server.storage.urls import location, origin_of, shown
+from augfeed_server.storage.urls import holds_secret, location, origin_of, shown
 from augfeed_server.system.errors import SetupError
+
+log = logging.getLogger(__name__)
 
 
 class PhaseName(enum.Enum):
@@ -73,6 +77,7 @@ def source(
     pairs: list[str] | None,
 ) -> Source | None:
     """None if the dataset is left to the recipe."""
+    warn_of_secrets()
     if dataset is None:
         if labels or split or format_name or include or pairs:
             raise SetupError(
@@ -85,6 +90,14 @@ def source(
     return Source(
         dataset, labels, split, format_name, include, dict(pair.split("=", 1) for pair in pairs or ())
     )
+
+
+def warn_of_secrets() -> None:
+    if any(map(holds_secret, sys.argv)):
+        log.warning(
+            "every user of this machine can read a URL's password or signature on the command line: "
+            "give the URL in AUGFEED_DATASET instead, or in its option's variable, such as AUGFEED_LABELS"
+        )
 
 
 def load_plugins(files: list[Path] | None) -> None:

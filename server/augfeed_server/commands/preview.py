@@ -14,6 +14,7 @@ from augfeed_server.feeds.feed import Feed
 from augfeed_server.feeds.opening import FeedConfig, FeedOpener
 from augfeed_server.sources.cache import DecodedCache
 from augfeed_server.sources.errors import UnavailableError
+from augfeed_server.storage.private import make_private
 from augfeed_server.system.errors import SetupError
 from augfeed_server.system.text import printable
 
@@ -42,7 +43,8 @@ def preview(
     check_picture_path(output)
     options.load_plugins(plugins)
     source = options.source(dataset, labels, split, format_name, include, dataset_options)
-    opener = FeedOpener(state_dir or default_state_dir(), DecodedCache(256 << 20))
+    make_private(state_dir := state_dir or default_state_dir())
+    opener = FeedOpener(state_dir, DecodedCache(256 << 20))
     configured = opener.configure(
         FeedConfig("preview", recipe, [source] if source else [], phase.value, options.class_names(classes))
     )

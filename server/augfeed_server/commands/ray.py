@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from augfeed_server.commands.options import option
+from augfeed_server.commands.options import option, warn_of_secrets
 from augfeed_server.system.errors import SetupError
 
 ray = typer.Typer(help="Run replicas on a Ray cluster.", no_args_is_help=True, rich_markup_mode=None)
@@ -33,6 +33,7 @@ def up(
         raise SetupError(f"--gpus is {gpus:g}; give a whole number, or a fraction from 0.01 to 1")
     if any(argument.partition("=")[0] in ("--listen", "--metrics") for argument in arguments):
         raise SetupError("each replica listens on its node's address: use --port and --metrics-port")
+    warn_of_secrets()
     _require_ray()
     from augfeed_server.ray import actors
 

@@ -12,6 +12,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import BinaryIO
 
+from augfeed_server.storage.private import create_file, make_folder
 from augfeed_server.storage.store import Span
 from augfeed_server.storage.urls import unescaped
 from augfeed_server.system.text import printable
@@ -90,7 +91,7 @@ class DiskCache:
                 return
             self._used += size
         try:
-            with path.open("xb") as stream:
+            with create_file(path, "xb") as stream:
                 stream.write(data + _crc_of(data))
         except OSError as error:
             with self._lock:
@@ -105,8 +106,8 @@ class DiskCache:
     def _take_over(self) -> None:
         try:
             for part in range(256):
-                (self._folder / f"{part:02x}").mkdir(parents=True, exist_ok=True)
-            self._owner = (self._folder / "lock").open("wb")
+                make_folder(self._folder / f"{part:02x}")
+            self._owner = create_file(self._folder / "lock")
             fcntl.flock(self._owner, fcntl.LOCK_EX | fcntl.LOCK_NB)
             found = sorted(self._files(), reverse=True)
         except OSError as error:

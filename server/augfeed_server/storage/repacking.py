@@ -11,6 +11,7 @@ from typing import BinaryIO
 
 from augfeed_server.storage.disk_cache import DiskCache
 from augfeed_server.storage.files import stamp_of
+from augfeed_server.storage.private import create_file, make_folder
 from augfeed_server.storage.store import Span, number_of
 from augfeed_server.system.errors import SetupError
 from augfeed_server.system.resources import format_size
@@ -33,9 +34,9 @@ class Copies:
         own = self.folder / f"{number_of(ascii((source.holder, source.start, name))):x}"
         path = own / f"{number_of(ascii((source, version))):x}-{name}"
         self._need(self._needed | {own: stamp_of(str(path))[1] or source.length})
-        own.mkdir(parents=True, exist_ok=True)
+        make_folder(own)
         self._announce_use()
-        with (own / "lock").open("wb") as lock:
+        with create_file(own / "lock") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)  # feeders may share the folder
             if not path.exists():
                 for old in own.glob("*-*"):
@@ -84,7 +85,7 @@ class Copies:
     def _announce_use(self) -> None:
         with suppress(OSError):  # nobody can delete from a folder that is read-only
             if self._lock is None:
-                self._lock = os.open(self.folder / "lock", os.O_RDWR | os.O_CREAT, 0o666)
+                self._lock = os.open(self.folder / "lock", os.O_RDWR | os.O_CREAT, 0o600)
             fcntl.lockf(self._lock, fcntl.LOCK_SH)
 
 
@@ -99,7 +100,7 @@ def copies_in(state_dir: Path) -> Copies:
 def _write_whole(path: Path, write: Callable[[BinaryIO], object]) -> None:
     partial = path.with_name("partial")
     try:
-        with partial.open("wb") as stream:
+        with create_file(partial) as stream:
             write(stream)
             stream.flush()
             os.fsync(stream.fileno())

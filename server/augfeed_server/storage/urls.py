@@ -61,6 +61,11 @@ def location(given: str | Path) -> Path:
     return path
 
 
+def holds_secret(text: str) -> bool:
+    """Whether there is an HTTP URL in it with a login, or with a query, which may be a signature."""
+    return bool(re.search(r"https?:/+([^/?]*@|[^#]*\?.)", text, re.IGNORECASE))
+
+
 def origin_of(path: str) -> str:
     """Such as /s3:/bucket, or "" for a path on this machine."""
     match = _ORIGIN.match(path)

@@ -22,6 +22,7 @@ from augfeed_server.datasets.entries import Database
 from augfeed_server.datasets.labels.boxes import Boxes
 from augfeed_server.datasets.labels.columns import FORMS
 from augfeed_server.datasets.problems import Problem
+from augfeed_server.storage.private import create_file, make_folder
 from augfeed_server.storage.spans import Spans
 from augfeed_server.storage.store import Stamp, StorageError
 from augfeed_server.storage.texts import Texts
@@ -156,8 +157,8 @@ def save_index(path: Path, index: Index, disk: Disk) -> None:
     # Renamed into place, so that feeders that share the directory never see half a file.
     partial = path.with_suffix(f".{uuid.uuid4().hex}.partial")
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with partial.open("wb") as stream:
+        make_folder(path.parent)
+        with create_file(partial) as stream:
             np.savez(stream, **arrays)
         partial.replace(path)
     except OSError as error:

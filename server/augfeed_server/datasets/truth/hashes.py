@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from augfeed_server.datasets.index.index import FIRST, TRUTH, Index
 from augfeed_server.storage.contents import digest_of_bytes
 from augfeed_server.storage.files import stamp_of
+from augfeed_server.storage.private import create_file, make_folder
 from augfeed_server.storage.spans import NO_SPAN
 from augfeed_server.storage.store import (
     ABSENT,
@@ -113,10 +114,10 @@ class TruthHashes:
     def save(self) -> None:
         if self.folder:
             try:
-                self.folder.mkdir(parents=True, exist_ok=True)
+                make_folder(self.folder)
                 with tempfile.TemporaryDirectory(dir=self.folder) as scratch:
-                    file = Path(scratch, self._name)
-                    np.savez(file, version=_FORMAT_VERSION, keys=self._keys, hashes=self.table.copy())
+                    with create_file(file := Path(scratch, self._name)) as stream:
+                        np.savez(stream, version=_FORMAT_VERSION, keys=self._keys, hashes=self.table.copy())
                     file.replace(self.folder / self._name)
             except OSError as error:
                 log.warning("cannot keep the truth's digest, so the next start makes it again: %s", error)
