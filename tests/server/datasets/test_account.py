@@ -369,3 +369,12 @@ def test_a_table_of_label_studios_percentages_and_an_image_spelled_in_two_ways(r
     rows = "a.jpg,cat,10,10,50,50,80,40\n./a.jpg,dog,25,25,50,50,80,40\n"
     write(root / "boxes.csv", "image,label,x,y,width,height,original_width,original_height\n" + rows)
     assert boxes_of(load()) == [CAT, DOG]
+
+
+def test_a_record_whose_split_is_not_known_is_not_lost(root, load, refusal):
+    records = [corners("cat") | {"split": split} for split in ("train", "train", "val")]
+    write_records(root, *records, corners("dog"))
+    objects = {"found": 4, "served": 2, "other_splits": 1, "dropped": {"unlisted-image": 1}}
+    assert (images_in(load()), load().indexes[0].books["object"]) == (objects, objects)
+    write(root / "metadata.jsonl", (root / "metadata.jsonl").read_text() + "{,}")
+    assert says(refusal(), "line 5", "not valid JSON")

@@ -14,7 +14,7 @@ from augfeed_server.datasets.disk import IMAGE_SUFFIXES, stem
 from augfeed_server.datasets.formats.coco.files import find_images
 from augfeed_server.datasets.locate.finding import forward_slashes
 from augfeed_server.datasets.locate.splits import among_recorded
-from augfeed_server.datasets.problems import Fault, StrPath
+from augfeed_server.datasets.problems import Fault, Problem, StrPath
 from augfeed_server.datasets.reader import Annotated, Box, Code, Entry, Faulty, Note, Request
 
 
@@ -105,5 +105,23 @@ def in_recorded_split(
 ) -> tuple[str, list[PendingEntry]]:
     """Records may name their split. `split` is that of their files, which is not picked if it is alone."""
     split, kept, others = among_recorded({entry.split for entry in entries}, split, request)
-    request.set_aside += (entry.image for entry in entries if entry.split in others)
-    return split, [entry for entry in entries if entry.split in kept]
+    served, left = [], []
+    for entry in entries:
+        # A record that cannot be read may be of any split.
+        (served if entry.split in kept or (entry.fault and not entry.split) else left).append(entry)
+    book_unserved([entry for entry in left if entry.split in others], request, is_split=True)
+    book_unserved([entry for entry in left if entry.split not in others], request, is_split=False)
+    return split, served
+
+
+def book_unserved(entries: Sequence[PendingEntry], request: Request, *, is_split: bool) -> None:
+    """For the records of other splits, or of none. The census counts the images that are not found yet."""
+    objects = sum(entry.objects for entry in entries)
+    if is_split:
+        request.set_aside += (entry.image for entry in entries)
+        request.account.other_splits["object"] += objects
+    elif entries:
+        request.passed_over.update(found := [entry.image for entry in entries if entry.image.startswith("/")])
+        message = f"records of no split left out: {len(entries):,}"
+        problem = Problem(str(entries[0].label_file), message, Code.UNLISTED_IMAGE, len(found))
+        request.account.add(problem, with_it={"object": objects})

@@ -4,13 +4,13 @@ import json
 from pathlib import Path
 
 from augfeed_server.datasets.formats.pending import (
-    PendingEntry,
+    book_unserved,
     locate_images,
     note_counts,
 )
 from augfeed_server.datasets.locate.label_files import choose_label_file, files_on_offer
 from augfeed_server.datasets.locate.splits import pick_split, split_details
-from augfeed_server.datasets.problems import Fault, Problem, quoted, some
+from augfeed_server.datasets.problems import Fault, quoted, some
 from augfeed_server.datasets.reader import Code, Listing, Reader, Request
 
 from .box_formats import convert_boxes
@@ -63,7 +63,8 @@ def read(request: Request) -> Listing:
     if has_splits:
         split = pick_split(request, by_split)
     entries = by_split.pop(split if has_splits else "", [])
-    _book_others(by_split, request)
+    for name, others in by_split.items():
+        book_unserved(others, request, is_split=bool(name))
     locate_images(entries, file, split, request)
     convert_boxes(entries, rows.formats, request)
     classes = name_classes(entries, file.parent, request)
@@ -76,18 +77,6 @@ def read(request: Request) -> Listing:
     entries.reverse()
     finished = [entries.pop().finished() for _ in range(len(entries))]  # each frees the memory for the next
     return Listing("detection", finished, split_details(split), classes)
-
-
-def _book_others(by_split: dict[str, list[PendingEntry]], request: Request) -> None:
-    """The images of rows without a split are left to the census, which reports them."""
-    for split, entries in by_split.items():
-        objects = sum(entry.objects for entry in entries)
-        if split:
-            request.set_aside += (entry.image for entry in entries)
-            request.account.other_splits["object"] += objects
-        elif entries:
-            problem = Problem(str(entries[0].label_file), "rows of no split left out", Code.UNLISTED_IMAGE, 0)
-            request.account.add(problem, with_it={"object": objects})
 
 
 READER = Reader(
