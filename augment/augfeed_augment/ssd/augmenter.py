@@ -1,6 +1,6 @@
 """SSD's augmentation under one recipe: plans, the boxes that follow from them, and pixels."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import cv2
 import numpy as np
@@ -16,6 +16,8 @@ from augfeed_augment.ssd.plan import draw_plans
 from augfeed_augment.ssd.rendering import resample
 from augfeed_augment.ssd.settings import LINEAR, compile_samplers, compile_settings
 from augfeed_protos.v1.recipe_pb2 import DetectionRecipe
+
+_RESIZED_PIXELS = 4 << 20
 
 
 class SsdAugmenter:
@@ -80,13 +82,24 @@ class SsdAugmenter:
         # Noise sees the whole resized image, so the fixed crop and the mirror have to wait for it.
         settings, whole = self.settings.copy(), plans.copy()
         settings["crop"], whole["crop_offset"], whole["mirror"] = 0, 0, False
-        resized = [np.empty((self.channels, *size), np.uint8) for size in geometry.locate(settings, whole)[0]]
-        _resample(settings, whole, images, resized, gpu)
+        resized = _resized(settings, whole, images, self.channels, gpu)
         for plan, planes, out in zip(plans, resized, outputs, strict=True):
             noisy = noise.apply_noise(self._noise, cv2.merge(list(planes)), int(plan["key"]))
             left, top = plan["crop_offset"]
             cropped = np.atleast_3d(noisy)[top : top + out.shape[1], left : left + out.shape[2]]
             out[...] = cropped[:, :: -1 if plan["mirror"] else 1].transpose(2, 0, 1)
+
+
+def _resized(
+    settings: Array, plans: Array, images: Sequence[Array], channels: int, gpu: Gpu | None
+) -> Iterator[Array]:
+    """A few at a time, as they can be far larger than the crops that are kept of them."""
+    sizes = geometry.locate(settings, plans)[0]
+    count = max(_RESIZED_PIXELS // int(sizes.prod(axis=1).max(initial=1)), 1)
+    for part in (slice(start, start + count) for start in range(0, len(plans), count)):
+        resized = [np.empty((channels, *size), np.uint8) for size in sizes[part]]
+        _resample(settings, plans[part], images[part], resized, gpu)
+        yield from resized
 
 
 def _resample(

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from augfeed_augment.addresses import array_at, launch_on, source_address
+from augfeed_augment.addresses import array_at, launch_on, output_address, source_address
 from augfeed_augment.cpu.jit import Array
 from augfeed_augment.gpu import Gpu
-from augfeed_augment.steps import cpu
+from augfeed_augment.steps import cpu, repeats
 from augfeed_augment.steps.draft import PROBE_SIDE
 from augfeed_augment.steps.placing import Placed
 
@@ -17,6 +17,8 @@ def render(placed: Placed, images: Array, outputs: Array, device: Gpu | None) ->
     jobs, layers = placed.jobs.copy(), placed.layers.copy()
     layers["image_address"] = images[layers["source"], layers["view"]]
     jobs[-1]["output_address"] = outputs[:, : jobs.shape[2]]
+    rows, insides = repeats.find_costly(layers)
+    shrunk = _paint_alone(*repeats.alone(layers[rows], insides), device) if len(rows) else []
     probes = jobs[:-1].reshape(-1)
     used = probes["out_width"].nonzero()[0]
     pictures, means = (
@@ -27,6 +29,8 @@ def render(placed: Placed, images: Array, outputs: Array, device: Gpu | None) ->
         probes["output_address"][used] = source_address(pictures, launch) + _PROBE_BYTES * np.arange(
             len(used)
         )
+        if shrunk:
+            repeats.show_painted(layers, rows, insides, [source_address(each, launch) for each in shrunk])
         if launch is None:
             _copies = _thicken(layers)
             cpu.render_jobs(jobs.reshape(-1), len(probes), layers, means)
@@ -40,6 +44,20 @@ def render(placed: Placed, images: Array, outputs: Array, device: Gpu | None) ->
             if number < len(jobs) - 1:
                 own_means = array_at(first_mean + number * stage_bytes, (len(stage), 3), np.float32, device)
                 launch.run("average_probes", stage, own_means)
+
+
+def _paint_alone(jobs: Array, layers: Array, device: Gpu | None) -> list[Array]:
+    """Each job's picture, as a uint8 (h, w, 3) image on the host."""
+    pictures = [np.empty((3, job["out_height"], job["out_width"]), np.uint8) for job in jobs]
+    layers["first_mean"], layers["end_mean"], means = 0, 1, np.zeros((1, 3), np.float32)
+    with launch_on(device) as launch:
+        jobs["output_address"] = [output_address(each, launch) for each in pictures]
+        if launch is None:
+            _copies = _thicken(layers)
+            cpu.render_jobs(jobs, 0, layers, means)
+        else:
+            launch.run("paint_layers", jobs, layers, means)
+    return [np.ascontiguousarray(each.transpose(1, 2, 0)) for each in pictures]
 
 
 def _thicken(layers: Array) -> list[Array]:
