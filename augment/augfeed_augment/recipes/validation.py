@@ -10,6 +10,7 @@ from augfeed_augment.recipes.errors import RecipeError, require
 from augfeed_augment.recipes.limits import MAX_BATCH_SIZE, MAX_PREFETCH
 from augfeed_augment.recipes.pair_checks import check_pair
 from augfeed_augment.recipes.step_checks import check_step_fields, check_steps
+from augfeed_augment.recipes.value_checks import check_values
 from augfeed_protos.v1.recipe_pb2 import DataParameter, Recipe
 
 # Fields of a prototxt's data_param that have another place in a recipe.
@@ -40,6 +41,7 @@ def validate(recipe: Recipe) -> None:
         raise RecipeError(
             "neither detection nor pair is given, nor any steps: add one, or start from a preset"
         )
+    check_values(recipe)
 
 
 def _check_finite(message: Message, prefix: str) -> None:
