@@ -39,11 +39,13 @@ def read_files(queue):
         queue.finish_reads({read: {} for read in reads.values()})
 
 
-def render(queue, memory):
+def render(queue, memory, label_bytes=0, held=None):
     def fill(work):
         for key, slot in work.slots.items():
             work.pool.feed.buffer(memory, slot)[:] = work.pool.feed.content(key)
-        queue.finish(work.pool, {key: Block(None, 0, (1, 1)) for key in work.slots}, 0.001)
+        queue.finish(work.pool, {key: Block(None, 0, (1, 1), label_bytes) for key in work.slots}, 0.001)
+        if held is not None:
+            held.append(len(work.pool.slots))
 
     while work := queue.take():
         if work.pool.feed.has_plugins:
@@ -74,6 +76,20 @@ def consume(queue, memory, feed, request, *, shared):
     assert batches >= BATCHES, "it starved"
     assert rows == list(range(len(rows)))
     return lane
+
+
+def test_labels_limit_the_blocks_that_are_rendered_ahead_and_kept():
+    memory, label_bytes = np.zeros(HEADER_BYTES + 40_000, np.uint8), 3 << 20
+    queue = PrefetchQueue(Arena(memory, pb.SharedMemory()), Staffing(1, 1, lambda _: 4), 3000, 64)
+    feed, held = Numbers(1, 1, 192, is_cached=True), []
+    with ThreadPoolExecutor(1) as threads:
+        rendering = threads.submit(render, queue, memory, label_bytes, held)
+        try:
+            consume(queue, memory, feed, pb.Open(batch_size=20, window=2), shared=True)
+        finally:
+            queue.close()
+            rendering.result()
+    assert 1 < max(held) <= (32 << 20) // label_bytes
 
 
 @pytest.mark.parametrize("seed", range(3))

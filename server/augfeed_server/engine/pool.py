@@ -1,6 +1,7 @@
 """One feed's slots. Not thread-safe: the prefetch queue holds its lock around it."""
 
 from collections import OrderedDict
+from collections.abc import Collection
 from typing import TYPE_CHECKING
 
 from augfeed_server.engine.slots import Slot, Slots, slot_bytes
@@ -9,6 +10,8 @@ from augfeed_server.feeds.feed import Feed
 
 if TYPE_CHECKING:
     from augfeed_server.engine.lane import Lane
+
+_LABEL_COPIES = 2  # a block also keeps the message in which its labels were last sent
 
 
 class Pool:
@@ -23,6 +26,10 @@ class Pool:
         self.lanes: list[Lane] = []
         self.launches = 0  # that workers have in hand
         self.block_seconds = 0.01  # what rendering a block has cost of late
+        self.is_measured = False  # whether a block has been rendered, so that its costs are known
+        self.block_label_bytes = 1  # what a block's labels have taken of late
+        self.label_bytes = 0  # of the ready blocks
+        self.label_room = 0  # its part of the queue's room for labels
         self.next_search: dict[str, float] = {}  # when each way of growing is worth another try
         self.free: list[Slot] = []
         self.kept: OrderedDict[BlockKey, None] = OrderedDict()  # least recently used first
@@ -35,7 +42,20 @@ class Pool:
     @property
     def share(self) -> int:
         """The blocks that each lane is sure of."""
-        return max(self.count // max(len(self.lanes), 1), 1)
+        return min(max(self.count // max(len(self.lanes), 1), 1), self.reach)
+
+    @property
+    def reach(self) -> int:
+        """How many of each lane's next blocks there is room for the labels of."""
+        return max(self.label_room // (self.block_label_bytes * max(len(self.lanes), 1)), 1)
+
+    def measure(self, results: Collection[Block | Exception], seconds: float) -> None:
+        """Follows the costs of launches. A large change counts at once, as other feeds would pay for it."""
+        each = max(seconds / len(results), 1e-6)
+        smoothed = self.block_seconds + 0.1 * (each - self.block_seconds)
+        self.block_seconds, self.is_measured = min(max(smoothed, each / 2), each * 2), True
+        labels = max(map(_label_bytes, results))
+        self.block_label_bytes = max(labels, self.block_label_bytes * 7 // 8, 1)
 
     def add_slot(self, start: int) -> None:
         self.free.append(self._memory.add(self, start))
@@ -71,6 +91,7 @@ class Pool:
         self.kept.pop(key, None)
         self.ready.remove(key)
         self.free.append(slot := self.slots.pop(key))
+        self.label_bytes -= _label_bytes(slot.result)
         slot.key = slot.result = None
         if key in self._wanted:
             self.missing.add(key)
@@ -87,6 +108,7 @@ class Pool:
 
     def fill(self, key: BlockKey, result: Block | Exception) -> None:
         self.slots[key].result = result
+        self.label_bytes += _label_bytes(result)
         self.ready.add(key)
         if key not in self._wanted:
             self._retire(key)
@@ -96,3 +118,7 @@ class Pool:
             self.kept[key] = None
         else:
             self.evict(key)  # a fault may pass, so the next lane tries again
+
+
+def _label_bytes(result: Block | Exception | None) -> int:
+    return result.label_bytes * _LABEL_COPIES if isinstance(result, Block) else 0

@@ -15,6 +15,8 @@ from augfeed_server.feeds.blocks import BlockKey
 from augfeed_server.feeds.feed import Feed
 
 _MOST_SLOTS = 4096
+# Labels lie outside the arena, and masks can outweigh the pixels. They get this part of the queue's size.
+_LABEL_SHARE, _LEAST_LABEL_BYTES = 1 / 16, 32 << 20
 _RETRY_SECONDS = 0.25  # a search that fails has looked at every slot
 
 
@@ -22,6 +24,7 @@ class Pools:
     def __init__(self, arena: Arena, on_shrinking: Callable[[Pool], None]) -> None:
         self._slots, self._on_shrinking = Slots(arena), on_shrinking
         self.capacity = self._slots.capacity
+        self._label_room = max(int(self.capacity * _LABEL_SHARE), _LEAST_LABEL_BYTES)
         self._pools: dict[Feed, Pool] = {}
 
     def of(self, feed: Feed) -> Pool:
@@ -51,7 +54,17 @@ class Pools:
         for pool, size in given.items():
             size += left * len(pool.lanes) // max(len(lanes), 1)
             pool.size = len(pool.lanes) + min(size // pool.slot_bytes, _MOST_SLOTS)
+            pool.label_room = self._label_room * len(pool.lanes) // max(len(lanes), 1)
             pool.next_search.clear()
+
+    def trim_labels(self) -> None:
+        """Evicts kept blocks until all labels fit, from the pool that is furthest past its part."""
+        pools = self._pools.values()
+        while sum(pool.label_bytes for pool in pools) > self._label_room:
+            if not (keeping := [pool for pool in pools if pool.kept]):
+                return
+            pool = max(keeping, key=lambda pool: pool.label_bytes - pool.label_room)
+            pool.evict(next(iter(pool.kept)))
 
     def grow_from_spare(self, pool: Pool) -> bool:
         """Gives the pool a free slot, out of memory that holds no block that a lane wants."""

@@ -2,8 +2,10 @@
 
 No lane can starve another. Each is admitted only if the queue has a slot for it, and a lane's first `share`
 blocks (its pool's slots over its lanes) are never evicted for a later one. Look-ahead uses spare slots.
+Labels have a budget of their own, which limits both how far a lane looks ahead and which blocks are kept.
 """
 
+import itertools
 import math
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -184,12 +186,13 @@ class PrefetchQueue:
 
     def finish(self, pool: Pool, results: Mapping[BlockKey, Block | Exception], seconds: float) -> None:
         with self._lock:
-            pool.block_seconds += 0.1 * (min(seconds / len(results), 1.0) - pool.block_seconds)
+            pool.measure(results.values(), seconds)
             pool.launches -= 1
             if pool.feed.has_plugins:  # this thread takes no further work, and any feed may need its slots
                 self._work.notify()
             for key, result in results.items():
                 pool.fill(key, result)
+            self._pools.trim_labels()
             for lane in pool.lanes:
                 self._wake_reader(lane)
                 if self._next_piece(lane):
@@ -278,10 +281,10 @@ class PrefetchQueue:
 
     def _claim(self, lane: Lane) -> Work:
         pool, (workers, _, blocks_at_once) = lane.pool, self._staffing
-        most, is_cached = blocks_at_once(pool), pool.feed.loader.is_cached()
+        most, is_cached = min(blocks_at_once(pool), pool.reach), pool.feed.loader.is_cached()
         found = [
             (distance, span)
-            for distance, span in lane.blocks()
+            for distance, span in itertools.islice(lane.blocks(), pool.reach)
             if span.key in pool.missing and (is_cached or self._reads.has_files(pool, span.key))
         ]
         if found and found[0][1].step.number < lane.consumed + lane.prefetch:

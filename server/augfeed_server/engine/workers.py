@@ -34,6 +34,10 @@ log = logging.getLogger(__name__)
 STREAMS = 3
 # A worker takes several blocks at a time, since Python's work is much the same for any number.
 _CPU_SECONDS, _CPU_SAMPLES, _GPU_SAMPLES = 0.2, 128, 512
+_GPU_SECONDS = 2
+# A launch's labels are freed together, and planning takes several times their size.
+_CPU_LABEL_BYTES, _GPU_LABEL_BYTES = 4 << 20, 32 << 20
+_MOST_PLUGIN_SECONDS = 1  # that a block is charged with
 _STOP_SECONDS = 5
 
 
@@ -44,12 +48,20 @@ def staffing(devices: Sequence[Device]) -> Staffing:
 
 
 def _blocks_on_a_cpu(pool: Pool) -> int:
-    return max(1, min(int(_CPU_SECONDS / pool.block_seconds), _CPU_SAMPLES // pool.feed.program.block_size))
+    return _affordable(pool, _CPU_SAMPLES // pool.feed.program.block_size, _CPU_SECONDS, _CPU_LABEL_BYTES)
 
 
 def _blocks_on_a_gpu(pool: Pool) -> int:
     """All streams together leave half of the pool to the blocks that are ready."""
-    return max(1, min(_GPU_SAMPLES // pool.feed.program.block_size, pool.size // (2 * STREAMS)))
+    most = min(_GPU_SAMPLES // pool.feed.program.block_size, pool.size // (2 * STREAMS))
+    return _affordable(pool, most, _GPU_SECONDS, _GPU_LABEL_BYTES)
+
+
+def _affordable(pool: Pool, most: int, seconds: float, label_bytes: int) -> int:
+    """A launch cannot be stopped, so a feed whose costs are not known yet gets one block."""
+    if not pool.is_measured:
+        return 1
+    return max(1, min(most, int(seconds / pool.block_seconds), label_bytes // pool.block_label_bytes))
 
 
 class Workers:
@@ -126,8 +138,10 @@ class Workers:
         seconds = time.perf_counter() - started
         self._metrics.busy.inc(seconds / (STREAMS if device.gpu else 1))
         # By the clock, a crowded machine would get ever smaller launches, which cost more for each sample.
-        waits = device.gpu or work.pool.feed.has_plugins
-        self._queue.finish(work.pool, results, seconds if waits else time.thread_time() - own_started)
+        cost = seconds if device.gpu else time.thread_time() - own_started
+        if work.pool.feed.has_plugins:  # to wait for a process that starts or hangs keeps no worker busy
+            cost = min(seconds, _MOST_PLUGIN_SECONDS * len(results))
+        self._queue.finish(work.pool, results, cost)
 
     def _render(self, work: Work, device: Device) -> Mapping[BlockKey, Block | Exception]:
         feed = work.pool.feed

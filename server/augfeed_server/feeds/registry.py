@@ -8,6 +8,7 @@ from collections import OrderedDict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
+from weakref import WeakValueDictionary
 
 from augfeed_protos.v1 import feeder_pb2 as pb
 from augfeed_server.feeds.deriving import derive
@@ -20,6 +21,7 @@ from augfeed_server.system.errors import OneLineError
 _DERIVED_SECONDS, _REPLACED_SECONDS = 3, 30
 _MOST_IDLE = 8  # derived feeds
 _MOST_ANSWERS = 256
+_MOST_TRIALS = 2  # at once; each takes a block's memory outside the queue
 
 
 class NoSuchFeedError(OneLineError):
@@ -64,11 +66,18 @@ class Registry:
         self._entries: list[_Entry] = []
         # Each rank and each stream of a job makes the same choices.
         self._answers: OrderedDict[tuple[Configured, bytes], tuple[_Entry, pb.Feed]] = OrderedDict()
+        self._answering: WeakValueDictionary[tuple[Configured, bytes], threading.Lock] = WeakValueDictionary()
+        self._trials = threading.Semaphore(_MOST_TRIALS)
         self._lock = threading.RLock()
 
     def feeds(self) -> list[Feed]:
         with self._lock:
             return [entry.feed for entry in self._entries]
+
+    def used(self) -> list[Feed]:
+        """Those that a job has now."""
+        with self._lock:
+            return [entry.feed for entry in self._entries if entry.users]
 
     def origins(self) -> set[Configured]:
         with self._lock:
@@ -136,15 +145,19 @@ class Registry:
                 return self._enter(origin, origin.feed), origin.feed.description
         if answer := self._recall(key := (origin, digest)):
             return answer
-        with origin.deriving:  # one at a time, so that jobs cannot take every CPU this way
+        with self._lock:
+            answering = self._answering.setdefault(key, threading.Lock())
+        with answering:  # a job's other ranks wait for this answer
             if answer := self._recall(key):
                 return answer
             with naming_feed(name):
-                feed = derive(origin, choices, self._most_bytes)
+                with origin.deriving:  # one at a time, so that jobs cannot take every CPU this way
+                    feed = derive(origin, choices, self._most_bytes)
                 feed.description.revision = origin.feed.description.revision
                 if not self._find(origin, feed):
                     self._require_room(name)
-                    self._host.try_out(feed)
+                    with self._trials:
+                        self._host.try_out(feed)
             with self._lock:
                 answer = self._answers[key] = self._enter(origin, feed), feed.description
                 if len(self._answers) > _MOST_ANSWERS:
