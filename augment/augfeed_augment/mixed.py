@@ -39,6 +39,10 @@ class MixedProgram:
         self.draws_per_step = any(each.draws_per_step for each in programs)
         self.outputs = tuple(map(_largest, *(each.outputs for each in programs)))
 
+    @property
+    def programs(self) -> Sequence[Program]:
+        return self._programs
+
     def with_each(self, change: Callable[[Program], Program]) -> "MixedProgram":
         """Itself, if none of its programs changes."""
         changed = [*map(change, self._programs)]

@@ -160,6 +160,7 @@ class Annotations:
     members: NDArray[np.int64] | None = None  # the sources that the feed serves, if not all; sorted
     epoch_length: int = 0  # if it is not the number of sources
     crowds: NDArray[np.bool_] | None = None  # (boxes,): those of the difficult boxes that are crowds
+    allowed_labels: NDArray[np.int64] | None = None  # those that a plug-in may give a box, if not any
 
 
 @dataclass(frozen=True)

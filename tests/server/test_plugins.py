@@ -1,5 +1,7 @@
 """Plug-ins in a real feeder."""
 
+import hashlib
+import importlib
 import os
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -9,7 +11,7 @@ import cv2
 import numpy as np
 import pytest
 
-from augfeed import FeedError, Loader, SampleError
+from augfeed import FeedError, Loader, MismatchError, SampleError
 from augfeed_augment.plugins import registry
 from augfeed_augment.plugins.registry import load_path
 from augfeed_augment.programs import requirements_of
@@ -86,6 +88,10 @@ def test_a_gpu_feed_runs_them_too(plugged, serve, arguments, connect, cuda):
     ("use", "fault", "reason"),
     [
         ("bad_pixels", "raises", "raised ZeroDivisionError"),
+        ("bad_pixels", "class", "returned 500 in labels, which is none of the job's classes"),
+        ("bad_pixels", "negative", "returned -1 in labels"),
+        ("bad_pixels", "fraction", "returned 1.5 in labels"),
+        ("bad_pixels", "source", "returned 500 in box_source"),
         ("bad_plan", "larger", "returned a picture of 999x999"),
         ("hasty_pixels", "hangs", "did not return within 0.5 s"),
     ],
@@ -97,6 +103,14 @@ def test_a_job_gets_all_before_the_fault_and_then_the_steps_name(plugged, connec
         next(iter(loader))
     assert len(epochs(plugged.address, 1, feed="own", batch_size=1)) == SAMPLES
     assert "Traceback" not in plugged.log
+
+
+def test_processes_end_when_their_jobs_have_left(plugged):
+    with Loader(plugged.address, feed="own", batch_size=1) as loader:
+        first = digests(take(loader, 3))
+        assert len(plugged.pids()) > 1
+    eventually(lambda: len(plugged.pids()) == 1)
+    assert epochs(plugged.address, 1, feed="own", batch_size=1)[:3] == first
 
 
 def test_a_client_can_only_name_steps(plugged, connect):
@@ -166,6 +180,47 @@ def test_the_fingerprint_covers_source_and_version_but_no_path(tmp_path, monkeyp
         found.append(digest(tmp_path / name))
     assert len(set(found[:5])) == 5
     assert found[5] == found[4]
+
+
+def test_the_fingerprint_covers_imported_modules_of_no_installed_package(tmp_path, monkeypatch):
+    def identity():
+        monkeypatch.setattr(registry, "_files", {})
+        monkeypatch.setattr(registry, "modules_of", {})
+        load_path(tmp_path / "own.py")
+        return registry.find_step("blank").identity
+
+    monkeypatch.setattr(sys, "path", sys.path.copy())
+    (tmp_path / "own.py").write_text(source := "import json, numpy" + BLANK)
+    assert identity() == f"{hashlib.sha256(source.encode()).hexdigest()} "  # as stored states have it
+    (tmp_path / "own.py").write_text(BLANK + "def later():\n    from own_levels.deep import grey\n")
+    (tmp_path / "own_levels/deep").mkdir(parents=True)
+    (tmp_path / "own_levels/deep/grey.py").write_text("from ..base import LEVEL")
+    found = set()
+    for name in ("own_levels/__init__.py", "own_levels/base.py"):
+        for level in (7, 8):
+            (tmp_path / name).write_text(f"LEVEL = {level}")
+            importlib.invalidate_caches()
+            found.add(identity())
+    (tmp_path / "own_levels/unused.py").touch()
+    assert len(found) == 4
+    assert identity() in found
+
+
+def test_an_edit_of_an_imported_module_reaches_only_the_next_feeder(serve, data, tmp_path):
+    (tmp_path / "own.py").write_text("from own_level import LEVEL" + BLANK)
+    (tmp_path / "own_level.py").write_text("LEVEL = 7")
+    file = write_yaml(tmp_path / "blank.yaml", recipe({"use": "blank"}))
+    own = serve(data / "voc", "--recipe", file, "--plugin", tmp_path / "own.py", "--workers", 1)
+    (tmp_path / "own_level.py").write_text("LEVEL = 100")
+    with Loader(own.address, dtype="uint8") as loader:
+        assert np.unique(take(loader, 1)[0]["images"]).tolist() == [7]
+        state = loader.state_dict()
+    own.stop()
+    own.start()
+    with Loader(own.address, dtype="uint8") as loader:
+        with pytest.raises(MismatchError):
+            loader.load_state_dict(state)
+        assert np.unique(take(loader, 1)[0]["images"]).tolist() == [100]
 
 
 def test_the_commands_take_a_file_with_a_reader_and_a_step(tmp_path):

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import cv2
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
 from augfeed_augment.labels import KEYPOINTS, MASKS, LabelKind
 from augfeed_augment.plugins.picture import WrongResultError
@@ -69,20 +69,20 @@ def pack(
         raise WrongResultError("returned a box that ends before it starts: give x0, y0, x1, y1")
     labels, count = {"boxes": boxes.clip(0, 1).astype(np.float32)}, len(boxes)
     for name in ("labels", "difficult", "box_source"):
-        labels[name] = _checked(name, getattr(sample, name), (count,)).astype(given.labels[name].dtype)
+        labels[name] = _cast(name, _checked(name, getattr(sample, name), (count,)), given.labels[name].dtype)
     planes = {"images": np.ascontiguousarray(image.transpose(2, 0, 1)[:: -1 if rgb else 1])}
     own = {**sample.box_labels, **sample.pixel_labels, KEYPOINTS.name: sample.keypoints}
     for kind in kinds:
         name = kind.name
         if kind.per == "pixel":
             plane = _checked(name, own.get(name), (*kind.shape, height, width))
-            planes[name] = np.ascontiguousarray(plane, kind.dtype).reshape(-1, height, width)
+            planes[name] = _cast(name, plane, kind.dtype).reshape(-1, height, width)
             if kind.valid:
                 planes[kind.valid] = planes[name] != kind.fill
         elif kind.moves != "masks":
             values = _checked(name, own.get(name), (count, *given.labels[name].shape[1:]))
             values = _pack_points(values, height, width) if kind.moves == "points" else values
-            labels[name] = values.astype(kind.dtype)
+            labels[name] = _cast(name, values, kind.dtype)
     kept = (labels["boxes"][:, 2:] > labels["boxes"][:, :2]).all(axis=1)
     if MASKS not in kinds:
         return Packed(planes, {name: array[kept] for name, array in labels.items()})
@@ -131,6 +131,16 @@ def _checked(name: str, value: Any, shape: tuple[int, ...]) -> NDArray[Any]:
             "sample.keep() drops boxes with all that belongs to them"
         )
     return array.reshape(shape)
+
+
+def _cast(name: str, values: NDArray[Any], dtype: DTypeLike) -> NDArray[Any]:
+    """A cast alone would turn the label 2.7 into 2, 300 into the byte 44, and 1e300 into infinity."""
+    with np.errstate(invalid="ignore", over="ignore"):
+        cast = np.ascontiguousarray(values, dtype)
+    lost = cast != values if cast.dtype.kind in "iu" else ~np.isfinite(cast)
+    if lost.any():
+        raise WrongResultError(f"returned {values[lost][0]} in {name}, which {cast.dtype} cannot hold")
+    return cast
 
 
 def _unpack_masks(labels: dict[str, NDArray[Any]], height: int, width: int) -> NDArray[np.bool_]:

@@ -1,4 +1,4 @@
-"""Starts the processes that run plug-in steps, and ends those that hang."""
+"""Starts the processes that run plug-in steps, and ends those that hang or are no longer needed."""
 
 import contextlib
 import fcntl
@@ -8,14 +8,17 @@ import signal
 import socket
 import subprocess
 import sys
-from collections import defaultdict, deque
-from collections.abc import Sequence
+import threading
+import time
+from collections import Counter, defaultdict, deque
+from collections.abc import Iterable, Sequence
 from typing import Any
 
-from augfeed_augment.plugins.registry import Plugin
+from augfeed_augment.plugins.registry import Plugin, modules_of
 from augfeed_augment.plugins.worker import Call, Failure, Item
 
 _START_SECONDS = 120  # for its imports
+_IDLE_SECONDS = 3  # a job has no stream for a moment when it seeks or connects again
 _MAIN = "import sys; sys.path[:] = sys.argv[2:]; from augfeed_augment.plugins.worker import main; main()"
 # One thread each, and sets in one order, so that all processes give the same bytes.
 _VARIABLES = {
@@ -45,6 +48,7 @@ class Stopped(Failure):
 
 class _Process:
     def __init__(self) -> None:
+        self.idle_since: float | None = None  # None until it has answered a call
         self._socket, theirs = socket.socketpair()
         self._stream = self._socket.makefile("rwb")
         watched, held = os.pipe()
@@ -91,18 +95,21 @@ class _Process:
 
 # By file or installed step, so that one plug-in's imports and global settings never touch another's.
 _idle: defaultdict[object, deque[_Process]] = defaultdict(deque)
+_taking = threading.Lock()
 
 
 def run(plugin: Plugin, call: Call, items: Sequence[Item]) -> list[Any]:
     """A result or a Failure for each item. Never waits for another thread's process."""
-    idle, results = _idle[plugin.file or plugin.name], list[Any]()
+    idle, results = _idle[_home(plugin)], list[Any]()
     try:
         process = _take(idle)
     except OSError as error:
         return [Stopped(f"cannot start a process ({error})")] * len(items)
     late = f"did not load within {_START_SECONDS} s"
     try:
-        process.send((plugin.file, call, items))
+        if process.idle_since is None:
+            process.send((plugin.file, modules_of[plugin.file] if plugin.file else {}))
+        process.send((call, items))
         if refusal := process.receive(_START_SECONDS):
             process.end()
             return [Stopped(refusal.reason)] * len(items)
@@ -114,12 +121,32 @@ def run(plugin: Plugin, call: Call, items: Sequence[Item]) -> list[Any]:
         return results + [Stopped(late)] * (len(items) - len(results))
     except (EOFError, OSError, pickle.UnpicklingError):
         return results + [Stopped(_ending(process.end(grace=2)))] * (len(items) - len(results))
+    process.idle_since = time.monotonic()
     idle.append(process)
     return results
 
 
+def end_spare(used: Iterable[Iterable[Plugin]]) -> None:
+    """Ends the idle processes beyond those that these feeds, each given by its plug-ins, may use at once."""
+    feeds, spare = Counter(home for plugins in used for home in set(map(_home, plugins))), []
+    with _taking:
+        for home, idle in list(_idle.items()):
+            while len(idle) > feeds[home] * _width and _has_rested(idle[0]):
+                spare.append(idle.popleft())
+    for process in spare:
+        process.end()
+
+
+def _has_rested(process: _Process) -> bool:
+    return time.monotonic() - (process.idle_since or 0) > _IDLE_SECONDS
+
+
+def _home(plugin: Plugin) -> object:
+    return plugin.file or plugin.name
+
+
 def _take(idle: deque[_Process]) -> _Process:
-    with contextlib.suppress(IndexError):
+    with _taking, contextlib.suppress(IndexError):
         while not (process := idle.pop()).is_alive():
             process.end()
         return process

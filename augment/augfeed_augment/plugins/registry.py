@@ -1,7 +1,6 @@
 """Declares plug-in steps, and finds them: in the files that the feeder was given, or by entry point."""
 
 import functools
-import hashlib
 import inspect
 import sys
 import traceback
@@ -12,6 +11,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any, NamedTuple, TypeVar
 
+from augfeed_augment.plugins.own_modules import File, own_modules
 from augfeed_protos.text import escaped
 
 ENTRY_POINT_GROUP = "augfeed.steps"
@@ -64,17 +64,6 @@ def _declare(function: Any, edits_pixels: bool, timeout: float, version: str) ->
     return declare if function is None else declare(function)
 
 
-class File(NamedTuple):
-    """As it was first read, so that a later edit reaches no process of this feeder."""
-
-    path: str
-    source: bytes
-
-    @property
-    def digest(self) -> str:
-        return hashlib.sha256(self.source).hexdigest()
-
-
 class Plugin(NamedTuple):
     name: str
     step: OwnStep
@@ -83,6 +72,7 @@ class Plugin(NamedTuple):
 
 
 _files: dict[File, ModuleType] = {}
+modules_of: dict[File, dict[str, File]] = {}  # the own modules that each of those imports
 
 
 def load_path(path: Path) -> ModuleType:
@@ -105,6 +95,8 @@ def load_file(file: File) -> ModuleType:
                 f"the plug-in {file.path} does not load: {described(error, file.path)}"
             ) from None
         _files[file] = module
+        if file not in modules_of:  # only now, as the file may have added to sys.path
+            modules_of[file] = own_modules(file.source)
     return _files[file]
 
 
@@ -126,7 +118,7 @@ def find_step(name: str) -> Plugin:
             f"{' and '.join(file.path for file, _ in found)} each have a step {name}: rename one"
         )
     for file, step in found:
-        return Plugin(name, step, file, f"{file.digest} {step.version}")
+        return Plugin(name, step, file, f"{file.digest} {step.version}{_digests(modules_of[file])}")
     return _installed(name)
 
 
@@ -145,7 +137,13 @@ def _installed(name: str) -> Plugin:
     if not isinstance(step, OwnStep):
         raise PluginError(f"the plug-in {point.value} is not a step: put @pixel_step or @plan_step on it")
     release = point.dist.version if point.dist else ""
-    return Plugin(name, step, None, f"{point.value} {release} {File('', source).digest} {step.version}")
+    modules = own_modules(source, sys.modules[point.module].__package__ or "")
+    identity = f"{point.value} {release} {File('', source).digest} {step.version}{_digests(modules)}"
+    return Plugin(name, step, None, identity)
+
+
+def _digests(modules: dict[str, File]) -> str:
+    return "".join(f" {name} {file.digest}" for name, file in modules.items())
 
 
 def described(error: BaseException, path: str = "") -> str:

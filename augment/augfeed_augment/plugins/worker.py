@@ -14,8 +14,9 @@ from numpy.typing import NDArray
 
 from augfeed_augment.labels import LabelKind
 from augfeed_augment.plugins import packing, picture
+from augfeed_augment.plugins.own_modules import File, KeptModules
 from augfeed_augment.plugins.picture import WrongResultError
-from augfeed_augment.plugins.registry import File, OwnStep, PluginError, described, find_step, load_file
+from augfeed_augment.plugins.registry import OwnStep, PluginError, described, find_step, load_file, modules_of
 
 
 class Call(NamedTuple):
@@ -28,6 +29,8 @@ class Call(NamedTuple):
     rgb: bool
     flipped_keypoints: NDArray[np.int64] | None
     kinds: list[LabelKind]  # those that the job asked for
+    allowed_labels: NDArray[np.int64] | None
+    sources: int  # of the dataset
 
 
 class Item(NamedTuple):
@@ -46,8 +49,12 @@ def main() -> None:
         contextlib.suppress(EOFError, ConnectionError),
         socket.socket(fileno=int(sys.argv[1])).makefile("rwb") as stream,
     ):
+        file, modules = pickle.load(stream)
+        sys.meta_path.insert(0, KeptModules(modules))
+        if file:
+            modules_of[file] = modules
         while True:
-            file, call, items = pickle.load(stream)
+            call, items = pickle.load(stream)
             step = _load(file, call)
             if isinstance(step, Failure):
                 return _send(stream, step)
@@ -88,7 +95,15 @@ def _answer(step: OwnStep, call: Call, item: Item) -> object:
 def _edit_pixels(step: OwnStep, call: Call, item: Item) -> packing.Packed:
     given = packing.unpack(item.content, call.kinds, call.rgb, call.flipped_keypoints, item.epoch)
     result = step(given, _seeded(item.key), **call.options)
-    return packing.pack(result, item.content, call.kinds, call.rgb, call.max_size)
+    packed = packing.pack(result, item.content, call.kinds, call.rgb, call.max_size)
+    labels, sources = packed.labels["labels"], packed.labels["box_source"]
+    if call.allowed_labels is not None and len(stray := labels[~np.isin(labels, call.allowed_labels)]):
+        raise WrongResultError(
+            f"returned {stray[0]} in labels, which is none of the job's classes: use the dataset's numbers"
+        )
+    if len(stray := sources[(sources < 0) | (sources >= call.sources)]):
+        raise WrongResultError(f"returned {stray[0]} in box_source: use 0 to {call.sources - 1}")
+    return packed
 
 
 def _edit_plan(step: OwnStep, call: Call, item: Item) -> picture.Edits:

@@ -18,6 +18,9 @@ from augfeed_augment.plugins.registry import Plugin
 from augfeed_augment.plugins.worker import Call, Failure, Item
 from augfeed_augment.program import PixelTable, Plan, Ragged, TensorSpec
 
+_ROUNDING = 1e-5  # of a box's corner, as a share of the picture
+_KEY_WEIGHTS = np.sqrt([2, 3, 5, 7])  # irrational, so that boxes on a grid get different keys
+
 
 class PixelStep(NamedTuple):
     name: str
@@ -114,7 +117,14 @@ def _has_moved(before: Packed, after: Packed) -> bool:
     old, new = before.labels["boxes"], after.labels["boxes"]
     if before.size != after.size:
         return True
-    return not (np.abs(old[:, None] - new) < 1e-5).all(axis=2).any(axis=0).all()
+    # Equal boxes have equal keys, so each new box is compared only with the few old ones near its key.
+    old = old[(old @ _KEY_WEIGHTS).argsort()]
+    keys, reach = old @ _KEY_WEIGHTS, _ROUNDING * _KEY_WEIGHTS.sum()
+    at, ends = (keys.searchsorted(new @ _KEY_WEIGHTS + shift) for shift in (-reach, reach))
+    while len(new) and (at < ends).all():
+        unmatched = (np.abs(old[at] - new) >= _ROUNDING).any(axis=1)
+        new, at, ends = new[unmatched], at[unmatched] + 1, ends[unmatched]
+    return bool(len(new))
 
 
 def _split(plan: Plan, outputs: Sequence[TensorSpec]) -> list[dict[str, NDArray[Any]]]:

@@ -10,11 +10,21 @@ from numpy.typing import NDArray
 from augfeed_augment.family import digest
 from augfeed_augment.gpu import Gpu
 from augfeed_augment.labels import KEYPOINTS
+from augfeed_augment.mixed import MixedProgram
 from augfeed_augment.plugins import processes
 from augfeed_augment.plugins.picture import Edits
 from augfeed_augment.plugins.registry import Plugin
 from augfeed_augment.plugins.worker import Call, Failure, Item
-from augfeed_augment.program import Annotations, PixelTable, Plan, Points, Positions, Ragged, Requirements
+from augfeed_augment.program import (
+    Annotations,
+    PixelTable,
+    Plan,
+    Points,
+    Positions,
+    Program,
+    Ragged,
+    Requirements,
+)
 from augfeed_augment.recipes.plugin_checks import plugins_of
 from augfeed_augment.steps.draft import Draft, Shared
 from augfeed_augment.steps.layers import SMOOTH
@@ -55,7 +65,7 @@ class PluggedProgram:
         return self.plain.sources(at, ids)
 
     def plan(self, at: Positions, sources: Ragged, annotations: Annotations) -> Plan:
-        plan = self.plain.plan(at, sources, annotations, planning := _Planning(self))
+        plan = self.plain.plan(at, sources, annotations, planning := _Planning(self, annotations))
         details = _Details(plan.details, planning.pixel_steps)
         return plan._replace(details=details, ragged=dict(plan.ragged), failures=planning.failures)
 
@@ -65,11 +75,17 @@ class PluggedProgram:
             run_pixel_steps(plan.details.pixel_steps, self.outputs, plan, out, device, self._turns)
 
 
+def plugins_in(program: Program) -> set[Plugin]:
+    if isinstance(program, MixedProgram):
+        return set().union(*map(plugins_in, program.programs))
+    return set(program.plugins.values()) if isinstance(program, PluggedProgram) else set()
+
+
 class _Planning:
     """Runs the plan steps of one plan as the planner gets to them, and notes its pixel steps for later."""
 
-    def __init__(self, program: PluggedProgram) -> None:
-        self._program = program
+    def __init__(self, program: PluggedProgram, annotations: Annotations) -> None:
+        self._program, self._annotations = program, annotations
         self._shared: Shared | None = None
         self.failures: dict[int, str] = {}
         self.pixel_steps: list[PixelStep] = []
@@ -79,7 +95,7 @@ class _Planning:
         if draft.shared is not self._shared:  # the planner starts again if a partner was replaced
             self._shared, self.failures, self.pixel_steps = draft.shared, {}, []
         plugin = program.plugins[step.settings.use]
-        call = _call_of(plugin, step.settings, program)
+        call = _call_of(plugin, step.settings, program, self._annotations)
         keys, epochs = draft.states.tolist(), draft.shared.at.epochs.tolist()
         if plugin.step.edits_pixels:
             self.pixel_steps.append(PixelStep(step.name, plugin, call, draft.active, keys, epochs))
@@ -107,7 +123,7 @@ class _Planning:
         return "mirrors keypoints, but the dataset does not say which are left and right: give it flip_idx"
 
 
-def _call_of(plugin: Plugin, settings: Any, program: PluggedProgram) -> Call:
+def _call_of(plugin: Plugin, settings: Any, program: PluggedProgram, annotations: Annotations) -> Call:
     options = {name: plugin.step.options[name](value) for name, value in settings.options.items()}
     most = (settings.max_size[0], settings.max_size[-1]) if settings.max_size else None
     return Call(
@@ -118,6 +134,8 @@ def _call_of(plugin: Plugin, settings: Any, program: PluggedProgram) -> Call:
         program.rgb,
         program.flipped_keypoints,
         program.plain.kinds,
+        annotations.allowed_labels,
+        len(annotations.sizes),
     )
 
 

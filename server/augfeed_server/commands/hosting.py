@@ -6,7 +6,9 @@ import logging
 import threading
 from collections.abc import Callable, Iterator, Sequence
 
+from augfeed_augment.plugins import processes
 from augfeed_augment.programs import without_plugins
+from augfeed_augment.steps.plugged import plugins_in
 from augfeed_protos.v1 import feeder_pb2 as pb
 from augfeed_server.engine.gpu_check import compare_with_cpu
 from augfeed_server.engine.slots import slot_bytes
@@ -95,6 +97,7 @@ class Hosting:
         def tidy() -> None:
             while not stopped.wait(_TIDY_SECONDS):
                 self.registry.tidy()
+                processes.end_spare(plugins_in(feed.program) for feed in self.registry.used())
                 if self._changing.acquire(blocking=False):  # a reload's feeds are not in the registry yet
                     try:
                         self._release_unused()

@@ -66,7 +66,8 @@ class _Rendering:
         plan = plans[0] if len(plans) == 1 else join_plans(self._feed.program.outputs, plans)
         labels, size = self._labels(plan), self._block_size
         sizes = enumerate(plan.sizes[::size].tolist())
-        blocks = [Block(labels, number * size, (height, width)) for number, (height, width) in sizes]
+        part = labels.nbytes // len(self._keys)
+        blocks = [Block(labels, number * size, (height, width), part) for number, (height, width) in sizes]
         for sample, causes in self._passed_over.items():
             blocks[sample // size].passed_over[sample % size] = causes
         for sample, failure in self._failures.items():
@@ -124,9 +125,14 @@ class _Rendering:
         self._ids[first : first + len(loaded.ids)] = loaded.ids
 
     def _plan(self, at: Positions, sources: Ragged) -> Plan:
-        started = time.perf_counter()
-        plan = self._feed.program.plan(at, sources, self._feed.annotations)
-        self._feed.metrics.plan.observe(time.perf_counter() - started)
+        feed, started = self._feed, time.perf_counter()
+        annotations = feed.annotations
+        if feed.has_plugins:
+            annotations = dataclasses.replace(
+                annotations, allowed_labels=np.arange(len(feed.dataset.classes))
+            )
+        plan = feed.program.plan(at, sources, annotations)
+        feed.metrics.plan.observe(time.perf_counter() - started)
         return plan
 
     def _labels(self, plan: Plan) -> Labels:

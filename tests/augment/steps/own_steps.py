@@ -40,6 +40,13 @@ def cut_left(sample, rng, columns=13):
     return sample
 
 
+@pixel_step
+def reorder(sample, rng, nudge=0.0):
+    sample.keep(rng.permutation(len(sample.boxes))[1:])
+    sample.boxes[-1:, 2] -= nudge
+    return sample
+
+
 @plan_step
 def window(picture, rng, x=13, mirror=0, grow=1.0):
     picture.crop(x, 0, picture.width - x, picture.height).resize(picture.width * grow, picture.height * grow)
@@ -72,6 +79,10 @@ FAULTS = {
     "nan": lambda sample: setattr(sample, "boxes", sample.boxes * np.nan) or sample,
     "larger": lambda picture: picture.resize(999, 999),
     "empty": lambda picture: picture.crop(0, 0, 0, 5),
+    "class": lambda sample: setattr(sample, "labels", sample.labels * 0 + 500) or sample,
+    "negative": lambda sample: setattr(sample, "labels", sample.labels * 0 - 1) or sample,
+    "fraction": lambda sample: setattr(sample, "labels", sample.labels * 0 + 1.5) or sample,
+    "source": lambda sample: setattr(sample, "box_source", sample.box_source * 0 + 500) or sample,
 }
 
 

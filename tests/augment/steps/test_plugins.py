@@ -1,5 +1,6 @@
 """Plug-in steps, in real processes. Built-in steps and slices of the plain output are the references."""
 
+import tracemalloc
 from pathlib import Path
 
 import numpy as np
@@ -69,6 +70,20 @@ def test_boxes_masks_and_keypoints_follow_a_crop(gpu, step):
     np.testing.assert_allclose(points, [[[0, 0, 0], [17, 35, 2]], [[27, 5, 2], [47, 25, 2]]], atol=1e-4)
     expected = [[1, 0, 13], [0, 1, 0]] if step["plugin"]["use"] == "window" else np.full((2, 3), np.nan)
     np.testing.assert_allclose(plan.labels["to_source"], [expected] * 2)
+
+
+@pytest.mark.parametrize("nudge", [0, 0.01])
+def test_a_moved_box_is_found_among_thousands_without_comparing_all_pairs(nudge):
+    corners = np.indices((60, 36)).reshape(2, -1).T.repeat(2, axis=0)
+    recipe = recipe_of(plugin("reorder", options={"nudge": nudge}))
+    own = Server(recipe, [noise_image(HEIGHT, WIDTH)], [np.c_[corners, corners + 3.0]])
+    own.serve(positions(1))  # compiles
+    tracemalloc.start()
+    plan = own.serve(positions(1))[0]
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert np.isnan(plan.labels["to_source"]).all() == bool(nudge)
+    assert peak < len(corners) ** 2
 
 
 def test_a_plan_step_moves_pictures_as_the_built_in_steps_do():
