@@ -105,6 +105,12 @@ def test_a_job_gets_all_before_the_fault_and_then_the_steps_name(plugged, connec
     assert "Traceback" not in plugged.log
 
 
+def test_a_step_cannot_give_the_background_to_a_job_that_has_none(plugged, connect):
+    loader = connect("plain", plugged.address, recipe=failing("bad_pixels", "background"), background=False)
+    with pytest.raises(SampleError, match="step bad_pixels returned 0 in labels"):
+        take(loader, 1)
+
+
 def test_processes_end_when_their_jobs_have_left(plugged):
     with Loader(plugged.address, feed="own", batch_size=1) as loader:
         first = digests(take(loader, 3))

@@ -9,7 +9,7 @@ from augfeed_augment.steps.randomness import whole_between
 from augfeed_augment.steps.step import Bound, Step, kind, own_size
 from augfeed_protos.v1.steps_pb2 import FixedCropStep
 
-_THRESHOLDS = (0, 0.1, 0.3, 0.5, 0.7, 0.9)
+THRESHOLDS = (0, 0.1, 0.3, 0.5, 0.7, 0.9)
 # Boxes are stored as float32 shares of their image, which moves their edges by this many pixels at most.
 BOX_ROUNDING = 1e-3
 
@@ -74,7 +74,7 @@ def _iou_windows(states: Array, active: Array, sizes: Array, boxes: Array, setti
 def iou_crop(draft: Draft, step: Step) -> None:
     given = step.settings
     settings = np.array(
-        [given.low, given.high, given.max_aspect_ratio, given.trials, *(given.thresholds or _THRESHOLDS)]
+        [given.low, given.high, given.max_aspect_ratio, given.trials, *(given.thresholds or THRESHOLDS)]
     )
     windows = _iou_windows(draft.states, draft.active, draft.sizes, draft.boxes, settings)
     draft.crop(windows[:, :2], windows[:, 2:] - windows[:, :2], None)

@@ -26,6 +26,7 @@ from augfeed_augment.program import (
     Requirements,
 )
 from augfeed_augment.recipes.plugin_checks import plugins_of
+from augfeed_augment.renumbered import RenumberedProgram
 from augfeed_augment.steps.draft import Draft, Shared
 from augfeed_augment.steps.layers import SMOOTH
 from augfeed_augment.steps.pixel_steps import PixelStep, run_pixel_steps
@@ -76,6 +77,8 @@ class PluggedProgram:
 
 
 def plugins_in(program: Program) -> set[Plugin]:
+    if isinstance(program, RenumberedProgram):
+        return plugins_in(program.inner)
     if isinstance(program, MixedProgram):
         return set().union(*map(plugins_in, program.programs))
     return set(program.plugins.values()) if isinstance(program, PluggedProgram) else set()

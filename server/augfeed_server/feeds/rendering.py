@@ -129,7 +129,7 @@ class _Rendering:
         annotations = feed.annotations
         if feed.has_plugins:
             annotations = dataclasses.replace(
-                annotations, allowed_labels=np.arange(len(feed.dataset.classes))
+                annotations, allowed_labels=np.flatnonzero(feed.numbering.labels >= 0)
             )
         plan = feed.program.plan(at, sources, annotations)
         feed.metrics.plan.observe(time.perf_counter() - started)

@@ -81,6 +81,7 @@ FAULTS = {
     "empty": lambda picture: picture.crop(0, 0, 0, 5),
     "class": lambda sample: setattr(sample, "labels", sample.labels * 0 + 500) or sample,
     "negative": lambda sample: setattr(sample, "labels", sample.labels * 0 - 1) or sample,
+    "background": lambda sample: setattr(sample, "labels", sample.labels * 0) or sample,
     "fraction": lambda sample: setattr(sample, "labels", sample.labels * 0 + 1.5) or sample,
     "source": lambda sample: setattr(sample, "box_source", sample.box_source * 0 + 500) or sample,
 }
