@@ -105,7 +105,7 @@ def in_recorded_split(
 ) -> tuple[str, list[PendingEntry]]:
     """Records may name their split. `split` is that of their files, which is not picked if it is alone."""
     split, kept, others = among_recorded({entry.split for entry in entries}, split, request)
-    served, left = [], []
+    served, left = list[PendingEntry](), list[PendingEntry]()
     for entry in entries:
         # A record that cannot be read may be of any split.
         (served if entry.split in kept or (entry.fault and not entry.split) else left).append(entry)
