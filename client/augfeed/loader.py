@@ -296,7 +296,12 @@ class Loader:
             inherited["background"] = self.background
         if self._chosen.classes and "classes" not in options:
             inherited["classes"] = dict(enumerate(self._chosen.classes))
-        return type(self)(self.address, **inherited | options, _validates=self)
+        other = type(self)(self.address, **inherited | options, _validates=self)
+        # Only another feed, which has a recipe of its own, can differ unasked.
+        if options.keys().isdisjoint({"recipe", "override"}) and other._feed.pixels != self._feed.pixels:
+            other.close()
+            raise OptionError(f"feed {other._feed.name} normalises in another way: give it training's recipe")
+        return other
 
     @property
     def task(self) -> str:

@@ -10,6 +10,8 @@ import pytest
 
 import augfeed
 from augfeed import OptionError
+from augfeed_augment.recipes import PRESETS, load_recipe
+from augfeed_augment.recipes.matching import like_training
 from tests.client.small_sets import NAMES, numbered, roboflow_copies, write_bitmap, write_yolo
 from tests.feeders import PAIRS, SMALL_CROP, feed, ids, take, write_yaml
 from tests.harness import FeederProcess, eventually
@@ -34,6 +36,8 @@ def root(tmp_path_factory, data):
     train = {"batch_size": 4, "pair": {"first": SMALL_CROP["pair"]["first"] | first}}
     write_yaml(root / "mean.yaml", {"preset": "dispnet", "train": train, "test": {"pair": {"first": first}}})
     feeds = {name: feed("small.yaml", name) for name in ("split", "whole", "copies", "twins")}
+    shutil.rmtree(write_yolo(root / "lacking", train=TRAIN, valid=VALID) / "valid")
+    feeds["lacking"] = feed("small.yaml", "lacking")
     feeds["by-path"] = feed("small.yaml", "split/train")
     feeds["joined"] = feed("small.yaml", "whole", "farm", "split")
     feeds["stereo"] = feed("mean.yaml", data / "stereo")
@@ -87,6 +91,14 @@ def test_validation_is_on_what_a_subset_leaves_out(connect, subset):
         assert names(few) == names(valid)[:2]
     with pytest.raises(OptionError, match="which training has"):
         train.validation(subset=[f"train/images/{names(train)[0]}"])
+
+
+def test_a_split_that_is_named_but_absent_is_never_passed_over_in_silence(connect, caplog):
+    with pytest.raises(OptionError, match=r"validation split cannot be served.*valid/images"):
+        connect("lacking", phase="test")
+    with connect("lacking", subset="2:").validation() as valid:
+        assert names(valid) == TRAIN[:2]
+    assert "what the subset leaves out is served" in caplog.text
 
 
 def test_not_is_the_complement(connect):
@@ -149,6 +161,12 @@ def test_one_estimated_mean_serves_every_job(connect):
             np.testing.assert_array_equal(other.mean, connect("stereo").mean)
 
 
+@pytest.mark.parametrize("name", PRESETS)
+def test_a_preset_validates_with_its_test_phase_as_it_is(name):
+    train, test = load_recipe(name), load_recipe(name, "test")
+    assert like_training(test, train, train) == test
+
+
 def test_a_test_feed_says_when_its_mean_is_of_other_data(serve, connect, root, data, tmp_path):
     other = shutil.copytree(data / "stereo", tmp_path / "other")
     feeds = {
@@ -164,12 +182,15 @@ def test_a_test_feed_says_when_its_mean_is_of_other_data(serve, connect, root, d
 def test_a_test_feed_takes_trainings_numbers_and_can_be_named_for_validation(serve, connect, root, tmp_path):
     small = root / "small.yaml"
     feeds = {"a": feed(small, root / "whole"), "b": feed(small, root / "other", phase="test")}
+    feeds["c"] = feed("ssd300", root / "other", phase="test")
     own = serve("--config", write_yaml(tmp_path / "feeds.yaml", {"feeds": feeds}))
     train = connect("a", own.address, override={"size": 32})
     with train.validation(feed="b") as valid:
         assert valid.classes == connect("b", own.address).classes == train.classes
         assert classes_by_name(valid) == {"o00": "bird", "o01": "cat"}
         assert next(iter(valid))["images"].shape[2:] == (32, 32)
+    with pytest.raises(OptionError, match="feed c normalises in another way"):
+        connect("a", own.address).validation(feed="c")
 
 
 def test_a_reload_finds_a_changed_validation_split(serve, connect, root, tmp_path):

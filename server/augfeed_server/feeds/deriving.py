@@ -20,6 +20,7 @@ from augfeed_server.datasets.problems import Problem, quoted
 from augfeed_server.feeds.building import Design, build_feed, recipe_digest
 from augfeed_server.feeds.data import FeedData
 from augfeed_server.feeds.feed import Feed
+from augfeed_server.feeds.held_out import UnusableSplitError
 from augfeed_server.feeds.means import estimate_mean, without_mean
 from augfeed_server.feeds.opening import Configured
 from augfeed_server.feeds.subsets import Mask, subset_of
@@ -49,6 +50,13 @@ def derive(origin: Configured, choices: pb.Choices, most_bytes: int = 0) -> Feed
         )
         design = dataclasses.replace(design, balance=choices.balance)
     mean, mean_of = _mean(origin, choices, design, training_override, most_bytes)
+    if (
+        mean is not None
+        and mean is not origin.design.mean
+        and not (design.training or origin.design.training)
+    ):
+        message = "the mean is estimated from the test data: ask the training job for its validation()"
+        problems.append(Problem("recipe", message, Code.OTHER))
     design = dataclasses.replace(
         design,
         subset=subset,
@@ -96,9 +104,9 @@ def _samples(
     origin: Configured, choices: pb.Choices, phase: Phase
 ) -> tuple[FeedData, Mask | None, list[Problem]]:
     """The data to serve, the part of it, and what the trainer must hear about that."""
-    data, among, problems = origin.data, None, []
+    data, among, problems = origin.data, None, list[Problem]()
     if choices.HasField("validates"):
-        data, among = _held_out(origin, choices.validates)
+        data, among = _held_out(origin, choices.validates, problems)
     elif phase == "test" and origin.design.training and not (choices.subset or choices.sample_names):
         data = origin.held_out.get() or data
         if data is origin.data:
@@ -111,13 +119,21 @@ def _samples(
     return data, subset_of(data, choices.subset, choices.sample_names, among), problems
 
 
-def _held_out(origin: Configured, training: pb.TrainingJob) -> tuple[FeedData, Mask | None]:
+def _held_out(
+    origin: Configured, training: pb.TrainingJob, problems: list[Problem]
+) -> tuple[FeedData, Mask | None]:
     if training.feed != origin.config.name:
         if origin.design.training:
             raise SetupError("this is another training feed: name a test feed, or leave feed out")
         return origin.data, None
-    if split := origin.held_out.get():
-        return split, None
+    try:
+        if split := origin.held_out.get():
+            return split, None
+    except UnusableSplitError as error:  # many exports name a split that they do not have
+        if not (training.subset or training.sample_names):
+            raise
+        message = f"what the subset leaves out is served, as the split cannot be: {error.__cause__}"
+        problems.append(Problem("validation", message, Code.SPLIT))
     trained = subset_of(origin.data, training.subset, training.sample_names)
     if trained is None or trained.all():
         raise SetupError(

@@ -21,6 +21,10 @@ _TRAINING_WORD = re.compile(r"(?<![a-z])(trainval|training|train)(?![a-z])", re.
 _WAIT_SECONDS = 2
 
 
+class UnusableSplitError(SetupError):
+    pass
+
+
 class HeldOut:
     """Any thread may use it."""
 
@@ -37,9 +41,8 @@ class HeldOut:
         if error := opening.exception():
             self._opening = None  # the next job may find its files mended
             if isinstance(error, DatasetError):
-                raise SetupError(
-                    f"the validation split cannot be served: {error}. Give it a test feed of its own, "
-                    "or hold out a subset and ask for that with phase='test'"
+                raise UnusableSplitError(
+                    f"the validation split cannot be served: {error}. Mend it, or hold out a subset"
                 ) from error
         return opening.result()
 

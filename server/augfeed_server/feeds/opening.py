@@ -208,7 +208,8 @@ class FeedOpener:
         config = dataclasses.replace(config, phase="train")
         recipe = load_recipe(config.recipe, config.phase)
         digest, paths = recipe_digest(recipe), {source.path for source in config.sources}
-        beside = [each for each in self._training.values() if recipe_digest(each.design.recipe) == digest]
+        with_means = (each for each in self._training.values() if each.design.mean is not None)
+        beside = [each for each in with_means if recipe_digest(each.design.recipe) == digest]
         related = [each for each in beside if paths & {source.path for source in each.config.sources}]
         if first := next(iter(related or beside), None):
             guess = f"the mean is that of the training feed {first.config.name}"

@@ -35,6 +35,7 @@ def settings(recipe):
         ("- resize: {size: [1, 2, 3]}", 5, "give one side, or [width, height]"),
         ("- resize: {filter: CUBIC}", 5, "SMOOTH"),
         ("- resize: {from_epoch: 3, until_epoch: 3}", 5, "the step would never run"),
+        ("- resize: {from_epoch: -3, until_epoch: -3}", 5, "the step would never run"),
         ("- jitter: {contrast: [2, 1]}", 5, "give one number, or [low, high]"),
         ("- jitter: {}", 5, "none has a default"),
         (f"- iou_crop: {{thresholds: {[1] * 65}}}", 5, "give at most 64"),
