@@ -5,6 +5,7 @@ from numpy.typing import NDArray
 
 from augfeed_augment.addresses import array_at, launch_on
 from augfeed_augment.cpu.jit import Array, exact
+from augfeed_augment.crowds import CROWDS, distinct_crowds
 from augfeed_augment.family import TO_SOURCE, digest, own_sources, require_crop_fits, require_sizes
 from augfeed_augment.gpu import Gpu
 from augfeed_augment.program import (
@@ -73,9 +74,11 @@ class SsdProgram:
         self.block_size = _BLOCK_SIZE if self.batchable else 1
         self.most_pixels = int(most.prod(axis=1).max())
         shape = (augmenter.channels, *most.max(axis=0).astype(int).tolist())
+        self._crowds = distinct_crowds(annotations)
         self.outputs: tuple[TensorSpec, ...] = (
             TensorSpec("images", "image", augmenter.dtype, shape),
             *_LABELS,
+            *[CROWDS] * (self._crowds is not None),
         )
         mean_file = recipe.detection.transform_param.mean_file
         if mean_file and (not self.batchable or augmenter.mean.shape != shape):
@@ -96,7 +99,7 @@ class SsdProgram:
 
     def plan(self, at: Positions, sources: Ragged, annotations: Annotations) -> Plan:
         augmenter, boxes = self._augmenter, annotations.boxes
-        plans, source_sizes, sizes, *labels = _plan(
+        plans, source_sizes, sizes, rows, *values = _plan(
             augmenter.settings,
             augmenter.samplers,
             augmenter.interpolations,
@@ -111,7 +114,10 @@ class SsdProgram:
             boxes.instances,
         )
         draws = {name: plans[field] for name, field in _DRAWS.items()}
-        return Plan(sizes, dict(zip(_LABEL_NAMES, labels, strict=True)), draws, (plans, source_sizes))
+        labels = dict(zip(_LABEL_NAMES, values, strict=True))
+        if self._crowds is not None:
+            labels[CROWDS.name] = self._crowds[rows]
+        return Plan(sizes, labels, draws, (plans, source_sizes))
 
     def render(self, plan: Plan, pixels: PixelTable, out: PixelTable, device: Gpu | None) -> None:
         augmenter, (plans, source_sizes) = self._augmenter, plan.details
@@ -160,4 +166,4 @@ def _plan(
     for n in range(len(rows)):
         classes[n], hard[n] = labels[rows[n]], difficult[rows[n]]
         in_group[n], in_instance[n] = groups[rows[n]], instances[rows[n]]
-    return plans, sizes, out_sizes, to_source, boxes, classes, hard, owners, in_group, in_instance
+    return plans, sizes, out_sizes, rows, to_source, boxes, classes, hard, owners, in_group, in_instance

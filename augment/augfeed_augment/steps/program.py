@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from augfeed_augment.cpu.jit import Array
+from augfeed_augment.crowds import CROWDS, distinct_crowds
 from augfeed_augment.family import TO_SOURCE, digest, require_sizes
 from augfeed_augment.gpu import Gpu
 from augfeed_augment.labels import KEYPOINTS, LabelKind, kinds_named
@@ -21,6 +22,7 @@ from augfeed_augment.program import (
     TensorSpec,
     UnfitError,
 )
+from augfeed_augment.recipes.plugin_checks import plugins_of
 from augfeed_augment.steps.box_labels import box_outputs, move_box_labels
 from augfeed_augment.steps.crops import BOX_ROUNDING
 from augfeed_augment.steps.layers import TINY
@@ -77,6 +79,9 @@ class StepProgram:
         self.columns = {kind: annotations.column(kind.name) for kind in self.kinds if kind.per == "box"}
         self._planes = [kind for kind in self.kinds if kind.per == "pixel"]
         self.needs = frozenset(kind.name for kind in self._planes)
+        # A pixel step gives back only the labels that a Sample has.
+        edits_pixels = any(plugin.step.edits_pixels for plugin in plugins_of(recipe).values())
+        self._crowds = None if edits_pixels else distinct_crowds(annotations)
         size = int(planner.bound.height), int(planner.bound.width)
         self.outputs: tuple[TensorSpec, ...] = (
             TensorSpec("images", "image", np.dtype(np.uint8), (3, *size)),
@@ -84,6 +89,7 @@ class StepProgram:
             TO_SOURCE,
             OUT_SIZES,
             *_BOXES,
+            *[CROWDS] * (self._crowds is not None),
             *(spec for kind, column in self.columns.items() for spec in box_outputs(kind, column)),
         )
         for column in self.columns.values():
@@ -112,6 +118,8 @@ class StepProgram:
             "box_source": draft.shared.ids[owners, boxes["slot"]],
             "box_image": owners,
         }
+        if self._crowds is not None:
+            labels[CROWDS.name] = self._crowds[rows]
         details = placed, annotations.sizes[sources.values]
         return Plan(sizes, labels, self._planner.draws(draft, placed), details, ragged)
 

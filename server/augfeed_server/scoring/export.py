@@ -45,10 +45,11 @@ def _texts(lists: dict[str, Iterator[Record]]) -> Iterable[str]:
 class _Export:
     def __init__(self, feed: Feed) -> None:
         self._dataset = dataset = feed.dataset
+        self._numbering = feed.numbering
         members = feed.annotations.members
         self._samples: list[int] = (np.arange(len(dataset.sizes)) if members is None else members).tolist()
         self._image_ids = image_ids(dataset)
-        self._category_ids: dict[int, Id] = dict(enumerate(category_ids(dataset), 1))
+        self._category_ids: dict[int, Id] = category_ids(dataset, feed.numbering)
         roles = {spec.role for spec in feed.program.outputs}
         self._with_masks, self._with_keypoints = "mask_bits" in roles, "keypoints" in roles
 
@@ -60,7 +61,7 @@ class _Export:
 
     def categories(self) -> Iterator[Record]:
         for label, id_ in self._category_ids.items():
-            yield {"id": id_, "name": self._dataset.classes[label], "label": label}
+            yield {"id": id_, "name": self._numbering.classes[label], "label": label}
 
     def annotations(self) -> Iterator[Record]:
         masks = self._masks()
@@ -68,7 +69,8 @@ class _Export:
         for sample in self._samples:
             height, width = self._dataset.sizes[sample].tolist()
             for box in range(*self._dataset.boxes.offsets[sample : sample + 2].tolist()):
-                record = self._box(box, height, width) | {"id": box + 1, "image_id": self._image_ids[sample]}
+                record: Record = {"id": box + 1, "image_id": self._image_ids[sample]}
+                record |= self._box(box, height, width)
                 if masks is not None:
                     record |= self._mask(segmentation(masks, box, height, width), record["bbox"])
                 if keypoints is not None:
@@ -89,7 +91,7 @@ class _Export:
         x0, y0, x1, y1 = boxes.corners[box].tolist()
         bbox = [round(side, 3) for side in (x0 * width, y0 * height, (x1 - x0) * width, (y1 - y0) * height)]
         return {
-            "category_id": self._category_ids[boxes.labels.item(box)],
+            "category_id": self._category_ids[self._numbering.labels.item(boxes.labels.item(box))],
             "bbox": bbox,
             "area": bbox[2] * bbox[3],
             "iscrowd": int(is_crowd),

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from augfeed_server.datasets import Dataset
+from augfeed_server.feeds.numbering import Numbering
 
 Id = int | str
 
@@ -20,28 +21,28 @@ def image_ids(dataset: Dataset) -> Sequence[Id]:
     return list(map(int, own)) if all(map(_INTEGER.fullmatch, own)) else own
 
 
-def category_ids(dataset: Dataset, extra_names: Sequence[str] = ()) -> list[Id]:
-    """For each class after the background, and then for each of some names that the dataset does not have.
+def category_ids(dataset: Dataset, numbering: Numbering) -> dict[int, Id]:
+    """For each of the job's labels but the background.
 
     A class that the files lack has its name for an id, or the id of another split. If that has the wrong type
     or is taken, it gets a new one. New numbers are negative, since the files may list classes that are not
     served.
     """
-    own = [*dataset.source_class_ids[1:], *extra_names]
-    used = (np.unique(dataset.boxes.labels) - 1).tolist()
-    if len({own[at] for at in used}) < len(used):  # joined datasets, each with its own numbers
-        return [*range(1, len(own) + 1)]
-    is_integer = [bool(_INTEGER.fullmatch(text)) for text in own]
-    are_integers = all(is_integer[at] for at in used) if used else any(is_integer)
+    own, labels = numbering.source_class_ids, range(numbering.background, len(numbering.classes))
+    used = np.unique(numbering.labels[dataset.boxes.labels]).tolist()
+    if len({own[label] for label in used}) < len(used):  # joined datasets, each with its own numbers
+        return {label: number for number, label in enumerate(labels, 1)}
+    known = [label for label in numbering.labels[1:].tolist() if label >= 0]
+    integers = {label for label in known if _INTEGER.fullmatch(own[label])}
+    are_integers = integers.issuperset(used) if used else bool(integers)
     owners: dict[Id, int] = {}
-    for at in [*used, *range(len(own) - len(extra_names))]:
-        if is_integer[at] or not are_integers:
-            owners.setdefault(int(own[at]) if are_integers else own[at], at)
-    ids = {at: id_ for id_, at in owners.items()}
-    names = [*dataset.classes[1:], *extra_names]
-    for at in sorted(set(range(len(own))) - ids.keys()):
-        new: Id = -1 - at if are_integers else names[at]
+    for label in [*used, *known]:
+        if label in integers or not are_integers:
+            owners.setdefault(int(own[label]) if are_integers else own[label], label)
+    ids = {label: id_ for id_, label in owners.items()}
+    for label in (label for label in labels if label not in ids):
+        new: Id = -1 - label if are_integers else numbering.classes[label]
         while new in owners:
-            new = new - 1 if isinstance(new, int) else f"{new}#"
-        ids[at], owners[new] = new, at
-    return [ids[at] for at in range(len(own))]
+            new = new - 1 if isinstance(new, int) else f"{new} {label}"
+        ids[label], owners[new] = new, label
+    return {label: ids[label] for label in labels}
