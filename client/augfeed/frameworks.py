@@ -5,15 +5,13 @@ That happens once a loop, and imports none of them.
 """
 
 import inspect
-import logging
-from collections.abc import Iterator
+import math
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import torch.utils.data
 
 from augfeed.errors import OptionError
-
-log = logging.getLogger("augfeed")
 
 _LIGHTNING = ("lightning.pytorch.trainer.trainer", "pytorch_lightning.trainer.trainer")
 _PREPARED = ("DataLoaderDispatcher", "DataLoaderShard", "IterableDatasetShard")
@@ -23,6 +21,13 @@ def lightning_trainer() -> Any:
     """The Lightning Trainer whose training loop is calling, or None."""
     trainer = next(_callers(*_LIGHTNING), None)
     return trainer if trainer is not None and trainer.training else None
+
+
+def lightning_epochs(trainer: Any) -> int | None:
+    """The length of the fit, unless it has no end."""
+    steps = math.ceil(trainer.num_training_batches / trainer.accumulate_grad_batches)
+    ends = (trainer.max_epochs or 0, math.ceil(trainer.max_steps / steps))
+    return min((end for end in ends if end > 0), default=None)
 
 
 def refuse_harmful_wrappers(dataset: object) -> None:
@@ -48,16 +53,19 @@ def refuse_harmful_wrappers(dataset: object) -> None:
             )
 
 
-def warn_if_trainer_is_ahead() -> None:
-    """For a training feed that starts at epoch 0, and was never told an epoch or a state."""
+def trainer_epoch() -> int:
+    """That of the Lightning or Hugging Face Trainer whose training loop is calling, or else 0."""
     if (trainer := lightning_trainer()) is not None:
-        epoch, advice = trainer.current_epoch, "give Lightning the FeedDataset itself, with no DataLoader"
-    elif (trainer := next(_callers("transformers.trainer"), None)) is not None and trainer.is_in_train:
-        epoch, advice = int(trainer.state.epoch or 0), "use augfeed.huggingface.FeedTrainer"
-    else:
-        return
-    if epoch > 0:
-        log.warning("the trainer is in epoch %d, but its feed starts again at epoch 0: %s", epoch, advice)
+        return int(trainer.current_epoch)
+    for trainer in _callers("transformers.trainer"):
+        if getattr(trainer, "is_in_train", False) and trainer.model.training:
+            return int(trainer.state.epoch or 0)
+    return 0
+
+
+def unread_states(trainer: Any) -> list[Mapping[str, Any]]:
+    """The loaders' states in a checkpoint that Lightning takes to be from an epoch's end."""
+    return list(getattr(trainer.fit_loop, "_combined_loader_states_to_load", ()))
 
 
 def _callers(*modules: str) -> Iterator[Any]:

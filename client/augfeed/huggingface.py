@@ -1,16 +1,47 @@
 """The Hugging Face Trainer for feeds. This module alone needs transformers and accelerate."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
+from types import SimpleNamespace
 from typing import Any
 
+import torch
 import transformers
 from accelerate.data_loader import DataLoaderStateMixin
 from accelerate.state import GradientState
 
+from augfeed.checkpoints import load_missing
 from augfeed.errors import MismatchError
+from augfeed.evaluation import Detections
 from augfeed.torch import FeedDataset
 
 _STATE_KEY = "augfeed"  # among the `stateful_callbacks` of a checkpoint's trainer_state.json
+# A detector's other outputs are large, and their shapes follow those of the pictures.
+_SCORED_OUTPUTS = ("loss", "loss_dict", "logits", "pred_boxes", "pred_masks")
+
+
+def coco_metrics(feed: FeedDataset, processor: Any) -> Callable[[Any], dict[str, float]]:
+    """A `compute_metrics` that gives COCO's mAP of a detector's boxes. It needs pycocotools.
+
+    Args:
+        feed: the one that is evaluated, with `targets="hf"`.
+        processor: the model's image processor, which knows how to read its logits.
+    """
+    from augfeed.scores import coco_scores
+
+    def compute_metrics(found: Any) -> dict[str, float]:
+        outputs, labels, results = found.predictions, found.label_ids, []
+        batches = zip(outputs, labels, strict=True) if isinstance(outputs, list) else [(outputs, labels)]
+        for batch, targets in batches:
+            logits, boxes, *_ = (torch.from_numpy(each) for each in batch if not isinstance(each, Mapping))
+            detections = processor.post_process_object_detection(
+                SimpleNamespace(logits=logits, pred_boxes=boxes),
+                threshold=0,
+                target_sizes=[target["size"].tolist() for target in targets],
+            )
+            results += feed.loader.coco_results(detections, targets)
+        return coco_scores(feed.loader, results)
+
+    return compute_metrics
 
 
 class FeedTrainer(transformers.Trainer):
@@ -18,7 +49,13 @@ class FeedTrainer(transformers.Trainer):
 
     The batch size is then the FeedDataset's. A `data_collator` gets one whole batch, and returns the
     model's keyword arguments. Without one, the model gets those keys of the batch that it names.
+
+    With `targets="hf"`, `compute_metrics` gets a dict of labels for each picture, and of the model's outputs
+    the losses, logits, boxes and masks.
     """
+
+    _detections: "Detections | None" = None  # while a detector is evaluated
+    _checkpoint = ""  # that is being loaded
 
     def get_train_dataloader(self) -> Any:
         if not isinstance(feed := self.train_dataset, FeedDataset):
@@ -49,6 +86,54 @@ class FeedTrainer(transformers.Trainer):
         if isinstance(dataloader, _Batches):
             return dataloader.feed.loader.samples
         return super().num_examples(dataloader)
+
+    def evaluation_loop(
+        self,
+        dataloader: Any,
+        description: str,
+        prediction_loss_only: bool | None = None,
+        ignore_keys: list[str] | None = None,
+        metric_key_prefix: str = "eval",
+    ) -> Any:
+        feed = dataloader.feed if isinstance(dataloader, _Batches) else None
+        if feed is not None and feed.loader.world_size == 1:
+            self.gather_function = lambda values: values  # each process has all samples itself
+        if feed is not None and feed.targets == "hf":
+            self._detections = Detections(self, feed, keeps_all=description == "Prediction")
+        try:
+            output = super().evaluation_loop(
+                dataloader, description, prediction_loss_only, ignore_keys, metric_key_prefix
+            )
+            return self._detections.added_to(output, metric_key_prefix) if self._detections else output
+        finally:
+            self._detections = None
+
+    def prediction_step(self, model: Any, inputs: Any, *arguments: Any, **options: Any) -> Any:
+        loss, logits, labels = super().prediction_step(model, inputs, *arguments, **options)
+        if self._detections is None or logits is None or not isinstance(labels, list):
+            return loss, logits, labels
+        self._detections.add(inputs, loss, logits, labels)
+        return loss, None, None
+
+    def compute_loss(self, model: Any, inputs: Any, *arguments: Any, **options: Any) -> Any:
+        result = super().compute_loss(model, inputs, *arguments, **options)
+        if self._detections and isinstance(result, tuple) and hasattr(result[1], "pred_boxes"):
+            return result[0], {name: value for name, value in result[1].items() if name in _SCORED_OUTPUTS}
+        return result
+
+    def _load_from_checkpoint(self, resume_from_checkpoint: str, model: Any = None) -> None:
+        self._checkpoint = resume_from_checkpoint
+        super()._load_from_checkpoint(resume_from_checkpoint, model)
+
+    def _load_best_model(self) -> None:
+        self._checkpoint = str(self.state.best_model_checkpoint)
+        super()._load_best_model()
+
+    def _issue_warnings_after_load(self, load_result: Any) -> None:
+        if load_result.missing_keys:
+            load_missing(self.model, self._checkpoint, load_result.missing_keys)
+        else:
+            super()._issue_warnings_after_load(load_result)
 
     def _inputs_maker(self) -> Callable[[Any], Any]:
         collator: Callable[[Any], Any] = self.data_collator
@@ -104,8 +189,11 @@ class _KeepPlace(transformers.TrainerCallback):
         state.stateful_callbacks[_STATE_KEY] = self._feed.state_dict()
 
     def on_train_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
-        if state.global_step == 0 or args.ignore_data_skip:
-            return
+        if state.global_step > 0 and not args.ignore_data_skip:
+            self._resume(args, state)
+        self._feed.assume_epochs(state.num_train_epochs)
+
+    def _resume(self, args: Any, state: Any) -> None:
         loader, accumulated = self._feed.loader, args.gradient_accumulation_steps
         epoch, steps = divmod(state.global_step, -(-len(loader) // accumulated))
         position = steps * accumulated * loader.batch_size * loader.world_size

@@ -12,6 +12,8 @@ from augfeed.errors import OptionError
 Target = dict[str, torch.Tensor]
 ToTensor = Callable[[Any], torch.Tensor]
 
+_STRIDE = 32  # RT-DETR and D-FINE fail on a side that is no multiple of it, and YOLOS cuts off the rest
+
 
 def loader_options(targets: object, options: dict[str, Any]) -> dict[str, Any]:
     """What the Loader needs for these targets. Raises if `options` contradict that."""
@@ -32,6 +34,7 @@ def loader_options(targets: object, options: dict[str, Any]) -> dict[str, Any]:
 def for_torchvision(batch: Batch, tensor: ToTensor) -> tuple[torch.Tensor | list[torch.Tensor], list[Target]]:
     images, labels, boxes = _images(batch, tensor), batch.labels_on_host, _Boxes(batch, tensor)
     columns = boxes.columns(boxes=boxes.corners, labels=labels["labels"], difficult=labels["difficult"])
+    columns |= boxes.columns(iscrowd=boxes.crowds.astype(np.int64))
     if "masks" in batch:
         columns["masks"] = _unpadded(boxes.split(tensor(batch["masks"]).view(torch.uint8)), boxes.out_sizes)
     if "keypoints" in batch:
@@ -41,24 +44,31 @@ def for_torchvision(batch: Batch, tensor: ToTensor) -> tuple[torch.Tensor | list
     return _unpadded(images.unbind(), boxes.out_sizes) if "pixel_mask" in batch else images, _rows(columns)
 
 
-def for_hugging_face(batch: Batch, tensor: ToTensor) -> dict[str, Any]:
+def for_hugging_face(batch: Batch, tensor: ToTensor, *, masks_padding: bool) -> dict[str, Any]:
+    """DETR predicts in 0..1 of what `pixel_mask` leaves, and YOLOS and RT-DETR in 0..1 of all that they get.
+
+    The two agree if the padding counts as a part of the picture, so it does unless it `masks_padding`.
+    """
     images, labels, boxes = _images(batch, tensor), batch.labels_on_host, _Boxes(batch, tensor)
-    # A model that is told of the padding predicts in 0..1 of the picture without it.
-    extents = boxes.out_sizes[labels["box_image"], ::-1].astype(np.float32)
+    sizes, masks = boxes.out_sizes, tensor(batch["masks"]) if "masks" in batch else None
+    if not masks_padding:
+        images, masks = _to_stride(images), None if masks is None else _to_stride(masks)
+        sizes = np.tile(images.shape[2:], (len(images), 1))
+    extents = sizes[labels["box_image"], ::-1].astype(np.float32)
     low, high = boxes.corners[:, :2], boxes.corners[:, 2:]
     columns = boxes.columns(
         class_labels=labels["labels"],
         boxes=np.hstack([(low + high) / 2 / extents, (high - low) / extents]),
         area=(high - low).prod(axis=1),
-        iscrowd=labels["difficult"].astype(np.int64),
+        iscrowd=boxes.crowds.astype(np.int64),
     )
-    if "masks" in batch:
-        columns["masks"] = boxes.split(tensor(batch["masks"]))
+    if masks is not None:
+        columns["masks"] = boxes.split(masks)
     if "keypoints" in batch:
         columns |= boxes.columns(keypoints=labels["keypoints"] * np.array([*boxes.extent, 1], np.float32))
-    sizes = {"size": boxes.out_sizes.astype(np.int64), "orig_size": labels["sizes"].astype(np.int64)}
-    columns |= _per_image(batch, tensor, image_id=labels["ids"][:, None], **sizes)
-    if "pixel_mask" in batch:
+    of_images = {"size": sizes.astype(np.int64), "orig_size": labels["sizes"].astype(np.int64)}
+    columns |= _per_image(batch, tensor, image_id=labels["ids"][:, None], **of_images)
+    if masks_padding and "pixel_mask" in batch:
         pixel_mask = tensor(batch["pixel_mask"]).long()
     else:
         pixel_mask = torch.ones_like(images[:, 0], dtype=torch.int64)
@@ -73,6 +83,8 @@ class _Boxes:
         self._tensor, self.extent = tensor, (width, height)
         self.out_sizes: Array = labels.get("out_sizes", np.tile([height, width], (count, 1)))
         self.corners: Array = labels["boxes"] * np.array(2 * self.extent, np.float32)
+        # The feeder tells the two apart only where they differ.
+        self.crowds: Array = labels.get("coco.crowds", labels["difficult"])
         # The models refuse a box without area, which clipping can leave.
         has_area = (self.corners[:, 2:] > self.corners[:, :2]).all(axis=1)
         # From an empty mask, a model would learn that the object has no pixels.
@@ -93,13 +105,18 @@ def _images(batch: Batch, tensor: ToTensor) -> torch.Tensor:
     return tensor(batch["images"]).expand(-1, 3, -1, -1)
 
 
+def _to_stride(planes: torch.Tensor) -> torch.Tensor:
+    below, right = (-side % _STRIDE for side in planes.shape[-2:])
+    return torch.nn.functional.pad(planes, (0, right, 0, below)) if below or right else planes
+
+
 def _unpadded(planes: Sequence[torch.Tensor], sizes: Array) -> list[torch.Tensor]:
     return [each[:, :height, :width] for each, (height, width) in zip(planes, sizes.tolist(), strict=True)]
 
 
 def _per_image(batch: Batch, tensor: ToTensor, **arrays: Array) -> dict[str, Sequence[torch.Tensor]]:
     labels = batch.labels_on_host
-    arrays |= {"to_source": labels["to_source"], "filler": labels["filler"]}
+    arrays |= {name: labels[name] for name in ("to_source", "filler", "replaced")}
     if "datasets" in labels:
         arrays["dataset"] = labels["datasets"]
     return {name: tensor(array).unbind() for name, array in arrays.items()}

@@ -1,10 +1,12 @@
 """Batches as PyTorch tensors. Importing `augfeed` does not import this, or torch."""
 
+import contextlib
+import copy
 import logging
 import os
 import sys
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, Literal, Self
+from typing import Any, Literal, Self, cast
 
 import numpy as np
 import torch
@@ -17,9 +19,12 @@ from augfeed.epoch_sampler import EpochSampler
 from augfeed.errors import FeedError, OptionError, UnreachableError
 from augfeed.loader import Loader
 from augfeed.local import with_feeder
+from augfeed.options import whole
 from augfeed.targets import for_hugging_face, for_torchvision, loader_options
 
 log = logging.getLogger("augfeed")
+
+_ASKING_SECONDS = 10
 
 
 class FeedDataset(torch.utils.data.IterableDataset[Any]):
@@ -32,9 +37,11 @@ class FeedDataset(torch.utils.data.IterableDataset[Any]):
             and world size stand in for RANK and WORLD_SIZE.
         device: where the tensors go. If the feeder renders on that GPU, they never touch the host.
         targets: True yields (images, targets) as torchvision's detectors take them. Images are RGB in 0..1.
-            Each target has `boxes` in pixels, `labels`, `difficult`, `image_id` (an index into
-            `loader.source_ids`), `to_source`, `size` and `filler`, and `masks` and `keypoints` if asked for.
-            "hf" yields the keyword arguments of Hugging Face's detectors.
+            Each target has `boxes` in pixels, `labels`, `difficult`, `iscrowd`, `image_id` (an index into
+            `loader.source_ids`), `to_source`, `size`, `filler` and `replaced`, and `masks` and `keypoints` if
+            asked for. "hf" yields the keyword arguments of Hugging Face's detectors.
+        pixel_mask: with "hf", True marks the padding in `pixel_mask`, and counts boxes without it. That is
+            only right for a model that heeds the mask, such as DETR.
     """
 
     def __init__(
@@ -43,15 +50,15 @@ class FeedDataset(torch.utils.data.IterableDataset[Any]):
         *,
         device: torch.device | str | int = "cpu",
         targets: bool | Literal["hf"] = False,
+        pixel_mask: bool = False,
         **options: Any,
     ) -> None:
-        self.device, self._targets = torch.device(device), targets
+        if pixel_mask and targets != "hf":
+            raise OptionError("pixel_mask is for targets='hf'; a plain batch has one whenever it is padded")
+        self.device, self.targets, self._pixel_mask = torch.device(device), targets, pixel_mask
         self._follows_group = options.get("world_size") is None
-        if isinstance(options.get("dtype"), torch.dtype):
-            options["dtype"] = str(options["dtype"]).removeprefix("torch.")
-        if targets:
-            options = loader_options(targets, options)
-        self.loader = _open(address, self.device, options)
+        self._options = self._for_loader(options)
+        self.loader = _open(address, self.device, self._options)
         # By this name, since Lightning expects one beside a `sampler`.
         self.batch_sampler = EpochSampler(self.loader)
         if targets and self.loader.task != "detection":
@@ -65,6 +72,28 @@ class FeedDataset(torch.utils.data.IterableDataset[Any]):
         """With a private feeder, as `augfeed.local()`. `device` is where the tensors go, as always."""
         return with_feeder(cls, dataset, options, progress=progress)
 
+    def validation(self, **options: Any) -> Self:
+        """As `Loader.validation()`, with the same `targets`, `pixel_mask` and `device`."""
+        other = copy.copy(self)
+        other.loader = cast(_DistributedLoader, self.loader.validation(**self._for_loader(options)))
+        other.batch_sampler, other._follows_group = EpochSampler(other.loader), False
+        return other
+
+    def assume_epochs(self, epochs: int | None) -> None:
+        """Takes a trainer's count for the option `epochs`, unless that was given.
+
+        If the recipe counts from the run's end, `loader` is then a new one, at the same place.
+        """
+        if self._options.get("epochs") is not None or not self.loader.changes_with(epochs):
+            return
+        old, place = self.loader, self.loader.state_dict()
+        self.loader = _open(old.address, self.device, self._options | {"epochs": epochs})
+        self.batch_sampler.loader = self.loader
+        self.loader.set_epoch(place["epoch"])
+        if place["position"]:
+            self.loader.load_state_dict(self.loader.state_dict() | {"position": place["position"]})
+        old.close()
+
     def __iter__(self) -> Iterator[Any]:
         if torch.utils.data.get_worker_info() is not None:
             raise FeedError(f"each DataLoader worker would repeat the same batches: {forking.ADVICE}")
@@ -72,10 +101,10 @@ class FeedDataset(torch.utils.data.IterableDataset[Any]):
         if self._follows_group and _in_group():
             self._require_group_size()
         for batch in self.batch_sampler.batches():
-            if not self._targets:
-                yield self._tensors(batch)
+            if self.targets == "hf":
+                yield for_hugging_face(batch, self._tensor, masks_padding=self._pixel_mask)
             else:
-                yield (for_hugging_face if self._targets == "hf" else for_torchvision)(batch, self._tensor)
+                yield for_torchvision(batch, self._tensor) if self.targets else self._tensors(batch)
 
     def __len__(self) -> int:
         return len(self.loader)
@@ -92,12 +121,17 @@ class FeedDataset(torch.utils.data.IterableDataset[Any]):
     def set_epoch(self, epoch: int) -> None:
         # Accelerate calls this in every process, but may loop in the first alone.
         frameworks.refuse_harmful_wrappers(self)
+        if (trainer := frameworks.lightning_trainer()) is not None:
+            self.assume_epochs(frameworks.lightning_epochs(trainer))
         self.batch_sampler.set_epoch(epoch)
 
     def state_dict(self) -> dict[str, Any]:
         return self.loader.state_dict()
 
     def load_state_dict(self, state_dict: Mapping[str, Any], strict: bool = True) -> None:
+        # The state is held against the run that saved it, since a resumed run may be given more epochs.
+        if isinstance(state_dict, Mapping) and isinstance(choices := state_dict.get("choices", {}), Mapping):
+            self.assume_epochs(choices.get("epochs"))
         self.batch_sampler.restore(state_dict, strict=strict)
 
     def close(self) -> None:
@@ -108,6 +142,11 @@ class FeedDataset(torch.utils.data.IterableDataset[Any]):
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    def _for_loader(self, options: dict[str, Any]) -> dict[str, Any]:
+        if isinstance(options.get("dtype"), torch.dtype):
+            options["dtype"] = str(options["dtype"]).removeprefix("torch.")
+        return loader_options(self.targets, options) if self.targets else options
 
     def _require_group_size(self) -> None:
         """Ranks that each took themselves to be alone would all train on the same batches."""
@@ -130,7 +169,9 @@ class FeedDataset(torch.utils.data.IterableDataset[Any]):
         return tensors
 
 
-def _open(address: str | Sequence[str], device: torch.device, options: dict[str, Any]) -> Loader:
+def _open(
+    address: str | Sequence[str], device: torch.device, options: dict[str, Any]
+) -> "_DistributedLoader":
     if device.type != "cuda":
         return _DistributedLoader(address, **options)
     options = {"gpu": torch.cuda.current_device() if device.index is None else device.index} | options
@@ -156,6 +197,20 @@ def _in_group() -> bool:
 
 
 class _DistributedLoader(Loader):
+    _idle_epochs: tuple[int | None, ...] = ()  # the lengths of a run that change nothing
+
+    def changes_with(self, epochs: int | None) -> bool:
+        """Whether a run of this length may get other samples."""
+        if not self._feed.training or self._chosen.epochs == (epochs or 0) or epochs in self._idle_epochs:
+            return False
+        choices = copy.copy(self._chosen)
+        choices.epochs = whole("epochs", epochs, 1) if epochs else 0
+        with contextlib.suppress(UnreachableError):  # a new Loader waits for the feeder
+            other = self._cluster.replicas[0].derived(self._feed.name, choices, _ASKING_SECONDS)
+            if other.fingerprint == self._feed.fingerprint:
+                self._idle_epochs += (epochs,)
+        return epochs not in self._idle_epochs
+
     def _ambient_ranks(self) -> Mapping[str, str]:
         if not _in_group():
             return super()._ambient_ranks()

@@ -35,6 +35,7 @@ class OneBatch(feeder_pb2_grpc.FeederServicer):
         for planes, rows in zip(self._pieces, self._rows, strict=True):
             piece = pb.Piece(batch_rows=sum(self._rows), first_row=first, rows=rows, next=pb.Cursor(epoch=1))
             labels = {"ids": np.arange(first, first + rows), "corners": np.full((first, 4), first, np.int32)}
+            labels["replaced"] = np.zeros(rows, bool)
             piece.labels.extend(wire.to_tensor(*label) for label in labels.items())
             for name, array in planes.items():
                 piece.planes.add(name=name, type=wire.DATA_TYPES[array.dtype], shape=array.shape)

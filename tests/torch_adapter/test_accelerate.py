@@ -1,10 +1,6 @@
 """Accelerate: what `prepare` would spoil is refused, and the manual's way is exact."""
 
 import json
-import os
-import subprocess
-import sys
-from pathlib import Path
 
 import pytest
 from accelerate import Accelerator, DataLoaderConfiguration
@@ -12,8 +8,7 @@ from torch.utils.data import DataLoader, IterableDataset
 
 from augfeed import OptionError
 from tests.feeders import SAMPLES
-from tests.harness import free_address
-from tests.torch_adapter.helpers import BATCH, STEPS, plain
+from tests.torch_adapter.helpers import BATCH, STEPS, plain, run_two_processes
 from tests.torch_adapter.jobs import accelerate_job
 
 
@@ -44,19 +39,9 @@ def test_the_manuals_loop_resumes_at_any_step(feeder, tmp_path):
         assert accelerate_job(feeder.address, tmp_path, resume=step) == expected[step:]
 
 
-def test_two_processes_split_each_epoch_and_resume(feeder, stack, tmp_path):
+def test_two_processes_split_each_epoch_and_resume(feeder, tmp_path):
     """The Hugging Face Trainer runs in the same processes, since starting them is what takes the time."""
-    host, _, port = free_address().partition(":")
-    env = os.environ | {"MASTER_ADDR": host, "MASTER_PORT": port, "WORLD_SIZE": "2", "LOCAL_WORLD_SIZE": "2"}
-    command = [sys.executable, "-m", "tests.torch_adapter.jobs", feeder.address, tmp_path]
-    processes = []
-    for rank in "01":
-        own = env | {"RANK": rank, "LOCAL_RANK": rank, "OMP_NUM_THREADS": "1"}
-        processes.append(
-            stack.enter_context(subprocess.Popen(command, env=own, cwd=Path(__file__).parents[2]))
-        )
-        stack.callback(processes[-1].kill)
-    assert [process.wait(600) for process in processes] == [0, 0]
+    run_two_processes("tests.torch_adapter.jobs", feeder.address, tmp_path)
 
     steps = -(-SAMPLES // (2 * BATCH))
     for rank in range(2):

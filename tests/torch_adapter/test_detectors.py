@@ -9,6 +9,7 @@ from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 from torchvision.models.detection import KeypointRCNN, MaskRCNN
 from torchvision.models.detection.anchor_utils import AnchorGenerator
+from transformers.image_transforms import center_to_corners_format
 
 from augfeed import OptionError
 from augfeed.huggingface import FeedTrainer
@@ -79,19 +80,26 @@ def test_mask_and_keypoint_rcnn_train_and_are_scored(
     assert 0 <= score(painted_feeder.labels, records, scored) < 0.5
 
 
+def test_mask_rcnn_keeps_the_scale_of_lsj_as_the_manual_sets_it_up(painted_set):
+    images, targets = next(iter(painted_set(targets=True, recipe="lsj", override={"size": 96})))
+    assert rcnn(MaskRCNN).transform(images, targets)[0].image_sizes[0] == (64, 64)
+    assert rcnn(MaskRCNN, _skip_resize=True).transform(images, targets)[0].image_sizes[0] == (96, 96)
+
+
 @pytest.mark.parametrize(("kind", "least"), [("bbox", 0.99), ("segm", 0.9), ("keypoints", 0.99)])
 def test_the_truth_as_predictions_scores_in_full(painted_set, painted_feeder, kind, least):
     feed, records = painted_set(targets=True, recipe="lsj", phase="test", batch_size=4, **EXTRAS), []
     for _, targets in feed:
         found = [target | {"scores": torch.ones(len(target["labels"]))} for target in targets]
-        records += feed.loader.coco_results(found, targets)
+        records += feed.loader.coco_results(found, targets, kind)
     assert score(painted_feeder.labels, records, kind) > least
 
 
 def test_hf_targets_are_those_of_detrs_processor(painted_set, painted_feeder):
     index = COCO(painted_feeder.labels)
     processor = transformers.DetrImageProcessor(size={"shortest_edge": 160, "longest_edge": 267})
-    feed = painted_set(targets="hf", recipe="detr", phase="test", override={"size": 160}, batch_size=4)
+    options = {"recipe": "detr", "phase": "test", "override": {"size": 160}, "batch_size": 4}
+    feed = painted_set(targets="hf", pixel_mask=True, **options)
     for batch in feed:
         numbers = [int(target["image_id"]) for target in batch["labels"]]
         pictures = [Image.fromarray(truth.picture(number).transpose(1, 2, 0)) for number in numbers]
@@ -106,6 +114,20 @@ def test_hf_targets_are_those_of_detrs_processor(painted_set, painted_feeder):
             assert categories == target["class_labels"].tolist()
             for name in ("boxes", "iscrowd", "image_id", "size", "orig_size"):
                 torch.testing.assert_close(ours[name], target[name])
+
+
+def test_hf_targets_count_from_all_that_a_model_gets(painted_set):
+    """As YOLOS and RT-DETR do, which ignore `pixel_mask`. DETR does too, if that hides nothing."""
+    for batch in painted_set(targets="hf", masks=True):
+        height, width = batch["pixel_values"].shape[2:]
+        assert height % 32 == width % 32 == 0
+        assert batch["pixel_mask"].shape[1:] == (height, width)
+        assert batch["pixel_mask"].all()
+        for pixels, target in zip(batch["pixel_values"], batch["labels"], strict=True):
+            corners = center_to_corners_format(target["boxes"]) * torch.tensor([width, height] * 2)
+            np.testing.assert_allclose(corners, truth.corners(int(target["image_id"])), atol=1e-4)
+            assert target["size"].tolist() == [height, width]
+            assert torch.equal(target["masks"], pixels[: len(corners)] > 0.9 * pixels.max().clamp(min=1))
 
 
 @pytest.mark.parametrize("kind", ["ObjectDetection", "Segmentation"])
@@ -124,6 +146,7 @@ def test_detr_trains_and_is_evaluated_by_the_trainer(painted_set, tmp_path, kind
         ({"targets": "yolo"}, "targets is 'yolo'"),
         ({"targets": "hf", "channels": "bgr"}, "takes no channels"),
         ({"targets": "hf", "dtype": "uint8"}, "cannot be uint8"),
+        ({"targets": True, "pixel_mask": True}, "pixel_mask is for targets='hf'"),
         ({"targets": True, "max_boxes": 4}, "takes no max_boxes"),
     ],
 )

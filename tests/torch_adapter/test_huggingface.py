@@ -4,13 +4,14 @@ import json
 
 import numpy as np
 import pytest
+import torch
 import transformers
 from torch.utils.data import DataLoader
 
 from augfeed import MismatchError, OptionError
 from augfeed.huggingface import FeedTrainer
 from tests.feeders import SAMPLES
-from tests.torch_adapter.helpers import BATCH, STEPS, Tiny, plain
+from tests.torch_adapter.helpers import BATCH, STEPS, Tiny, digest, plain
 from tests.torch_adapter.jobs import arguments, trainer_job
 
 
@@ -92,16 +93,33 @@ def test_metrics_by_batch_learn_of_the_last(dataset, tmp_path):
     assert ends == [False] * (STEPS - 1) + [True]
 
 
-def test_a_dataloader_that_hides_the_epoch_is_warned_of(feeder, dataset, tmp_path, caplog):
+def test_inside_a_dataloader_a_resumed_run_takes_the_trainers_epoch(feeder, dataset, expected, tmp_path):
+    trained = []
+
+    def inputs(batch):
+        trained.append(digest(batch))
+        return {name: batch[name] for name in ("images", "ids")}
+
     class Own(transformers.Trainer):
         def get_train_dataloader(self):
-            return DataLoader(
-                dataset(batch_size=BATCH),
-                batch_size=None,
-                collate_fn=lambda batch: {name: batch[name] for name in ("images", "ids")},
-            )
+            return DataLoader(dataset(batch_size=BATCH), batch_size=None, collate_fn=inputs)
 
     trainer_job(feeder.address, tmp_path, num_train_epochs=1, save_strategy="epoch")
-    assert "starts again" not in caplog.text
     Own(Tiny(), arguments(tmp_path, save_strategy="no")).train(str(tmp_path / f"checkpoint-{STEPS}"))
-    assert "starts again at epoch 0: use augfeed.huggingface.FeedTrainer" in caplog.text
+    assert trained == expected[STEPS:]
+
+
+def test_a_checkpoint_that_lacks_weights_is_refused(feeder, dataset, tmp_path):
+    trainer_job(feeder.address, tmp_path, max_steps=1)
+    model = Tiny()
+    model.bias = torch.nn.Parameter(torch.zeros(()))
+    with pytest.raises(MismatchError, match="lacks 1 of the model's weights, such as bias"):
+        FeedTrainer(model, arguments(tmp_path), train_dataset=dataset()).train(str(tmp_path / "checkpoint-1"))
+
+
+def test_the_runs_epochs_end_a_recipes_strong_steps(feeder, tmp_path):
+    options = {"recipe": "rtdetr", "override": {"size": 64}, "batch_size": 20}
+    four, five = (plain(feeder.address, 2 * count, epochs=count, **options) for count in (4, 5))
+    assert four != five[:8]
+    assert trainer_job(feeder.address, tmp_path, None, options, num_train_epochs=4) == four
+    assert trainer_job(feeder.address, tmp_path, 3, options, num_train_epochs=5) == five[3:]

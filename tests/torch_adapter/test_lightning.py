@@ -6,6 +6,7 @@ import torch
 from lightning.pytorch.callbacks import ModelCheckpoint
 from torch.utils.data import DataLoader
 
+from tests.feeders import SAMPLES
 from tests.torch_adapter.helpers import BATCH, STEPS, Tiny, digest, plain
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -125,10 +126,36 @@ def test_a_state_restored_before_fit_holds_for_that_fit_alone(dataset, expected)
     assert (first.trained, second.trained) == (expected[STEPS + 2 : 3 * STEPS], expected[:STEPS])
 
 
-def test_a_dataloader_that_hides_the_epoch_is_warned_of(fit, dataset, caplog):
+def test_inside_a_dataloader_a_resumed_fit_takes_the_trainers_epoch(fit, dataset, expected, caplog):
     _, checkpoints = fit("first", EPOCH_END, False, max_epochs=1)
     trainer(max_epochs=2).fit(Recording(), DataLoader(dataset(), batch_size=None))
-    assert "starts again" not in caplog.text
-    hidden = DataLoader(dataset(), batch_size=None)
-    trainer(max_epochs=2).fit(Recording(), hidden, ckpt_path=checkpoints[STEPS])
-    assert "starts again at epoch 0: give Lightning the FeedDataset itself" in caplog.text
+    assert "hides the feed's state" not in caplog.text
+    model, hidden = Recording(), DataLoader(dataset(batch_size=BATCH), batch_size=None)
+    trainer(max_epochs=3).fit(model, hidden, ckpt_path=checkpoints[STEPS])
+    assert model.trained == expected[STEPS : 3 * STEPS]
+    assert "goes on at the start of the trainer's epoch 1" in caplog.text
+
+
+def test_the_rest_of_an_epoch_that_lightning_skips_is_counted(fit, expected, caplog):
+    _, checkpoints = fit("whole", EPOCH_END, False, max_epochs=1)
+    fit("from-end", EPOCH_END, False, checkpoints[STEPS], max_epochs=2)
+    assert "skipped" not in caplog.text
+    _, checkpoints = fit("stopped", EPOCH_END, False, max_epochs=2, max_time={"microseconds": 1})
+    ((step, path),) = checkpoints.items()
+    assert fit("from-stop", EPOCH_END, False, path, max_epochs=2)[0] == expected[STEPS : 2 * STEPS]
+    assert f"so {SAMPLES - step * BATCH} samples are skipped" in caplog.text
+
+
+def test_the_fits_epochs_end_a_recipes_strong_steps(dataset, feeder, tmp_path):
+    options = {"recipe": "rtdetr", "override": {"size": 64}, "batch_size": 20}
+    four, five = (plain(feeder.address, 2 * count, epochs=count, **options) for count in (4, 5))
+    assert four != five[:8]
+    model, saving = Recording(), ModelCheckpoint(tmp_path, "{step}", save_top_k=-1, **EACH_STEP)
+    trainer(saving, max_epochs=4).fit(model, dataset(**options))
+    assert model.trained == four
+    model = Recording()
+    trainer(max_steps=10).fit(model, dataset(**options), ckpt_path=tmp_path / "step=3.ckpt")
+    assert model.trained == five[3:]
+    model = Recording()
+    trainer(max_epochs=4).fit(model, dataset(epochs=5, **options))
+    assert model.trained == five[:8]
