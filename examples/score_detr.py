@@ -71,7 +71,13 @@ def main() -> None:
     model = AutoModelForObjectDetection.from_pretrained(options.model).to(options.device).eval()
     processor = AutoImageProcessor.from_pretrained(options.model)
     images = {str(image["id"]): image for image in json.loads(options.labels.read_bytes())["images"]}
-    wishes = {"recipe": "detr", "phase": "test", "targets": "hf", "device": options.device}
+    wishes = {
+        "recipe": "detr",
+        "phase": "test",
+        "targets": "hf",
+        "pixel_mask": True,
+        "device": options.device,
+    }
     for size in options.batch_sizes:
         with FeedDataset.local(options.images, labels=options.labels, batch_size=size, **wishes) as feed:
             ours = list(by_feed(model, processor, feed))

@@ -51,12 +51,11 @@ def main() -> None:
         device = f"cuda:{os.environ['LOCAL_RANK']}"
         torch.cuda.set_device(device)
     distributed.init_process_group("gloo" if device == "cpu" else "nccl")
-    shared = {"trainer": "ddp", "batch_size": options.batch_size, "device": device, "targets": True}
-    # A training feed finds the rank by itself. A test feed is split only when asked.
-    ranks = {"rank": distributed.get_rank(), "world_size": distributed.get_world_size()}
+    wishes = {"trainer": "ddp", "batch_size": options.batch_size, "device": device, "targets": True}
+    # A training feed finds the rank by itself, and its validation is split in the same way.
     with (
-        FeedDataset(options.address, feed=options.feed, **shared) as feed,
-        FeedDataset(options.address, feed=options.validation_feed, **shared, **ranks) as validation,
+        FeedDataset(options.address, feed=options.feed, epochs=options.epochs, **wishes) as feed,
+        feed.validation(feed=options.validation_feed) as validation,
     ):
         train(options, feed, validation)
     distributed.destroy_process_group()

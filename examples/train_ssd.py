@@ -67,10 +67,10 @@ def train(options: argparse.Namespace, feed: FeedDataset, validation: FeedDatase
 
 def main() -> None:
     options = parse_options()
-    shared = {"batch_size": options.batch_size, "device": options.device, "targets": True}
+    wishes = {"batch_size": options.batch_size, "device": options.device, "targets": True}
     with (
-        FeedDataset(options.address, feed=options.feed, **shared) as feed,
-        FeedDataset(options.address, feed=options.validation_feed, **shared) as validation,
+        FeedDataset(options.address, feed=options.feed, epochs=options.epochs, **wishes) as feed,
+        feed.validation(feed=options.validation_feed) as validation,
     ):
         train(options, feed, validation)
 

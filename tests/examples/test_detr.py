@@ -1,14 +1,18 @@
 """The DETR examples, with a tiny random model, so that nothing is downloaded."""
 
+import json
 import re
 import shutil
+from pathlib import Path
 
+import pytest
 import torch
 import transformers
 from safetensors.torch import load_file
+from transformers.trainer_utils import get_last_checkpoint
 
 from tests.client import painted
-from tests.torch_adapter.helpers import tiny_detr
+from tests.torch_adapter.helpers import tiny_detector, tiny_detr
 
 
 def save_model(folder):
@@ -20,6 +24,24 @@ def save_model(folder):
     return folder
 
 
+def last_state(folder):
+    return json.loads((Path(get_last_checkpoint(folder)) / "trainer_state.json").read_text())
+
+
+def steps_of_an_epoch(folder):
+    return last_state(folder)["global_step"] // 2
+
+
+@pytest.mark.parametrize(("kind", "recipe"), [("rt_detr", "rtdetr"), ("yolos", "detr")])
+def test_other_models_get_their_own_recipe_and_a_score(example, scenes_feeder, tmp_path, kind, recipe):
+    for part in tiny_detector(kind, 91):
+        part.save_pretrained(tmp_path / "model")
+    options = ["--size", 96, "--epochs", 1, "--batch-size", 8, "--output", tmp_path / "out"]
+    output = example("train_detr", scenes_feeder.address, "--model", tmp_path / "model", *options)
+    assert last_state(tmp_path / "out")["stateful_callbacks"]["augfeed"]["choices"]["recipe"] == recipe
+    assert "eval_map" in output
+
+
 def test_fine_tuning_resumes_to_the_same_weights(example, scenes_feeder, tmp_path):
     def train(name):
         options = ["--size", 96, "--epochs", 2, "--batch-size", 4, "--save-every", 1, "--rate", 1e-3]
@@ -28,7 +50,7 @@ def test_fine_tuning_resumes_to_the_same_weights(example, scenes_feeder, tmp_pat
 
     model = save_model(tmp_path / "model")
     whole = train("whole")
-    for step in (3, 5):  # within an epoch, and at its end
+    for step in (3, steps_of_an_epoch(tmp_path / "whole")):  # within an epoch, and at its end
         checkpoint = tmp_path / f"whole/checkpoint-{step}"
         shutil.copytree(checkpoint, tmp_path / str(step) / checkpoint.name)
         torch.testing.assert_close(train(str(step)), whole, atol=0, rtol=0)
