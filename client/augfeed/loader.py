@@ -185,6 +185,7 @@ class Loader:
                 rank=self.rank,
                 world_size=self.world_size,
                 drop_last=self.drop_last,
+                short_last=not described.training,
                 window=_WINDOW,
                 in_bulk=True,
                 with_plans=bool(with_plans),

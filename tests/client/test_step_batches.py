@@ -155,16 +155,16 @@ def test_results_have_the_files_pixels_and_the_datasets_ids(painted):
 def test_results_keep_ids_that_are_no_integers_and_leave_out_filler(connect):
     loader = connect("ssd-test", batch_size=30, rank=1, world_size=2)
     batch, found = first(loader), {"boxes": [[0, 0, 300, 300]] * 2, "labels": [0, 2], "scores": [0.9, 0.5]}
-    records = loader.coco_results([found] * 30, batch)
-    assert [record["image_id"] for record in records] == [f"{number:06d}" for number in range(31, 38)]
+    records = loader.coco_results([found] * 19, batch)
+    assert [record["image_id"] for record in records] == [f"{number:06d}" for number in range(20, 38)]
     assert {record["category_id"] for record in records} == {loader.source_class_ids[2]}
     assert records[0]["bbox"] == pytest.approx([0, 0, *batch["sizes"][0, ::-1]], abs=1e-3)
     with pytest.raises(OptionError, match="label 91, which is no index"):
-        loader.coco_results([found | {"labels": [1, 91]}] * 30, batch)
-    with pytest.raises(OptionError, match="1 predictions for 30 samples"):
+        loader.coco_results([found | {"labels": [1, 91]}] * 19, batch)
+    with pytest.raises(OptionError, match="1 predictions for 19 samples"):
         loader.coco_results([found], batch)
     with pytest.raises(OptionError, match="a pixel step has moved"):
-        loader.coco_results([found] * 30, batch | {"to_source": batch["to_source"] * np.nan})
+        loader.coco_results([found] * 19, batch | {"to_source": batch["to_source"] * np.nan})
 
 
 def test_on_a_gpu_every_form_has_the_bytes_of_grpc(cuda, stack, tmp_path):

@@ -12,6 +12,7 @@ import augfeed
 from augfeed import OptionError
 from augfeed_augment.recipes import PRESETS, load_recipe
 from augfeed_augment.recipes.matching import like_training
+from augfeed_server.demo import scenes
 from tests.client.small_sets import NAMES, numbered, roboflow_copies, write_bitmap, write_yolo
 from tests.feeders import PAIRS, SMALL_CROP, feed, ids, take, write_yaml
 from tests.harness import FeederProcess, eventually
@@ -148,6 +149,27 @@ def test_ranks_share_the_validation_and_hear_of_it(connect, caplog):
     assert caplog.text.count("each of 2 ranks gets a part") == 1
     with connect("split", rank=1, world_size=2).validation(rank=0, world_size=1) as valid:
         assert names(valid) == VALID
+
+
+def test_ranks_of_a_test_feed_get_fewer_repeats_than_there_are_ranks(connect):
+    options = {"phase": "test", "subset": ":10", "batch_size": 8, "world_size": 4}
+    batches = [batch for rank in range(4) for batch in connect("whole", rank=rank, **options)]
+    assert [batch["ids"].tolist() for batch in batches] == [[0, 1, 2], [3, 4, 5], [6, 7, 8], [9, 0, 1]]
+    assert np.concatenate([batch["filler"] for batch in batches]).tolist() == [False] * 10 + [True] * 2
+
+
+def test_two_rotations_may_take_turns_near_the_end(connect):
+    steps = [{"affine": {"until_epoch": -2}}, {"affine": {"from_epoch": -2, "degrees": 2}}]
+    assert take(connect("whole", recipe={"size": 64, "train": {"steps": steps}}, epochs=10), 1)
+
+
+def test_a_validation_split_has_the_revision_of_its_own_truth(serve, connect, tmp_path):
+    scenes.write_stereo(tmp_path / "set/train", 2, size=(100, 180))
+    scenes.write_stereo(tmp_path / "set/val", 2, size=(90, 180))
+    train = connect(None, serve(tmp_path / "set/train", "--recipe", "raft-stereo", "--workers", 1).address)
+    with train.validation(batch_size=1) as valid:
+        assert next(iter(valid))["sizes"].tolist() == [[90, 180]]
+        assert valid._feed.revision not in ("", train._feed.revision)
 
 
 def test_one_estimated_mean_serves_every_job(connect):

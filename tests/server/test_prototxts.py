@@ -48,11 +48,13 @@ def test_a_prototxts_own_lmdb_gives_caffes_label_blobs(serve, connect, tmp_path)
     own = serve("--recipe", tmp_path / "net.prototxt", "--phase", "test")
     assert connect("net", own.address).batch_size == 2
     assert blobs
+    (tmp_path / "net.prototxt").write_text(NETWORK.replace("TEST", "TRAIN") % 2)
+    own = serve("--recipe", tmp_path / "net.prototxt")
     for case in blobs:
         size = case["batch_size"]
         for number, rows in enumerate(case["batches"]):
-            # Caffe's batches run on across the end of the records, as those of one of several ranks do.
-            loader = connect("net", own.address, batch_size=size, rank=0, world_size=2)
+            # Caffe's batches run on across the end of the records, as those of a training rank do.
+            loader = connect("net", own.address, batch_size=size, shuffle=False, rank=0, world_size=2)
             loader.load_state_dict(loader.state_dict() | {"position": number * size % 4})
             np.testing.assert_allclose(next(iter(loader)).caffe_label()[0, 0], rows, atol=1e-6)
 

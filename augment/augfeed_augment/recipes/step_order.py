@@ -57,9 +57,10 @@ def _check_pair(first: NamedStep, second: NamedStep) -> None:
 
 
 def _ends_before(one: NamedStep, other: NamedStep) -> bool:
-    return bool(
-        one.settings.HasField("until_epoch") and one.settings.until_epoch <= other.settings.from_epoch
-    )
+    first, second = one.settings, other.settings
+    if first.until_end and second.from_end:
+        return bool(first.until_end <= second.from_end)
+    return bool(first.HasField("until_epoch") and first.until_epoch <= second.from_epoch)
 
 
 def _rotates(step: NamedStep) -> bool:

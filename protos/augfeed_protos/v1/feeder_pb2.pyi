@@ -920,6 +920,7 @@ class Open(google.protobuf.message.Message):
     KNOWS_ROLES_FIELD_NUMBER: builtins.int
     IN_BULK_FIELD_NUMBER: builtins.int
     REVISION_FIELD_NUMBER: builtins.int
+    SHORT_LAST_FIELD_NUMBER: builtins.int
     feed: builtins.str
     fingerprint: builtins.str
     """If given, the stream is refused unless the feed has this fingerprint."""
@@ -960,6 +961,10 @@ class Open(google.protobuf.message.Message):
     """
     revision: builtins.str
     """If given, the stream is refused unless the feed has this revision."""
+    short_last: builtins.bool
+    """For several ranks, make an epoch's last step as short as equal batches allow. It then has fewer repeats
+    than there are ranks.
+    """
     @property
     def start(self) -> global___Cursor: ...
     @property
@@ -996,9 +1001,10 @@ class Open(google.protobuf.message.Message):
         knows_roles: builtins.bool = ...,
         in_bulk: builtins.bool = ...,
         revision: builtins.str = ...,
+        short_last: builtins.bool = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["_gpu", b"_gpu", "choices", b"choices", "gpu", b"gpu", "start", b"start"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_gpu", b"_gpu", "batch_size", b"batch_size", "buckets", b"buckets", "choices", b"choices", "drop_last", b"drop_last", "feed", b"feed", "fingerprint", b"fingerprint", "gpu", b"gpu", "half_precision", b"half_precision", "in_bulk", b"in_bulk", "job", b"job", "knows_roles", b"knows_roles", "lane", b"lane", "rank", b"rank", "revision", b"revision", "seed", b"seed", "shared_memory", b"shared_memory", "shuffle", b"shuffle", "start", b"start", "trainer", b"trainer", "window", b"window", "with_plans", b"with_plans", "world_size", b"world_size"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["_gpu", b"_gpu", "batch_size", b"batch_size", "buckets", b"buckets", "choices", b"choices", "drop_last", b"drop_last", "feed", b"feed", "fingerprint", b"fingerprint", "gpu", b"gpu", "half_precision", b"half_precision", "in_bulk", b"in_bulk", "job", b"job", "knows_roles", b"knows_roles", "lane", b"lane", "rank", b"rank", "revision", b"revision", "seed", b"seed", "shared_memory", b"shared_memory", "short_last", b"short_last", "shuffle", b"shuffle", "start", b"start", "trainer", b"trainer", "window", b"window", "with_plans", b"with_plans", "world_size", b"world_size"]) -> None: ...
     def WhichOneof(self, oneof_group: typing.Literal["_gpu", b"_gpu"]) -> typing.Literal["gpu"] | None: ...
 
 global___Open = Open

@@ -25,6 +25,7 @@ class Code(Enum):
     EXIF_TURN = "guessed", "image", "An EXIF turn is applied or ignored"
     IMAGE_MATCH = "guessed", "image", "An image is matched to a label that does not quite name it"
     IMAGE_RANGE = "guessed", "case", "The range of deep pixels is taken from their values"
+    MEAN = "guessed", "case", "A test feed's estimated mean may not be the one that training used"
     MISSING_LABEL_FILE = "guessed", "image", "An image without a label file is served as background"
     SPLIT = "guessed", "case", "Folders or lists that look like splits are not taken for them"
     TRUTH_SCALE = "guessed", "case", "The scale or the sign of disparity or flow is taken by convention"

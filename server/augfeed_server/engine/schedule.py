@@ -54,8 +54,10 @@ class Schedule:
         for epoch in itertools.count(request.start.epoch):
             steps = wire.steps_left(self.samples, start, stride, drop_last=request.drop_last)
             for step in range(steps):
-                first = start + step * stride + request.rank * request.batch_size
-                rows = request.batch_size if world > 1 else min(request.batch_size, self.samples - first)
+                rows, left = request.batch_size, self.samples - start - step * stride
+                if world == 1 or request.short_last:
+                    rows = min(rows, -(-left // world))
+                first = start + step * stride + request.rank * rows
                 after = (epoch, start + (step + 1) * stride) if step + 1 < steps else (epoch + 1, 0)
                 drawn = (start + step * stride, stride) if self.draws_per_step else (0, 0)
                 yield from self._cut(Step(next(numbers), rows, after), epoch, first, drawn)

@@ -56,7 +56,7 @@ def derive(origin: Configured, choices: pb.Choices, most_bytes: int = 0) -> Feed
         and not (design.training or origin.design.training)
     ):
         message = "the mean is estimated from the test data: ask the training job for its validation()"
-        problems.append(Problem("recipe", message, Code.OTHER))
+        problems.append(Problem("recipe", message, Code.MEAN))
     design = dataclasses.replace(
         design,
         subset=subset,

@@ -195,7 +195,7 @@ class FeedOpener:
             trained, guess = self._test_mean(config, data)
             if guess:
                 fix = "To be sure, ask the training job for its validation(), or give the recipe a fixed mean"
-                problems.append(Problem(config.recipe, f"{guess}. {fix}", Code.OTHER))
+                problems.append(Problem(config.recipe, f"{guess}. {fix}", Code.MEAN))
                 log.warning("feed %s: %s", config.name, problems[-1])
             return trained
         store = MeanStore(self.state_dir, recipe_digest(recipe))

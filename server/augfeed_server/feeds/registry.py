@@ -153,7 +153,6 @@ class Registry:
             with naming_feed(name):
                 with origin.deriving:  # one at a time, so that jobs cannot take every CPU this way
                     feed = derive(origin, choices, self._most_bytes)
-                feed.description.revision = origin.feed.description.revision
                 if not self._find(origin, feed):
                     self._require_room(name)
                     with self._trials:
