@@ -30,9 +30,10 @@ from augfeed_server.feeds.means import NO_MEAN
 from augfeed_server.feeds.recipe_problems import left_out, load_with_problems
 from augfeed_server.monitoring.metrics import Metrics
 from augfeed_server.sources.cache import DecodedCache
+from augfeed_server.storage.private import make_private
 from augfeed_server.storage.urls import location, shown
 from augfeed_server.system.errors import SetupError
-from augfeed_server.system.resources import usable_cpus
+from augfeed_server.system.resources import default_state_dir, usable_cpus
 
 from . import options
 
@@ -108,6 +109,7 @@ def _misfits(name: str, recipe: Recipe, dataset: Dataset, *, training: bool) -> 
 
 
 def _inspect(source: Source, purpose: Purpose, workers: int, state_dir: Path | None) -> Inspection:
+    make_private(state_dir or default_state_dir())
     console = Console(stderr=True)
     with Progress(console=console, transient=True, disable=not console.is_terminal) as progress:
         bar = progress.add_task("Reading labels", total=None)

@@ -18,6 +18,7 @@ from augfeed_server.feeds.data import FeedData
 from augfeed_server.feeds.feed import Feed
 from augfeed_server.feeds.rendering import render_block
 from augfeed_server.sources.errors import PendingError, UnavailableError
+from augfeed_server.storage.private import create_file, make_folder
 from augfeed_server.system.errors import SetupError
 
 log = logging.getLogger(__name__)
@@ -74,9 +75,10 @@ class MeanStore:
 
     def put(self, dataset: Dataset, mean: Array) -> None:
         try:
-            self._folder.mkdir(parents=True, exist_ok=True)
+            make_folder(self._folder)
             with tempfile.TemporaryDirectory(dir=self._folder) as scratch:
-                np.savez(file := Path(scratch, "mean.npz"), version=_FORMAT_VERSION, mean=mean)
+                with create_file(file := Path(scratch, "mean.npz")) as stream:
+                    np.savez(stream, version=_FORMAT_VERSION, mean=mean)
                 file.replace(self._path(dataset))
         except OSError as error:
             log.warning("cannot keep the mean, so the next start estimates it again: %s", error)
