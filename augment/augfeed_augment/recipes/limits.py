@@ -7,6 +7,8 @@ MAX_MEAN_FILE_BYTES = 256 << 20
 MAX_BATCH_SIZE = 65_536
 MAX_PREFETCH = 1024
 MAX_SIDE = 8192
+MAX_WORK = 5e8  # of one block of a job's own recipe, in the units of work.py
+MAX_WORK_A_BYTE = 4  # of a block, if that is more
 
 MAX_VALUE = 65_504  # of a normalised pixel: the most that float16 holds
 MIN_SCALE = 1e-9

@@ -114,13 +114,14 @@ def run(draft: Draft, steps: Sequence[Step]) -> None:
 def bound_after(bound: Bound, steps: Sequence[Step]) -> Bound:
     for step in steps:
         settings, after = step.settings, step.kind.bound(bound, step)
-        if settings.p > 0 and (side := max(after.width, after.height)) > MAX_INNER_SIDE:
+        may_run = settings.p > 0 or step.kind.takes_p  # `scale` enlarges a small picture even at p = 0
+        if may_run and (side := max(after.width, after.height)) > MAX_INNER_SIDE:
             raise UnfitError(
                 f"step {step.name} can make a picture {side:.0f} pixels long, more than the limit of "
                 f"{MAX_INNER_SIDE}: enlarge less, or resize before it"
             )
         is_scheduled = settings.from_epoch or settings.from_end or settings.HasField("until_epoch")
         sometimes = is_scheduled or getattr(settings, "needs_boxes", False)
-        if settings.p > 0:
+        if may_run:
             bound = bound.union(after) if settings.p < 1 or sometimes else after
     return bound

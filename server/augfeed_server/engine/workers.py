@@ -35,6 +35,7 @@ STREAMS = 3
 # A worker takes several blocks at a time, since Python's work is much the same for any number.
 _CPU_SECONDS, _CPU_SAMPLES, _GPU_SAMPLES = 0.2, 128, 512
 _GPU_SECONDS = 2
+_WORK_A_SECOND = 1e10  # ten times what a core does, as most blocks take far less than their recipe's most
 # A launch's labels are freed together, and planning takes several times their size.
 _CPU_LABEL_BYTES, _GPU_LABEL_BYTES = 4 << 20, 32 << 20
 _MOST_PLUGIN_SECONDS = 1  # that a block is charged with
@@ -61,6 +62,8 @@ def _affordable(pool: Pool, most: int, seconds: float, label_bytes: int) -> int:
     """A launch cannot be stopped, so a feed whose costs are not known yet gets one block."""
     if not pool.is_measured:
         return 1
+    # Its samples so far may have been the cheap ones, as before a step's `from_epoch`.
+    most = min(most, int(seconds * _WORK_A_SECOND / max(pool.feed.work.amount, 1)))
     return max(1, min(most, int(seconds / pool.block_seconds), label_bytes // pool.block_label_bytes))
 
 

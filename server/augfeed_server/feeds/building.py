@@ -16,6 +16,7 @@ from augfeed_augment.program import Annotations, Program, UnfitError
 from augfeed_augment.programs import build_program, requirements_of
 from augfeed_augment.recipes.schedules import for_epochs, with_fixed_epochs
 from augfeed_augment.renumbered import RenumberedProgram
+from augfeed_augment.work import block_work
 from augfeed_protos.v1 import feeder_pb2 as pb
 from augfeed_protos.v1.recipe_pb2 import Recipe
 from augfeed_server.datasets.problems import Problem
@@ -117,6 +118,7 @@ def build_feed(data: FeedData, design: Design, serving: Serving) -> Feed:
         serving.prefetch,
         budget,
         mix,
+        max(block_work(recipe, program, annotations) for recipe in design.dataset_recipes or [design.recipe]),
     )
 
 

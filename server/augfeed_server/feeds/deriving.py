@@ -10,7 +10,7 @@ from augfeed_augment.labels import KEYPOINTS, LABEL_KINDS, MASKS
 from augfeed_augment.programs import requirements_of
 from augfeed_augment.recipes import Phase, RecipeError
 from augfeed_augment.recipes.errors import require
-from augfeed_augment.recipes.limits import MAX_YAML_BYTES
+from augfeed_augment.recipes.limits import MAX_WORK, MAX_WORK_A_BYTE, MAX_YAML_BYTES
 from augfeed_augment.recipes.matching import like_training
 from augfeed_augment.recipes.overrides import override_recipe, recipe_from_job
 from augfeed_protos.v1 import feeder_pb2 as pb
@@ -31,7 +31,7 @@ Override = Mapping[str, object]
 
 
 def derive(origin: Configured, choices: pb.Choices, most_bytes: int = 0) -> Feed:
-    """Raises RecipeError, SetupError or PendingError. A block may always be as large as the origin's."""
+    """Raises RecipeError, SetupError or PendingError. A block may always be as costly as the origin's."""
     most_bytes = max(most_bytes, origin.feed.layout.nbytes)
     phase = cast(Phase, choices.phase or origin.config.phase)
     require(phase in ("train", "test"), "phase", phase, "use train or test")
@@ -68,7 +68,7 @@ def derive(origin: Configured, choices: pb.Choices, most_bytes: int = 0) -> Feed
         background=not choices.without_background,
         problems=[*design.problems, *problems],
     )
-    return _within(most_bytes, build_feed(data, design, origin.serving))
+    return _within(origin, most_bytes, build_feed(data, design, origin.serving))
 
 
 def _overrides(choices: pb.Choices, phase: Phase) -> tuple[Override, Override]:
@@ -151,11 +151,17 @@ def _kinds(choices: pb.Choices) -> frozenset[str]:
     return names
 
 
-def _within(most_bytes: int, feed: Feed) -> Feed:
+def _within(origin: Configured, most_bytes: int, feed: Feed) -> Feed:
     if (size := feed.layout.nbytes) > most_bytes:
         raise SetupError(
             f"a block of such samples takes {format_size(size)}, and a job's own choices may take "
             f"{format_size(most_bytes)}: make the output smaller, or raise the feeder's --queue-memory"
+        )
+    # Large blocks take long in any recipe, and a heavy feed of the feeder's own leaves room for changes.
+    if feed.work.amount > (most := max(MAX_WORK, MAX_WORK_A_BYTE * size, 2 * origin.feed.work.amount)):
+        raise SetupError(
+            f"such samples can take {feed.work.amount / most:.1f} times the work that a job's own choices "
+            f"may ask for, which would hold up other jobs: {feed.work.remedy}, or add that feed to the feeder"
         )
     return feed
 
@@ -202,7 +208,7 @@ def _mean(
     if is_known and origin.design.mean is not None:
         return origin.design.mean, mean_of
     # Other jobs' choices wait for this one, so if a file hangs, the client has to ask again.
-    feed = _within(most_bytes, without_mean(origin.data, source))
+    feed = _within(origin, most_bytes, without_mean(origin.data, source))
     return estimate_mean(feed, source, waits=False), mean_of
 
 

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from augfeed_augment.draws import sample_keys
 from augfeed_augment.program import Annotations, Positions, Program, Ragged
 from augfeed_augment.programs import without_plugins
+from augfeed_augment.work import Work
 from augfeed_protos.v1 import feeder_pb2 as pb
 from augfeed_server.datasets import Dataset
 from augfeed_server.feeds.blocks import BlockKey, Layout
@@ -34,6 +35,7 @@ class Feed:
     prefetch: int = 1  # batches to keep ready for each job
     error_budget: int = 0  # distinct samples that one job may have replaced
     mix: Mix | None = None  # unless an epoch holds each of the dataset's samples once
+    work: Work = field(default_factory=Work)  # the most that one block can take
 
     @functools.cached_property
     def name(self) -> str:
