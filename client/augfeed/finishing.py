@@ -12,6 +12,7 @@ from augfeed_protos import wire
 from augfeed_protos.v1 import feeder_pb2 as pb
 
 # For pixels in 0..1. A std may also be meant as a plain divisor, such as 2.
+_LEAST_STD = 0.0001  # a smaller one could take pixels past what float16 holds
 _MOST_PLAUSIBLE = {"mean": 1, "std": 4}
 
 
@@ -88,8 +89,8 @@ def choose_finish(
             spread = _per_channel("std", std, len(centre))
         elif pixels.std:
             spread = spread / (pixels.scale * pixels.white)
-        if not (spread > 0).all():
-            raise OptionError(f"std is {std!r}; it must be above 0")
+        if not (spread > (0 if std is None else _LEAST_STD)).all():
+            raise OptionError(f"std is {std!r}; it must be above {_LEAST_STD}")
         _require_units(mean=None if mean is None else centre, std=None if std is None else spread)
         offset = offset if mean is None else centre * pixels.white - subtracted
         factor = 1 / (spread * pixels.white)
