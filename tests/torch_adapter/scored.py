@@ -8,7 +8,7 @@ import numpy as np
 from tests.feeders import feed, write_yaml
 from tests.harness import FeederProcess
 
-COUNTS = {"train": 6, "valid": 14}
+COUNTS = {"train": 6, "valid": 15}  # two ranks need a repeat to share the second
 SIZES = ((60, 80), (72, 56))
 NAMES = {"coco": ("cat", "dog"), "other": ("ant", "bee"), "voc": ("car", "dog"), "yolo": ("owl", "cat")}
 

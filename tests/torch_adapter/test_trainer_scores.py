@@ -123,7 +123,7 @@ def test_metrics_by_batch_and_predictions_get_each_picture(scored_feeder, tmp_pa
     )
     with training(scored_feeder.address, "detr") as train, train.validation(batch_size=8) as feed:
         output = trainer.predict(feed)
-    assert calls == [(8, 8, 8, False), (6, 6, 6, True)]
+    assert calls == [(8, 8, 8, False), (7, 7, 7, True)]
     assert (output.predictions.shape, output.metrics["test_calls"]) == ((PICTURES, 8, 4), 2)
 
 
