@@ -8,6 +8,7 @@ import cv2
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from augfeed_augment.crowds import CROWDS
 from augfeed_augment.labels import KEYPOINTS, MASKS, LabelKind
 from augfeed_augment.plugins.picture import WrongResultError
 from augfeed_augment.plugins.sample import Sample
@@ -70,6 +71,10 @@ def pack(
     labels, count = {"boxes": boxes.clip(0, 1).astype(np.float32)}, len(boxes)
     for name in ("labels", "difficult", "box_source"):
         labels[name] = _cast(name, _checked(name, getattr(sample, name), (count,)), given.labels[name].dtype)
+    if (crowds := given.labels.get(CROWDS.name)) is not None:
+        # A step may rebuild its rows, so a crowd is known again by its source, its class and its mark.
+        ours, theirs = (each["box_source"] << 24 | each["labels"] for each in (labels, given.labels))
+        labels[CROWDS.name] = labels["difficult"] & np.isin(ours, theirs[crowds])
     planes = {"images": np.ascontiguousarray(image.transpose(2, 0, 1)[:: -1 if rgb else 1])}
     own = {**sample.box_labels, **sample.pixel_labels, KEYPOINTS.name: sample.keypoints}
     for kind in kinds:

@@ -22,7 +22,6 @@ from augfeed_augment.program import (
     TensorSpec,
     UnfitError,
 )
-from augfeed_augment.recipes.plugin_checks import plugins_of
 from augfeed_augment.steps.box_labels import box_outputs, move_box_labels
 from augfeed_augment.steps.crops import BOX_ROUNDING
 from augfeed_augment.steps.layers import TINY
@@ -79,9 +78,7 @@ class StepProgram:
         self.columns = {kind: annotations.column(kind.name) for kind in self.kinds if kind.per == "box"}
         self._planes = [kind for kind in self.kinds if kind.per == "pixel"]
         self.needs = frozenset(kind.name for kind in self._planes)
-        # A pixel step gives back only the labels that a Sample has.
-        edits_pixels = any(plugin.step.edits_pixels for plugin in plugins_of(recipe).values())
-        self._crowds = None if edits_pixels else distinct_crowds(annotations)
+        self._crowds = distinct_crowds(annotations)
         size = int(planner.bound.height), int(planner.bound.width)
         self.outputs: tuple[TensorSpec, ...] = (
             TensorSpec("images", "image", np.dtype(np.uint8), (3, *size)),

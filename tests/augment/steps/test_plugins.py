@@ -202,3 +202,11 @@ def test_an_edit_after_loading_reaches_no_process(tmp_path):
     load_path(file)
     with pytest.raises(PluginError, match="each have a step blank"):
         find_step("blank")
+
+
+def test_a_crowd_stays_one_through_a_pixel_step():
+    recipe = recipe_of(plugin("same"), keep_difficult=True)
+    own = Server(recipe, [noise_image(HEIGHT, WIDTH, 0)], [BOXES], crowds=[0], difficult=[1])
+    labels = serve(own, positions(1))[0].labels
+    marks = zip(*(labels[name].tolist() for name in ("labels", "difficult", "coco.crowds")), strict=True)
+    assert sorted(marks) == [(1, True, True), (2, True, False), (3, False, False)]
