@@ -19,6 +19,7 @@ class Batch(dict[str, Any]):
 
     # The small tensors as they came, on the host whatever the transport.
     labels_on_host: Mapping[str, Array] = MappingProxyType({})
+    data_id = 0  # tells the data that `ids` index from other data, such as another split
     dropped_boxes = 0  # past `max_boxes`
 
     def caffe_label(self) -> NDArray[np.float32]:

@@ -4,6 +4,7 @@ import functools
 import itertools
 import json
 import os
+import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -39,6 +40,8 @@ class Scoring:
 
     def __init__(self, cluster: Cluster, choices: pb.Choices, timeout: float) -> None:
         self._cluster, self._choices, self._timeout = cluster, choices, timeout
+        # From the fingerprint's first part, which is the data's. It is short enough to survive as a float.
+        self.data_id = zlib.crc32(cluster.feed.fingerprint.partition("-")[0].encode()) >> 8
 
     def ground_truth(self, path: str | os.PathLike[str] | None) -> Record:
         text = self._export(without_annotations=False)
@@ -68,7 +71,8 @@ class Scoring:
         labels, count = _array(found["labels"]), len(self._cluster.feed.classes)
         if len(wrong := labels[(labels < 0) | (labels >= count)]):
             raise OptionError(f"a prediction has the label {wrong[0]}, which is no index into loader.classes")
-        if (image_id := image_ids.get(_array(target["image_id"]).item())) is None:
+        is_own = _array(target.get("data_id", 0)).item() in (0, self.data_id)
+        if not is_own or (image_id := image_ids.get(_array(target["image_id"]).item())) is None:
             raise OptionError(
                 "these targets are another Loader's: call coco_results on the one that gave them"
             )
@@ -134,6 +138,7 @@ def _columns(found: Fields, target: Fields, iou_type: str | None) -> dict[str, l
 
 def _by_sample(batch: Fields) -> list[Fields]:
     columns = {name: _array(batch[key]) for name, key in _OF_A_TARGET.items()}
+    columns["data_id"] = np.full(len(columns["filler"]), getattr(batch, "data_id", 0))
     return [dict(zip(columns, values, strict=True)) for values in zip(*columns.values(), strict=True)]
 
 

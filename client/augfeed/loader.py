@@ -233,6 +233,7 @@ class Loader:
                     raise
                 self._count_dropped(batch.dropped_boxes)
                 self.replaced_samples += int(batch.labels_on_host["replaced"].sum())
+                batch.data_id = self._scoring.data_id
                 yield batch
                 self._require_usable()
                 if self._loop is not start:

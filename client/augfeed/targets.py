@@ -117,6 +117,7 @@ def _unpadded(planes: Sequence[torch.Tensor], sizes: Array) -> list[torch.Tensor
 def _per_image(batch: Batch, tensor: ToTensor, **arrays: Array) -> dict[str, Sequence[torch.Tensor]]:
     labels = batch.labels_on_host
     arrays |= {name: labels[name] for name in ("to_source", "filler", "replaced")}
+    arrays["data_id"] = np.full(len(labels["filler"]), batch.data_id)
     if "datasets" in labels:
         arrays["dataset"] = labels["datasets"]
     return {name: tensor(array).unbind() for name, array in arrays.items()}

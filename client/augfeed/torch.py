@@ -74,6 +74,10 @@ class FeedDataset(torch.utils.data.IterableDataset[Any]):
 
     def validation(self, **options: Any) -> Self:
         """As `Loader.validation()`, with the same `targets`, `pixel_mask` and `device`."""
+        if own := sorted(options.keys() & {"targets", "pixel_mask", "device"}):
+            raise OptionError(
+                f"validation() keeps training's {own[0]}; for another, give phase='test' instead"
+            )
         other = copy.copy(self)
         other.loader = cast(_DistributedLoader, self.loader.validation(**self._for_loader(options)))
         other.batch_sampler, other._follows_group = EpochSampler(other.loader), False

@@ -125,12 +125,44 @@ def test_validation_has_trainings_size_and_pixels_and_none_of_its_own_steps(conn
     [
         ("ssd300", {"transform_param.resize_param": {"height": 40, "width": 56}}, (40, 56)),
         ("rtdetr", {"resize.size": 48}, (48, 48)),
+        ("rtdetr", {"multi_scale.size": 128}, (128, 128)),
         ("yolox", {"size": 64, "mosaic.p": 0.5}, (64, 64)),
     ],
 )
 def test_each_way_of_giving_a_size_carries_over(connect, recipe, override, size):
     with connect("split", recipe=recipe, override=override, batch_size=1).validation() as valid:
         assert next(iter(valid))["images"].shape[2:] == size
+
+
+def test_a_short_side_carries_over(connect):
+    with connect(
+        "split", recipe="detr", override={"short_side.sides": [96]}, batch_size=1
+    ).validation() as valid:
+        assert min(next(iter(valid))["images"].shape[2:]) == 96
+
+
+def test_a_percentage_is_of_what_training_leaves_out(connect):
+    train = connect("whole", subset="50%:")
+    with train.validation() as valid, train.validation(subset="50%:") as half:
+        assert set(names(half)) < set(names(valid))
+        assert half.samples == valid.samples // 2
+
+
+def test_training_cannot_score_its_validations_batches(connect):
+    train = connect("split")
+    with train.validation(batch_size=1) as valid:
+        batch, found = next(iter(valid)), [{"boxes": [[0, 0, 9, 9]], "labels": [1], "scores": [1]}]
+        assert [each["image_id"] for each in valid.coco_results(found, batch)] == VALID[:1]
+        with pytest.raises(OptionError, match="another Loader's"):
+            train.coco_results(found, batch)
+
+
+def test_a_test_feed_of_another_project_keeps_its_numbers(serve, connect, root, tmp_path):
+    helmets = write_yolo(tmp_path / "helmets", ("helmet", NAMES[1]), valid=numbered("h", 2))
+    recipe = str(root / "small.yaml")
+    feeds = {"pets": feed(recipe, root / "split"), "helmets": feed(recipe, helmets) | {"phase": "test"}}
+    feeder = serve("--config", write_yaml(tmp_path / "feeds.yaml", {"feeds": feeds}))
+    assert connect("helmets", feeder.address).classes[1:] == ["helmet", NAMES[1]]
 
 
 def test_joined_datasets_validate_on_the_splits_that_they_have_with_trainings_numbers(connect):

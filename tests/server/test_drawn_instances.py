@@ -2,6 +2,7 @@
 
 import base64
 import json
+from functools import partial
 
 import cv2
 import numpy as np
@@ -64,9 +65,10 @@ def test_in_a_preview(coco, tmp_path_factory):
 
 
 def test_on_the_status_page(coco, serve):
-    url = serve(coco[0], "--recipe", coco[1], "--name", "coco").metrics_url
-    eventually(lambda: get(url, "/samples.json?feed=coco")[0] == 200)
-    sample = json.loads(get(url, "/samples.json?feed=coco")[1])[0]
+    feeder = serve(coco[0], "--recipe", coco[1], "--name", "coco")
+    ask = partial(get, feeder.metrics_url, "/samples.json?feed=coco", Authorization=f"Bearer {feeder.token}")
+    eventually(lambda: ask()[0] == 200)
+    sample = json.loads(ask()[1])[0]
     for part in ("source", "served"):
         jpeg = base64.b64decode(sample[part][0]["url"].partition(",")[2])
         assert_drawn(cv2.imdecode(np.frombuffer(jpeg, np.uint8), cv2.IMREAD_COLOR), mirrored=part == "served")

@@ -5,7 +5,7 @@ from typing import Any
 
 from google.protobuf.message import Message
 
-from augfeed_augment.recipes.step_tree import walk
+from augfeed_augment.recipes.step_tree import tree, walk
 from augfeed_augment.recipes.validation import validate
 from augfeed_protos.v1.recipe_pb2 import Recipe
 
@@ -25,6 +25,9 @@ def like_training(test: Recipe, training: Recipe, unchanged: Recipe) -> Recipe:
     if test.steps and training.steps:
         _copy(training, result, "output", *["size"] * bool(training.size))
         _copy_changed_steps(training, unchanged, result)
+        # An override may have set the size in a step that the test phase lacks.
+        if (change := _scale(training) / _scale(unchanged)) != 1 and _scale(result) == _scale(test):
+            result.size[:] = [max(round(side * change), 1) for side in result.size]
     elif test.HasField("detection") and training.HasField("detection"):
         source, target = training.detection.transform_param, result.detection.transform_param
         _copy(source, target, *_OF_SSD)
@@ -38,6 +41,17 @@ def like_training(test: Recipe, training: Recipe, unchanged: Recipe) -> Recipe:
         _copy(training.pair.first, result.pair.first, *_OF_A_MEAN)
     validate(result)
     return result
+
+
+def _scale(recipe: Recipe) -> float:
+    """The longest side that the last step with a size aims at."""
+    own = max(recipe.size, default=1)
+    for step in reversed([step.settings for step in tree(recipe.steps) if step.settings.p > 0]):
+        if sides := getattr(step, "sides", None):
+            return float(max(sides) * (own / step.for_size if step.for_size else 1))
+        if hasattr(step, "size"):
+            return float(max(step.size, default=own))
+    return own
 
 
 def _copy_changed_steps(training: Recipe, unchanged: Recipe, result: Recipe) -> None:

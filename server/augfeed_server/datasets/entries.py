@@ -1,5 +1,6 @@
 """What a reader lists: a dataset's samples, as its files describe them."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from types import MappingProxyType
@@ -10,6 +11,8 @@ from augfeed_server.datasets.index.classes import ClassList
 from augfeed_server.datasets.problems import Fault, Note, StrPath
 
 _NO_LABELS: Mapping[str, Any] = MappingProxyType({})
+
+_ROBOFLOW_COPY = re.compile(r"([^/]+)\.rf\.[0-9A-Za-z]{16,}")
 
 Task = Literal["detection", "stereo", "flow"]
 
@@ -87,6 +90,12 @@ class Faulty:
 
 
 Entry = Annotated | Pair | Faulty
+
+
+def group_of(entry: Annotated | Pair) -> str | None:
+    """Roboflow exports several altered copies of a photo, in any format, and starts their names alike."""
+    copy = _ROBOFLOW_COPY.search(entry.name) if ".rf." in entry.name else None
+    return entry.group or (copy[1] if copy else None)
 
 
 @dataclass

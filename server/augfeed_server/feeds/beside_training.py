@@ -24,8 +24,9 @@ def beside_training(
         if shared := int(np.isin(identities, other.identities()).sum()):
             message = "test feed %s: %s of its %s samples are the same as those of the training feed %s"
             log.warning(message, name, f"{shared:,}", f"{len(identities):,}", feed)
-    related = {feed: other for feed, other in alike.items() if _shared_classes(dataset, other)}
     # A feed of another project may have a class or two in common, and says nothing of this one's numbers.
+    half = (len(dataset.classes) - 1) / 2
+    related = {feed: other for feed, other in alike.items() if _shared_classes(dataset, other) > half}
     most = max((_shared_classes(dataset, other) for other in related.values()), default=0)
     nearest = {feed: other for feed, other in related.items() if _shared_classes(dataset, other) == most}
     clashes = {feed: _clash(dataset, other) for feed, other in nearest.items()}
@@ -34,7 +35,7 @@ def beside_training(
     feed, clash = next(iter(clashes.items()))
     if is_fixed or any(other.classes != nearest[feed].classes for other in nearest.values()):
         raise SetupError(f"{clash} in the training feed {feed}: give both the same `classes`")
-    log.info("test feed %s takes the class numbers of the training feed %s", name, feed)
+    log.warning("test feed %s takes the class numbers of the training feed %s", name, feed)
     return dataset.numbered_like(nearest[feed])
 
 

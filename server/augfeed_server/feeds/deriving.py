@@ -128,6 +128,11 @@ def _held_out(
         return origin.data, None
     try:
         if split := origin.held_out.get():
+            if (lacking := len(origin.data.dataset.part_titles) - len(split.dataset.part_titles)) > 0:
+                message = (
+                    f"{lacking} of the joined datasets bring no validation split, and are not in the score"
+                )
+                problems.append(Problem("validation", message, Code.SPLIT))
             return split, None
     except UnusableSplitError as error:  # many exports name a split that they do not have
         if not (training.subset or training.sample_names):

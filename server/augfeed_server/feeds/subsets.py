@@ -19,7 +19,7 @@ _SHARE, _COUNT = r"(\d{1,3}(?:\.\d{1,9})?)%", r"(\d{1,18})"
 
 
 def subset_of(data: FeedData, subset: str, names: Sequence[str], among: Mask | None = None) -> Mask | None:
-    """Which samples belong to it, or None for all. With `among`, counts count only those samples."""
+    """Which samples belong to it, or None for all. With `among`, the range is of only those samples."""
     if subset and names:
         raise SetupError("subset is either a range or a list of names, not both")
     if not (subset or names):
@@ -46,6 +46,9 @@ def _range(data: FeedData, subset: str, among: Mask) -> Mask | None:
     if shares := re.fullmatch(f"(?:{_SHARE}|0)?:(?:{_SHARE})?", subset):
         low, high = Fraction(shares[1] or 0) / 100, Fraction(shares[2] or 100) / 100
         if max(low, high) <= 1:
+            if not among.all():  # these have only a part of the places, so their order counts instead
+                ranks = np.sort(data.places[among]).searchsorted(data.places) / among.sum()
+                return np.asarray((float(low) <= ranks) & (ranks < float(high)))
             first, end = (np.uint64(int(share * 2**PLACE_BITS)) for share in (low, high))
             return np.asarray((first <= data.places) & (data.places < end))
     return None

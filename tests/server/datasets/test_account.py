@@ -378,3 +378,10 @@ def test_a_record_whose_split_is_not_known_is_not_lost(root, load, refusal):
     assert (images_in(load()), load().indexes[0].books["object"]) == (objects, objects)
     write(root / "metadata.jsonl", (root / "metadata.jsonl").read_text() + "{,}")
     assert says(refusal(), "line 5", "not valid JSON")
+
+
+def test_roboflows_copies_of_one_photo_in_two_splits(root, load):
+    for seed, split in enumerate(("train", "val")):
+        write_yolo(root, CAT_ROW, name := f"shot_jpg.rf.{seed:032x}", split)
+        write_image(root / f"images/{split}/{name}.jpg", seed)
+    assert amounts(load(training=False)) == {"shared-with-training": 1}

@@ -113,8 +113,9 @@ def test_a_test_feed_beside_a_training_feed(root, tmp_path, caplog):
     opener = FeedOpener(tmp_path / "state", DecodedCache(0))
     for name, phase in (("one", "train"), ("copy", "test"), ("other", "test")):
         dataset = opener.open(FeedConfig(name, "ssd300", [Source(root / name)], phase)).dataset
-    (shared,) = caplog.messages
+    shared, renumbered = caplog.messages
     assert says(shared, "test feed copy", "1 of its 1 samples", "training feed one")
+    assert says(renumbered, "test feed other", "class numbers", "training feed one")
     assert (dataset.classes, dataset.boxes.labels.tolist()) == (["background", "cat", "dog"], [2])
     with pytest.raises(SetupError, match="'dog' has the number 1, but 2 in the training feed one"):
         opener.open(FeedConfig("fixed", "ssd300", [Source(root / "other")], "test", ["dog", "cat"]))

@@ -1,6 +1,5 @@
 """From a reader's listing to an index."""
 
-import re
 from array import array
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -14,6 +13,7 @@ from augfeed_augment.labels import RIGHT_DISPARITY, TRUTH_OF, LabelKind, kinds_n
 from augfeed_server.datasets.codes import Code
 from augfeed_server.datasets.decode.images import ImageRules
 from augfeed_server.datasets.decode.truth import TruthRules
+from augfeed_server.datasets.entries import group_of
 from augfeed_server.datasets.formats.packed_boxes import PackedBoxes
 from augfeed_server.datasets.labels.boxes import BoxColumns, all_fractions
 from augfeed_server.datasets.labels.collecting import LabelColumns
@@ -30,8 +30,6 @@ from .index import RIGHT_TRUTH, Index
 from .merging import merge_repeats
 from .surveying import survey
 from .vetting import Probes, Vetted, probe_entries, vet_annotated, vet_pair
-
-_ROBOFLOW_COPY = re.compile(r"([^/]+)\.rf\.[0-9A-Za-z]{16,}")
 
 
 def build_index(
@@ -195,9 +193,7 @@ def _vet(
 
 
 def _group_number(entry: Annotated | Pair) -> int:
-    """Roboflow exports several altered copies of a photo, in any format, and starts their names alike."""
-    copy = _ROBOFLOW_COPY.search(entry.name) if ".rf." in entry.name else None
-    group = entry.group or (copy and copy[1])
+    group = group_of(entry)
     return number_of(group) if group else 0
 
 

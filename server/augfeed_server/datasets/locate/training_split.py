@@ -7,6 +7,7 @@ from pathlib import Path
 
 from augfeed_server.datasets.codes import Code
 from augfeed_server.datasets.disk import Disk
+from augfeed_server.datasets.entries import Annotated, group_of
 from augfeed_server.datasets.problems import Fault, counted
 from augfeed_server.datasets.reader import Faulty, Listing, Reader, Request
 
@@ -86,11 +87,21 @@ def note_shared_samples(listing: Listing, training: Listing, request: Request, *
         cause = "are the same that training on this dataset takes, unless --split or --include parts them"
         message = f"{shared:,} of the {whole} {cause}"
         request.note(request.labels or request.path, message, Code.SHARED_WITH_TRAINING, shared)
+    photos = set(_photos(training)) if listing is not training else set()
+    if altered := [photo for photo in _photos(listing) if photo in photos]:
+        message = f"{len(altered):,} of the {whole} are copies of training photos, such as {altered[0]}"
+        request.note(request.labels or request.path, message, Code.SHARED_WITH_TRAINING, len(altered))
     others = [files[0] for files in own if files not in trained and not listing.database]
     if others and (copies := find_copies(others, [files[0] for files in trained], request.disk)):
         file, original = next(iter(copies.items()))
         message = f"the same bytes as {original} of the training split: {len(copies):,} of the {whole}"
         request.note(file, message, Code.SHARED_WITH_TRAINING, len(copies))
+
+
+def _photos(listing: Listing) -> list[str]:
+    """Those that its images are altered copies of, by their names."""
+    entries = (entry for entry in listing.entries if isinstance(entry, Annotated) and not entry.group)
+    return list(filter(None, map(group_of, entries)))
 
 
 def _images(listing: Listing) -> list[tuple[str, ...]]:
