@@ -18,7 +18,8 @@ from tests.harness import eventually
 from tests.harness.probes import SlowOpen
 
 TRAINER = """
-import os, sys, time, augfeed
+import os, signal, sys, time, augfeed
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job inherits "ignore"
 loader = augfeed.local(sys.argv[1], recipe=sys.argv[2], batch_size=4)
 next(iter(loader))
 if not (child := os.fork()):  # as a DataLoader's worker, which outlives its parent

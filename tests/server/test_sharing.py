@@ -47,14 +47,17 @@ def test_every_stage_is_timed(feeder, connect):
     assert feeder.metric("augfeed_workers") == 4
 
 
-def test_four_jobs_get_identical_samples_that_are_rendered_once(feeder):
+def test_four_jobs_get_identical_samples_that_are_rendered_once(feeder, connect):
     eventually(lambda: feeder.metric(CAPACITY) == 0)
     before = feeder.metric(RENDERED)
     jobs = [{"batch_size": 4}, {"batch_size": 7, "transport": "grpc"}, {"batch_size": 16}, {"batch_size": 16}]
+    loaders = [connect(seed=44, **job) for job in jobs]
     with ThreadPoolExecutor(4) as threads:
-        streams = list(threads.map(lambda job: epochs(feeder.address, 40, feed="ssd", seed=44, **job), jobs))
-    assert streams == [streams[0]] * 4
-    assert 1 <= (feeder.metric(RENDERED) - before) / (40 * SAMPLES) < 1.15
+        for _ in range(80):
+            epoch = list(threads.map(digests, loaders))
+            assert epoch == [epoch[0]] * 4
+    # The rest is look-ahead past the last epoch: a tenth of what was consumed, and the prefetch.
+    assert 1 <= (feeder.metric(RENDERED) - before) / (80 * SAMPLES) < 1.15
 
 
 def test_feeds_on_the_same_files_decode_them_once(serve, data, tmp_path):

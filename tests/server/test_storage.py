@@ -112,7 +112,7 @@ def test_a_reload_that_hangs_keeps_it_neither_from_serving_nor_from_stopping(
 class GatedFiles:
     """A dataset whose first samples are read only when their gates are open."""
 
-    place = str
+    place, task = str, "detection"
 
     def __init__(self, count):
         self.gates = {index: threading.Event() for index in range(count)}
