@@ -24,11 +24,12 @@ def beside_training(
         if shared := int(np.isin(identities, other.identities()).sum()):
             message = "test feed %s: %s of its %s samples are the same as those of the training feed %s"
             log.warning(message, name, f"{shared:,}", f"{len(identities):,}", feed)
+    in_common = {feed: _shared_classes(dataset, other) for feed, other in alike.items()}
+    most = max(in_common.values(), default=0)
     # A feed of another project may have a class or two in common, and says nothing of this one's numbers.
-    half = (len(dataset.classes) - 1) / 2
-    related = {feed: other for feed, other in alike.items() if _shared_classes(dataset, other) > half}
-    most = max((_shared_classes(dataset, other) for other in related.values()), default=0)
-    nearest = {feed: other for feed, other in related.items() if _shared_classes(dataset, other) == most}
+    if most <= (len(dataset.classes) - 1) / 2:
+        return dataset
+    nearest = {feed: other for feed, other in alike.items() if in_common[feed] == most}
     clashes = {feed: _clash(dataset, other) for feed, other in nearest.items()}
     if not (clashes and all(clashes.values())):
         return dataset
