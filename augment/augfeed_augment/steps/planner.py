@@ -15,8 +15,9 @@ from augfeed_augment.recipes.step_order import PARTNERS
 from augfeed_augment.recipes.step_tree import NamedStep, tree
 from augfeed_augment.steps import colour, composing, crops, geometry, pair_steps  # noqa: F401 (they add kinds)
 from augfeed_augment.steps.draft import Draft, Shared
+from augfeed_augment.steps.partners import Partners
 from augfeed_augment.steps.placing import Placed, place
-from augfeed_augment.steps.randomness import next_uniforms, number_of, subkeys
+from augfeed_augment.steps.randomness import number_of, subkeys
 from augfeed_augment.steps.step import KINDS, Bound, Partner, RunPlugin, Step, bound_after, run
 from augfeed_protos.v1.recipe_pb2 import Recipe
 
@@ -37,32 +38,27 @@ class Planner:
         self._served, self._views = served_boxes(recipe, annotations, training=training), views
         # The steps of a mosaic's partners are here once for each, under names such as mosaic.2.flip.
         self.all_steps: list[Step] = []
-        self._partner_names: list[str] = []
-        self._pools: list[Array] = []  # the sources that each partner is drawn from
-        self._members = (
-            np.arange(len(annotations.sizes)) if annotations.members is None else annotations.members
-        )
+        self._partners = Partners(annotations, self._served)
         self._steps = self._compile(tree(recipe.steps), "")
         self._step_numbers = np.array([[number_of(step.name)] for step in self.all_steps])
-        self._partner_numbers = np.array([[number_of(name)] for name in self._partner_names])
         self._per_batch = [step for step in self.all_steps if step.kind.per_batch and step.settings.p > 0]
         self.draws_per_step = bool(self._per_batch) and not recipe.size_group
         self._has_plan_plugin = not all(each.step.edits_pixels for each in plugins_of(recipe).values())
-        self.slots = 1 + len(self._pools)
+        self.slots = 1 + len(self._partners)
         self.bound = self._bound()
         self._recent = threading.local()  # what `sources` placed, for the `plan` that usually follows it
 
     def sources(self, at: Positions, ids: Array) -> Ragged:
-        if not self._pools:
+        if not self._partners:
             return own_sources(ids)
-        draft, placed = self._recent.result = self._place(at, self._draw_slots(at, ids))
+        draft, placed = self._recent.result = self._place(at, self._partners.draw(at, ids))
         return Ragged(draft.shared.ids[placed.shown], np.append(0, placed.shown.sum(axis=1).cumsum()))
 
     def plan(
         self, at: Positions, sources: Ragged, run_plugin: RunPlugin | None = None
     ) -> tuple[Draft, Placed]:
         """The placed layers' `source` counts `sources.values`."""
-        if not self._pools:
+        if not self._partners:
             return self._place(at, sources.values[:, None], run_plugin)
         firsts, ends = sources.offsets[:-1, None], sources.offsets[1:, None]
         draft, placed = self._place_once(at, sources.values[firsts[:, 0]], run_plugin)
@@ -87,7 +83,7 @@ class Planner:
             pairs: Iterable[Any] = zip((*at, ids), (*recent[0].shared.at, recent[0].ids), strict=True)
             if all(np.array_equal(*pair) for pair in pairs):
                 return recent
-        return self._place(at, self._draw_slots(at, ids), run_plugin)
+        return self._place(at, self._partners.draw(at, ids), run_plugin)
 
     def _place(
         self, at: Positions, slots: Array, run_plugin: RunPlugin | None = None
@@ -118,15 +114,6 @@ class Planner:
             keys = subkeys(keys, np.array([numbers], np.int64))[0]
         return keys
 
-    def _draw_slots(self, at: Positions, ids: Array) -> Array:
-        slots = np.empty((len(ids), self.slots), np.int64)
-        slots[:, 0] = ids
-        keys = subkeys(np.ascontiguousarray(at.keys), self._partner_numbers)
-        draws = next_uniforms(keys.ravel(), 1).reshape(keys.shape)
-        for slot, pool in enumerate(self._pools):
-            slots[:, slot + 1] = pool[(draws[slot] * len(pool)).astype(np.int64)]
-        return slots
-
     def _compile(self, named: Sequence[NamedStep], prefix: str) -> list[Step]:
         return [self._compile_step(each, prefix) for each in named]
 
@@ -146,21 +133,13 @@ class Planner:
         )
         self.all_steps.append(step)
         for index in range(PARTNERS.get(named.kind, 0)):
-            self._partner_names.append(name := f"{step.name}.{index + 1}")
-            self._pools.append(self._with_boxes() if named.kind == "mixup" else self._members)
-            slot = len(self._pools)
+            name = f"{step.name}.{index + 1}"
+            slot = self._partners.add(name, settings, with_boxes=named.kind == "mixup")
             step.partners.append(Partner(slot, self._compile(named.lists["partner"], f"{name}.")))
         step.lists = [
             self._compile(each, prefix) for field, each in named.lists.items() if field != "partner"
         ]
         return step
-
-    def _with_boxes(self) -> Array:
-        """The members that have a box, or all of them if none has."""
-        boxes = self._annotations.boxes
-        before = np.concatenate(([0], np.cumsum(self._served)))
-        found: Array = self._members[np.diff(before[boxes.offsets])[self._members] > 0]
-        return found if len(found) else self._members
 
     def _bound(self) -> Bound:
         sizes = self._annotations.sizes.astype(np.float64)
