@@ -46,6 +46,26 @@ LINEAR: Filter.ValueType  # 2
 """Bilinear with two taps, as in OpenCV."""
 global___Filter = Filter
 
+class _Partners:
+    ValueType = typing.NewType("ValueType", builtins.int)
+    V: typing_extensions.TypeAlias = ValueType
+
+class _PartnersEnumTypeWrapper(google.protobuf.internal.enum_type_wrapper._EnumTypeWrapper[_Partners.ValueType], builtins.type):
+    DESCRIPTOR: google.protobuf.descriptor.EnumDescriptor
+    uniform: _Partners.ValueType  # 1
+    """All of the job's samples."""
+    recent: _Partners.ValueType  # 2
+    """The positions just before the sample's own in the epoch's order, which the feeder keeps decoded."""
+
+class Partners(_Partners, metaclass=_PartnersEnumTypeWrapper):
+    """Where a step draws its partners from."""
+
+uniform: Partners.ValueType  # 1
+"""All of the job's samples."""
+recent: Partners.ValueType  # 2
+"""The positions just before the sample's own in the epoch's order, which the feeder keeps decoded."""
+global___Partners = Partners
+
 class _Density:
     ValueType = typing.NewType("ValueType", builtins.int)
     V: typing_extensions.TypeAlias = ValueType
@@ -96,6 +116,13 @@ class Step(google.protobuf.message.Message):
     MIXUP_FIELD_NUMBER: builtins.int
     ONE_OF_FIELD_NUMBER: builtins.int
     PLUGIN_FIELD_NUMBER: builtins.int
+    HSV_GAIN_FIELD_NUMBER: builtins.int
+    SWAP_CHANNELS_FIELD_NUMBER: builtins.int
+    LONG_SIDE_FIELD_NUMBER: builtins.int
+    REFIT_FIELD_NUMBER: builtins.int
+    CUTMIX_FIELD_NUMBER: builtins.int
+    COPY_PASTE_FIELD_NUMBER: builtins.int
+    MIRROR_PASTE_FIELD_NUMBER: builtins.int
     SCALE_FIELD_NUMBER: builtins.int
     PAIR_CROP_FIELD_NUMBER: builtins.int
     @property
@@ -159,6 +186,20 @@ class Step(google.protobuf.message.Message):
     @property
     def plugin(self) -> global___PluginStep: ...
     @property
+    def hsv_gain(self) -> global___HsvGainStep: ...
+    @property
+    def swap_channels(self) -> global___CoinStep: ...
+    @property
+    def long_side(self) -> global___LongSideStep: ...
+    @property
+    def refit(self) -> global___RefitStep: ...
+    @property
+    def cutmix(self) -> global___CutmixStep: ...
+    @property
+    def copy_paste(self) -> global___CopyPasteStep: ...
+    @property
+    def mirror_paste(self) -> global___MirrorPasteStep: ...
+    @property
     def scale(self) -> global___ScaleStep:
         """Only for two views."""
 
@@ -197,12 +238,19 @@ class Step(google.protobuf.message.Message):
         mixup: global___MixupStep | None = ...,
         one_of: global___OneOfStep | None = ...,
         plugin: global___PluginStep | None = ...,
+        hsv_gain: global___HsvGainStep | None = ...,
+        swap_channels: global___CoinStep | None = ...,
+        long_side: global___LongSideStep | None = ...,
+        refit: global___RefitStep | None = ...,
+        cutmix: global___CutmixStep | None = ...,
+        copy_paste: global___CopyPasteStep | None = ...,
+        mirror_paste: global___MirrorPasteStep | None = ...,
         scale: global___ScaleStep | None = ...,
         pair_crop: global___PairCropStep | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["affine", b"affine", "brightness", b"brightness", "contrast", b"contrast", "distort", b"distort", "eraser", b"eraser", "fixed_crop", b"fixed_crop", "flip", b"flip", "gamma", b"gamma", "hsv_shift", b"hsv_shift", "hue", b"hue", "iou_crop", b"iou_crop", "jitter", b"jitter", "kind", b"kind", "letterbox", b"letterbox", "mixup", b"mixup", "mosaic", b"mosaic", "multi_scale", b"multi_scale", "noise", b"noise", "one_of", b"one_of", "pad", b"pad", "pair_crop", b"pair_crop", "plugin", b"plugin", "quarter_turn", b"quarter_turn", "resize", b"resize", "sanitize", b"sanitize", "saturation", b"saturation", "scale", b"scale", "scale_jitter", b"scale_jitter", "short_side", b"short_side", "shuffle_channels", b"shuffle_channels", "size_crop", b"size_crop", "vertical_flip", b"vertical_flip", "zoom_out", b"zoom_out"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["affine", b"affine", "brightness", b"brightness", "contrast", b"contrast", "distort", b"distort", "eraser", b"eraser", "fixed_crop", b"fixed_crop", "flip", b"flip", "gamma", b"gamma", "hsv_shift", b"hsv_shift", "hue", b"hue", "iou_crop", b"iou_crop", "jitter", b"jitter", "kind", b"kind", "letterbox", b"letterbox", "mixup", b"mixup", "mosaic", b"mosaic", "multi_scale", b"multi_scale", "noise", b"noise", "one_of", b"one_of", "pad", b"pad", "pair_crop", b"pair_crop", "plugin", b"plugin", "quarter_turn", b"quarter_turn", "resize", b"resize", "sanitize", b"sanitize", "saturation", b"saturation", "scale", b"scale", "scale_jitter", b"scale_jitter", "short_side", b"short_side", "shuffle_channels", b"shuffle_channels", "size_crop", b"size_crop", "vertical_flip", b"vertical_flip", "zoom_out", b"zoom_out"]) -> None: ...
-    def WhichOneof(self, oneof_group: typing.Literal["kind", b"kind"]) -> typing.Literal["brightness", "contrast", "saturation", "hue", "gamma", "shuffle_channels", "distort", "jitter", "hsv_shift", "noise", "eraser", "flip", "vertical_flip", "quarter_turn", "resize", "letterbox", "short_side", "scale_jitter", "multi_scale", "zoom_out", "pad", "iou_crop", "size_crop", "fixed_crop", "affine", "sanitize", "mosaic", "mixup", "one_of", "plugin", "scale", "pair_crop"] | None: ...
+    def HasField(self, field_name: typing.Literal["affine", b"affine", "brightness", b"brightness", "contrast", b"contrast", "copy_paste", b"copy_paste", "cutmix", b"cutmix", "distort", b"distort", "eraser", b"eraser", "fixed_crop", b"fixed_crop", "flip", b"flip", "gamma", b"gamma", "hsv_gain", b"hsv_gain", "hsv_shift", b"hsv_shift", "hue", b"hue", "iou_crop", b"iou_crop", "jitter", b"jitter", "kind", b"kind", "letterbox", b"letterbox", "long_side", b"long_side", "mirror_paste", b"mirror_paste", "mixup", b"mixup", "mosaic", b"mosaic", "multi_scale", b"multi_scale", "noise", b"noise", "one_of", b"one_of", "pad", b"pad", "pair_crop", b"pair_crop", "plugin", b"plugin", "quarter_turn", b"quarter_turn", "refit", b"refit", "resize", b"resize", "sanitize", b"sanitize", "saturation", b"saturation", "scale", b"scale", "scale_jitter", b"scale_jitter", "short_side", b"short_side", "shuffle_channels", b"shuffle_channels", "size_crop", b"size_crop", "swap_channels", b"swap_channels", "vertical_flip", b"vertical_flip", "zoom_out", b"zoom_out"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["affine", b"affine", "brightness", b"brightness", "contrast", b"contrast", "copy_paste", b"copy_paste", "cutmix", b"cutmix", "distort", b"distort", "eraser", b"eraser", "fixed_crop", b"fixed_crop", "flip", b"flip", "gamma", b"gamma", "hsv_gain", b"hsv_gain", "hsv_shift", b"hsv_shift", "hue", b"hue", "iou_crop", b"iou_crop", "jitter", b"jitter", "kind", b"kind", "letterbox", b"letterbox", "long_side", b"long_side", "mirror_paste", b"mirror_paste", "mixup", b"mixup", "mosaic", b"mosaic", "multi_scale", b"multi_scale", "noise", b"noise", "one_of", b"one_of", "pad", b"pad", "pair_crop", b"pair_crop", "plugin", b"plugin", "quarter_turn", b"quarter_turn", "refit", b"refit", "resize", b"resize", "sanitize", b"sanitize", "saturation", b"saturation", "scale", b"scale", "scale_jitter", b"scale_jitter", "short_side", b"short_side", "shuffle_channels", b"shuffle_channels", "size_crop", b"size_crop", "swap_channels", b"swap_channels", "vertical_flip", b"vertical_flip", "zoom_out", b"zoom_out"]) -> None: ...
+    def WhichOneof(self, oneof_group: typing.Literal["kind", b"kind"]) -> typing.Literal["brightness", "contrast", "saturation", "hue", "gamma", "shuffle_channels", "distort", "jitter", "hsv_shift", "noise", "eraser", "flip", "vertical_flip", "quarter_turn", "resize", "letterbox", "short_side", "scale_jitter", "multi_scale", "zoom_out", "pad", "iou_crop", "size_crop", "fixed_crop", "affine", "sanitize", "mosaic", "mixup", "one_of", "plugin", "hsv_gain", "swap_channels", "long_side", "refit", "cutmix", "copy_paste", "mirror_paste", "scale", "pair_crop"] | None: ...
 
 global___Step = Step
 
@@ -216,8 +264,11 @@ class StepOutput(google.protobuf.message.Message):
     WHITE_FIELD_NUMBER: builtins.int
     MEAN_FIELD_NUMBER: builtins.int
     STD_FIELD_NUMBER: builtins.int
+    CLAMP_KEYPOINTS_FIELD_NUMBER: builtins.int
     rgb: builtins.bool
     white: builtins.float
+    clamp_keypoints: builtins.bool
+    """A keypoint that does not show keeps its place, clamped to the picture. Otherwise it is all zeros."""
     @property
     def mean(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.float]:
         """One value, or three in this order of channels."""
@@ -231,9 +282,10 @@ class StepOutput(google.protobuf.message.Message):
         white: builtins.float | None = ...,
         mean: collections.abc.Iterable[builtins.float] | None = ...,
         std: collections.abc.Iterable[builtins.float] | None = ...,
+        clamp_keypoints: builtins.bool | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["rgb", b"rgb", "white", b"white"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["mean", b"mean", "rgb", b"rgb", "std", b"std", "white", b"white"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["clamp_keypoints", b"clamp_keypoints", "rgb", b"rgb", "white", b"white"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["clamp_keypoints", b"clamp_keypoints", "mean", b"mean", "rgb", b"rgb", "std", b"std", "white", b"white"]) -> None: ...
 
 global___StepOutput = StepOutput
 
@@ -580,6 +632,50 @@ class HsvShiftStep(google.protobuf.message.Message):
 global___HsvShiftStep = HsvShiftStep
 
 @typing.final
+class HsvGainStep(google.protobuf.message.Message):
+    """In OpenCV's 8-bit HSV: turns the hue, and multiplies saturation and value."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: builtins.int
+    P_FIELD_NUMBER: builtins.int
+    FROM_EPOCH_FIELD_NUMBER: builtins.int
+    UNTIL_EPOCH_FIELD_NUMBER: builtins.int
+    FROM_END_FIELD_NUMBER: builtins.int
+    UNTIL_END_FIELD_NUMBER: builtins.int
+    HUE_FIELD_NUMBER: builtins.int
+    SATURATION_FIELD_NUMBER: builtins.int
+    VALUE_FIELD_NUMBER: builtins.int
+    name: builtins.str
+    p: builtins.float
+    from_epoch: builtins.int
+    until_epoch: builtins.int
+    from_end: builtins.int
+    until_end: builtins.int
+    hue: builtins.float
+    """In turns, either way."""
+    saturation: builtins.float
+    """Each factor lies this far from 1 at most."""
+    value: builtins.float
+    def __init__(
+        self,
+        *,
+        name: builtins.str | None = ...,
+        p: builtins.float | None = ...,
+        from_epoch: builtins.int | None = ...,
+        until_epoch: builtins.int | None = ...,
+        from_end: builtins.int | None = ...,
+        until_end: builtins.int | None = ...,
+        hue: builtins.float | None = ...,
+        saturation: builtins.float | None = ...,
+        value: builtins.float | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["from_end", b"from_end", "from_epoch", b"from_epoch", "hue", b"hue", "name", b"name", "p", b"p", "saturation", b"saturation", "until_end", b"until_end", "until_epoch", b"until_epoch", "value", b"value"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["from_end", b"from_end", "from_epoch", b"from_epoch", "hue", b"hue", "name", b"name", "p", b"p", "saturation", b"saturation", "until_end", b"until_end", "until_epoch", b"until_epoch", "value", b"value"]) -> None: ...
+
+global___HsvGainStep = HsvGainStep
+
+@typing.final
 class NoiseStep(google.protobuf.message.Message):
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
@@ -786,6 +882,46 @@ class LetterboxStep(google.protobuf.message.Message):
     def ClearField(self, field_name: typing.Literal["centred", b"centred", "fill", b"fill", "filter", b"filter", "from_end", b"from_end", "from_epoch", b"from_epoch", "name", b"name", "p", b"p", "size", b"size", "until_end", b"until_end", "until_epoch", b"until_epoch"]) -> None: ...
 
 global___LetterboxStep = LetterboxStep
+
+@typing.final
+class LongSideStep(google.protobuf.message.Message):
+    """Fits the picture into the size, with the other side rounded up and no padding."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: builtins.int
+    P_FIELD_NUMBER: builtins.int
+    FROM_EPOCH_FIELD_NUMBER: builtins.int
+    UNTIL_EPOCH_FIELD_NUMBER: builtins.int
+    FROM_END_FIELD_NUMBER: builtins.int
+    UNTIL_END_FIELD_NUMBER: builtins.int
+    SIZE_FIELD_NUMBER: builtins.int
+    FILTER_FIELD_NUMBER: builtins.int
+    name: builtins.str
+    p: builtins.float
+    from_epoch: builtins.int
+    until_epoch: builtins.int
+    from_end: builtins.int
+    until_end: builtins.int
+    filter: global___Filter.ValueType
+    @property
+    def size(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]: ...
+    def __init__(
+        self,
+        *,
+        name: builtins.str | None = ...,
+        p: builtins.float | None = ...,
+        from_epoch: builtins.int | None = ...,
+        until_epoch: builtins.int | None = ...,
+        from_end: builtins.int | None = ...,
+        until_end: builtins.int | None = ...,
+        size: collections.abc.Iterable[builtins.int] | None = ...,
+        filter: global___Filter.ValueType | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["filter", b"filter", "from_end", b"from_end", "from_epoch", b"from_epoch", "name", b"name", "p", b"p", "until_end", b"until_end", "until_epoch", b"until_epoch"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["filter", b"filter", "from_end", b"from_end", "from_epoch", b"from_epoch", "name", b"name", "p", b"p", "size", b"size", "until_end", b"until_end", "until_epoch", b"until_epoch"]) -> None: ...
+
+global___LongSideStep = LongSideStep
 
 @typing.final
 class ShortSideStep(google.protobuf.message.Message):
@@ -1089,6 +1225,7 @@ class SizeCropStep(google.protobuf.message.Message):
     UNTIL_END_FIELD_NUMBER: builtins.int
     LOW_FIELD_NUMBER: builtins.int
     HIGH_FIELD_NUMBER: builtins.int
+    SQUARE_FIELD_NUMBER: builtins.int
     name: builtins.str
     p: builtins.float
     from_epoch: builtins.int
@@ -1098,6 +1235,8 @@ class SizeCropStep(google.protobuf.message.Message):
     low: builtins.int
     """The range of each side, in pixels."""
     high: builtins.int
+    square: builtins.bool
+    """One draw for both sides."""
     def __init__(
         self,
         *,
@@ -1109,9 +1248,10 @@ class SizeCropStep(google.protobuf.message.Message):
         until_end: builtins.int | None = ...,
         low: builtins.int | None = ...,
         high: builtins.int | None = ...,
+        square: builtins.bool | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["from_end", b"from_end", "from_epoch", b"from_epoch", "high", b"high", "low", b"low", "name", b"name", "p", b"p", "until_end", b"until_end", "until_epoch", b"until_epoch"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["from_end", b"from_end", "from_epoch", b"from_epoch", "high", b"high", "low", b"low", "name", b"name", "p", b"p", "until_end", b"until_end", "until_epoch", b"until_epoch"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["from_end", b"from_end", "from_epoch", b"from_epoch", "high", b"high", "low", b"low", "name", b"name", "p", b"p", "square", b"square", "until_end", b"until_end", "until_epoch", b"until_epoch"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["from_end", b"from_end", "from_epoch", b"from_epoch", "high", b"high", "low", b"low", "name", b"name", "p", b"p", "square", b"square", "until_end", b"until_end", "until_epoch", b"until_epoch"]) -> None: ...
 
 global___SizeCropStep = SizeCropStep
 
@@ -1194,6 +1334,7 @@ class AffineStep(google.protobuf.message.Message):
     TRANSLATE_FIELD_NUMBER: builtins.int
     FILL_FIELD_NUMBER: builtins.int
     CENTRED_FIELD_NUMBER: builtins.int
+    PERSPECTIVE_FIELD_NUMBER: builtins.int
     name: builtins.str
     p: builtins.float
     from_epoch: builtins.int
@@ -1209,6 +1350,8 @@ class AffineStep(google.protobuf.message.Message):
     translate: builtins.float
     centred: builtins.bool
     """False turns and scales about the top left corner."""
+    perspective: builtins.float
+    """Points are first divided by 1 + gx x + gy y, where gx and gy are up to this, either way."""
     @property
     def size(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]: ...
     @property
@@ -1230,9 +1373,10 @@ class AffineStep(google.protobuf.message.Message):
         translate: builtins.float | None = ...,
         fill: collections.abc.Iterable[builtins.int] | None = ...,
         centred: builtins.bool | None = ...,
+        perspective: builtins.float | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["centred", b"centred", "degrees", b"degrees", "from_end", b"from_end", "from_epoch", b"from_epoch", "high", b"high", "low", b"low", "name", b"name", "p", b"p", "shear", b"shear", "translate", b"translate", "until_end", b"until_end", "until_epoch", b"until_epoch"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["centred", b"centred", "degrees", b"degrees", "fill", b"fill", "from_end", b"from_end", "from_epoch", b"from_epoch", "high", b"high", "low", b"low", "name", b"name", "p", b"p", "shear", b"shear", "size", b"size", "translate", b"translate", "until_end", b"until_end", "until_epoch", b"until_epoch"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["centred", b"centred", "degrees", b"degrees", "from_end", b"from_end", "from_epoch", b"from_epoch", "high", b"high", "low", b"low", "name", b"name", "p", b"p", "perspective", b"perspective", "shear", b"shear", "translate", b"translate", "until_end", b"until_end", "until_epoch", b"until_epoch"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["centred", b"centred", "degrees", b"degrees", "fill", b"fill", "from_end", b"from_end", "from_epoch", b"from_epoch", "high", b"high", "low", b"low", "name", b"name", "p", b"p", "perspective", b"perspective", "shear", b"shear", "size", b"size", "translate", b"translate", "until_end", b"until_end", "until_epoch", b"until_epoch"]) -> None: ...
 
 global___AffineStep = AffineStep
 
@@ -1340,8 +1484,41 @@ class PairCropStep(google.protobuf.message.Message):
 global___PairCropStep = PairCropStep
 
 @typing.final
+class RefitStep(google.protobuf.message.Message):
+    """Fits each box that has polygons to the part of them that shows."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: builtins.int
+    P_FIELD_NUMBER: builtins.int
+    FROM_EPOCH_FIELD_NUMBER: builtins.int
+    UNTIL_EPOCH_FIELD_NUMBER: builtins.int
+    FROM_END_FIELD_NUMBER: builtins.int
+    UNTIL_END_FIELD_NUMBER: builtins.int
+    name: builtins.str
+    p: builtins.float
+    from_epoch: builtins.int
+    until_epoch: builtins.int
+    from_end: builtins.int
+    until_end: builtins.int
+    def __init__(
+        self,
+        *,
+        name: builtins.str | None = ...,
+        p: builtins.float | None = ...,
+        from_epoch: builtins.int | None = ...,
+        until_epoch: builtins.int | None = ...,
+        from_end: builtins.int | None = ...,
+        until_end: builtins.int | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["from_end", b"from_end", "from_epoch", b"from_epoch", "name", b"name", "p", b"p", "until_end", b"until_end", "until_epoch", b"until_epoch"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["from_end", b"from_end", "from_epoch", b"from_epoch", "name", b"name", "p", b"p", "until_end", b"until_end", "until_epoch", b"until_epoch"]) -> None: ...
+
+global___RefitStep = RefitStep
+
+@typing.final
 class SanitizeStep(google.protobuf.message.Message):
-    """Drops the boxes that have a shorter side than this, in pixels."""
+    """Drops the boxes that are too small, too thin, or cut too much."""
 
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
@@ -1352,6 +1529,9 @@ class SanitizeStep(google.protobuf.message.Message):
     FROM_END_FIELD_NUMBER: builtins.int
     UNTIL_END_FIELD_NUMBER: builtins.int
     MIN_SIDE_FIELD_NUMBER: builtins.int
+    MIN_VISIBILITY_FIELD_NUMBER: builtins.int
+    MIN_REFIT_VISIBILITY_FIELD_NUMBER: builtins.int
+    MAX_ASPECT_RATIO_FIELD_NUMBER: builtins.int
     name: builtins.str
     p: builtins.float
     from_epoch: builtins.int
@@ -1359,6 +1539,13 @@ class SanitizeStep(google.protobuf.message.Message):
     from_end: builtins.int
     until_end: builtins.int
     min_side: builtins.float
+    """In pixels."""
+    min_visibility: builtins.float
+    """The box's area over the one that it would have if nothing had cut it."""
+    min_refit_visibility: builtins.float
+    """If given, it stands for min_visibility where a box was refitted."""
+    max_aspect_ratio: builtins.float
+    """The long side over the short one."""
     def __init__(
         self,
         *,
@@ -1369,9 +1556,12 @@ class SanitizeStep(google.protobuf.message.Message):
         from_end: builtins.int | None = ...,
         until_end: builtins.int | None = ...,
         min_side: builtins.float | None = ...,
+        min_visibility: builtins.float | None = ...,
+        min_refit_visibility: builtins.float | None = ...,
+        max_aspect_ratio: builtins.float | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["from_end", b"from_end", "from_epoch", b"from_epoch", "min_side", b"min_side", "name", b"name", "p", b"p", "until_end", b"until_end", "until_epoch", b"until_epoch"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["from_end", b"from_end", "from_epoch", b"from_epoch", "min_side", b"min_side", "name", b"name", "p", b"p", "until_end", b"until_end", "until_epoch", b"until_epoch"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["from_end", b"from_end", "from_epoch", b"from_epoch", "max_aspect_ratio", b"max_aspect_ratio", "min_refit_visibility", b"min_refit_visibility", "min_side", b"min_side", "min_visibility", b"min_visibility", "name", b"name", "p", b"p", "until_end", b"until_end", "until_epoch", b"until_epoch"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["from_end", b"from_end", "from_epoch", b"from_epoch", "max_aspect_ratio", b"max_aspect_ratio", "min_refit_visibility", b"min_refit_visibility", "min_side", b"min_side", "min_visibility", b"min_visibility", "name", b"name", "p", b"p", "until_end", b"until_end", "until_epoch", b"until_epoch"]) -> None: ...
 
 global___SanitizeStep = SanitizeStep
 
@@ -1393,6 +1583,9 @@ class MosaicStep(google.protobuf.message.Message):
     KEEP_CUT_BOXES_FIELD_NUMBER: builtins.int
     PARTNER_FIELD_NUMBER: builtins.int
     THEN_FIELD_NUMBER: builtins.int
+    RESET_VISIBILITY_FIELD_NUMBER: builtins.int
+    PARTNERS_FIELD_NUMBER: builtins.int
+    SAME_STEPS_FIELD_NUMBER: builtins.int
     name: builtins.str
     p: builtins.float
     from_epoch: builtins.int
@@ -1402,6 +1595,11 @@ class MosaicStep(google.protobuf.message.Message):
     filter: global___Filter.ValueType
     keep_cut_boxes: builtins.bool
     """Keep the boxes that the canvas cuts off, as lines on its edge. A rotation gives those an area again."""
+    reset_visibility: builtins.bool
+    """What the canvas leaves of a box counts as all of it, for a later min_visibility."""
+    partners: global___Partners.ValueType
+    same_steps: builtins.bool
+    """Before its own steps, a partner goes through those that precede this one, but for mixups and cutmixes."""
     @property
     def size(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]: ...
     @property
@@ -1429,15 +1627,18 @@ class MosaicStep(google.protobuf.message.Message):
         keep_cut_boxes: builtins.bool | None = ...,
         partner: collections.abc.Iterable[global___Step] | None = ...,
         then: collections.abc.Iterable[global___Step] | None = ...,
+        reset_visibility: builtins.bool | None = ...,
+        partners: global___Partners.ValueType | None = ...,
+        same_steps: builtins.bool | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["filter", b"filter", "from_end", b"from_end", "from_epoch", b"from_epoch", "keep_cut_boxes", b"keep_cut_boxes", "name", b"name", "p", b"p", "until_end", b"until_end", "until_epoch", b"until_epoch"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["fill", b"fill", "filter", b"filter", "from_end", b"from_end", "from_epoch", b"from_epoch", "keep_cut_boxes", b"keep_cut_boxes", "name", b"name", "p", b"p", "partner", b"partner", "size", b"size", "then", b"then", "until_end", b"until_end", "until_epoch", b"until_epoch"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["filter", b"filter", "from_end", b"from_end", "from_epoch", b"from_epoch", "keep_cut_boxes", b"keep_cut_boxes", "name", b"name", "p", b"p", "partners", b"partners", "reset_visibility", b"reset_visibility", "same_steps", b"same_steps", "until_end", b"until_end", "until_epoch", b"until_epoch"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["fill", b"fill", "filter", b"filter", "from_end", b"from_end", "from_epoch", b"from_epoch", "keep_cut_boxes", b"keep_cut_boxes", "name", b"name", "p", b"p", "partner", b"partner", "partners", b"partners", "reset_visibility", b"reset_visibility", "same_steps", b"same_steps", "size", b"size", "then", b"then", "until_end", b"until_end", "until_epoch", b"until_epoch"]) -> None: ...
 
 global___MosaicStep = MosaicStep
 
 @typing.final
 class MixupStep(google.protobuf.message.Message):
-    """Blends the picture with a partner that has boxes."""
+    """Blends the picture with a partner."""
 
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
@@ -1451,6 +1652,10 @@ class MixupStep(google.protobuf.message.Message):
     HIGH_FIELD_NUMBER: builtins.int
     PARTNER_FIELD_NUMBER: builtins.int
     NEEDS_BOXES_FIELD_NUMBER: builtins.int
+    BETA_FIELD_NUMBER: builtins.int
+    PARTNER_NEEDS_BOXES_FIELD_NUMBER: builtins.int
+    PARTNERS_FIELD_NUMBER: builtins.int
+    SAME_STEPS_FIELD_NUMBER: builtins.int
     name: builtins.str
     p: builtins.float
     from_epoch: builtins.int
@@ -1461,6 +1666,12 @@ class MixupStep(google.protobuf.message.Message):
     """The range of the partner's share."""
     high: builtins.float
     needs_boxes: builtins.bool
+    beta: builtins.float
+    """Within its range, the share is drawn from Beta(beta, beta)."""
+    partner_needs_boxes: builtins.bool
+    partners: global___Partners.ValueType
+    same_steps: builtins.bool
+    """Before its own steps, a partner goes through those that precede this one, but for mixups and cutmixes."""
     @property
     def partner(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Step]:
         """What the partner goes through first. It is then resized to the picture."""
@@ -1478,11 +1689,162 @@ class MixupStep(google.protobuf.message.Message):
         high: builtins.float | None = ...,
         partner: collections.abc.Iterable[global___Step] | None = ...,
         needs_boxes: builtins.bool | None = ...,
+        beta: builtins.float | None = ...,
+        partner_needs_boxes: builtins.bool | None = ...,
+        partners: global___Partners.ValueType | None = ...,
+        same_steps: builtins.bool | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["from_end", b"from_end", "from_epoch", b"from_epoch", "high", b"high", "low", b"low", "name", b"name", "needs_boxes", b"needs_boxes", "p", b"p", "until_end", b"until_end", "until_epoch", b"until_epoch"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["from_end", b"from_end", "from_epoch", b"from_epoch", "high", b"high", "low", b"low", "name", b"name", "needs_boxes", b"needs_boxes", "p", b"p", "partner", b"partner", "until_end", b"until_end", "until_epoch", b"until_epoch"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["beta", b"beta", "from_end", b"from_end", "from_epoch", b"from_epoch", "high", b"high", "low", b"low", "name", b"name", "needs_boxes", b"needs_boxes", "p", b"p", "partner_needs_boxes", b"partner_needs_boxes", "partners", b"partners", "same_steps", b"same_steps", "until_end", b"until_end", "until_epoch", b"until_epoch"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["beta", b"beta", "from_end", b"from_end", "from_epoch", b"from_epoch", "high", b"high", "low", b"low", "name", b"name", "needs_boxes", b"needs_boxes", "p", b"p", "partner", b"partner", "partner_needs_boxes", b"partner_needs_boxes", "partners", b"partners", "same_steps", b"same_steps", "until_end", b"until_end", "until_epoch", b"until_epoch"]) -> None: ...
 
 global___MixupStep = MixupStep
+
+@typing.final
+class CutmixStep(google.protobuf.message.Message):
+    """Shows a partner in a rectangle that overlaps none of the picture's boxes."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: builtins.int
+    P_FIELD_NUMBER: builtins.int
+    FROM_EPOCH_FIELD_NUMBER: builtins.int
+    UNTIL_EPOCH_FIELD_NUMBER: builtins.int
+    FROM_END_FIELD_NUMBER: builtins.int
+    UNTIL_END_FIELD_NUMBER: builtins.int
+    MIN_VISIBILITY_FIELD_NUMBER: builtins.int
+    MIN_REFIT_VISIBILITY_FIELD_NUMBER: builtins.int
+    PARTNER_FIELD_NUMBER: builtins.int
+    PARTNERS_FIELD_NUMBER: builtins.int
+    SAME_STEPS_FIELD_NUMBER: builtins.int
+    name: builtins.str
+    p: builtins.float
+    from_epoch: builtins.int
+    until_epoch: builtins.int
+    from_end: builtins.int
+    until_end: builtins.int
+    min_visibility: builtins.float
+    """The share of a partner's box that must lie in the rectangle. If no box has it, nothing happens."""
+    min_refit_visibility: builtins.float
+    """If given, it stands for min_visibility where a box was refitted."""
+    partners: global___Partners.ValueType
+    same_steps: builtins.bool
+    """Before its own steps, a partner goes through those that precede this one, but for mixups and cutmixes."""
+    @property
+    def partner(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Step]:
+        """What the partner goes through first. It is then resized to the picture."""
+
+    def __init__(
+        self,
+        *,
+        name: builtins.str | None = ...,
+        p: builtins.float | None = ...,
+        from_epoch: builtins.int | None = ...,
+        until_epoch: builtins.int | None = ...,
+        from_end: builtins.int | None = ...,
+        until_end: builtins.int | None = ...,
+        min_visibility: builtins.float | None = ...,
+        min_refit_visibility: builtins.float | None = ...,
+        partner: collections.abc.Iterable[global___Step] | None = ...,
+        partners: global___Partners.ValueType | None = ...,
+        same_steps: builtins.bool | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["from_end", b"from_end", "from_epoch", b"from_epoch", "min_refit_visibility", b"min_refit_visibility", "min_visibility", b"min_visibility", "name", b"name", "p", b"p", "partners", b"partners", "same_steps", b"same_steps", "until_end", b"until_end", "until_epoch", b"until_epoch"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["from_end", b"from_end", "from_epoch", b"from_epoch", "min_refit_visibility", b"min_refit_visibility", "min_visibility", b"min_visibility", "name", b"name", "p", b"p", "partner", b"partner", "partners", b"partners", "same_steps", b"same_steps", "until_end", b"until_end", "until_epoch", b"until_epoch"]) -> None: ...
+
+global___CutmixStep = CutmixStep
+
+@typing.final
+class CopyPasteStep(google.protobuf.message.Message):
+    """Pastes objects of a partner through their masks."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: builtins.int
+    P_FIELD_NUMBER: builtins.int
+    FROM_EPOCH_FIELD_NUMBER: builtins.int
+    UNTIL_EPOCH_FIELD_NUMBER: builtins.int
+    FROM_END_FIELD_NUMBER: builtins.int
+    UNTIL_END_FIELD_NUMBER: builtins.int
+    SHARE_FIELD_NUMBER: builtins.int
+    MAX_COVER_FIELD_NUMBER: builtins.int
+    PARTNER_FIELD_NUMBER: builtins.int
+    PARTNERS_FIELD_NUMBER: builtins.int
+    SAME_STEPS_FIELD_NUMBER: builtins.int
+    name: builtins.str
+    p: builtins.float
+    from_epoch: builtins.int
+    until_epoch: builtins.int
+    from_end: builtins.int
+    until_end: builtins.int
+    share: builtins.float
+    """Of the objects that are eligible, this share is pasted: those that cover least."""
+    max_cover: builtins.float
+    """An object is eligible if its box covers less than this share of each of the picture's boxes."""
+    partners: global___Partners.ValueType
+    same_steps: builtins.bool
+    """Before its own steps, a partner goes through those that precede this one, but for mixups and cutmixes."""
+    @property
+    def partner(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Step]:
+        """What the partner goes through first. It is then resized to the picture."""
+
+    def __init__(
+        self,
+        *,
+        name: builtins.str | None = ...,
+        p: builtins.float | None = ...,
+        from_epoch: builtins.int | None = ...,
+        until_epoch: builtins.int | None = ...,
+        from_end: builtins.int | None = ...,
+        until_end: builtins.int | None = ...,
+        share: builtins.float | None = ...,
+        max_cover: builtins.float | None = ...,
+        partner: collections.abc.Iterable[global___Step] | None = ...,
+        partners: global___Partners.ValueType | None = ...,
+        same_steps: builtins.bool | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["from_end", b"from_end", "from_epoch", b"from_epoch", "max_cover", b"max_cover", "name", b"name", "p", b"p", "partners", b"partners", "same_steps", b"same_steps", "share", b"share", "until_end", b"until_end", "until_epoch", b"until_epoch"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["from_end", b"from_end", "from_epoch", b"from_epoch", "max_cover", b"max_cover", "name", b"name", "p", b"p", "partner", b"partner", "partners", b"partners", "same_steps", b"same_steps", "share", b"share", "until_end", b"until_end", "until_epoch", b"until_epoch"]) -> None: ...
+
+global___CopyPasteStep = CopyPasteStep
+
+@typing.final
+class MirrorPasteStep(google.protobuf.message.Message):
+    """As copy_paste, from the picture's own mirror image."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: builtins.int
+    P_FIELD_NUMBER: builtins.int
+    FROM_EPOCH_FIELD_NUMBER: builtins.int
+    UNTIL_EPOCH_FIELD_NUMBER: builtins.int
+    FROM_END_FIELD_NUMBER: builtins.int
+    UNTIL_END_FIELD_NUMBER: builtins.int
+    SHARE_FIELD_NUMBER: builtins.int
+    MAX_COVER_FIELD_NUMBER: builtins.int
+    name: builtins.str
+    p: builtins.float
+    from_epoch: builtins.int
+    until_epoch: builtins.int
+    from_end: builtins.int
+    until_end: builtins.int
+    share: builtins.float
+    max_cover: builtins.float
+    def __init__(
+        self,
+        *,
+        name: builtins.str | None = ...,
+        p: builtins.float | None = ...,
+        from_epoch: builtins.int | None = ...,
+        until_epoch: builtins.int | None = ...,
+        from_end: builtins.int | None = ...,
+        until_end: builtins.int | None = ...,
+        share: builtins.float | None = ...,
+        max_cover: builtins.float | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["from_end", b"from_end", "from_epoch", b"from_epoch", "max_cover", b"max_cover", "name", b"name", "p", b"p", "share", b"share", "until_end", b"until_end", "until_epoch", b"until_epoch"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["from_end", b"from_end", "from_epoch", b"from_epoch", "max_cover", b"max_cover", "name", b"name", "p", b"p", "share", b"share", "until_end", b"until_end", "until_epoch", b"until_epoch"]) -> None: ...
+
+global___MirrorPasteStep = MirrorPasteStep
 
 @typing.final
 class OneOfStep(google.protobuf.message.Message):
