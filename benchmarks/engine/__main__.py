@@ -1,15 +1,13 @@
 """Measures what limits one feeder, beside the release, and rewrites that table of docs/performance.md.
 
-python -m benchmarks.engine [--voc IMAGES LABELS] [--stereo FOLDER] [--cuda-python PYTHON] [--only ROW...]
+python -m benchmarks.engine [--voc IMAGES LABELS] [--stereo FOLDER] [--only ROW...]
 """
 
 import argparse
 import json
-import os
 import sys
 import time
 from collections.abc import Callable, Sequence
-from functools import partial
 from pathlib import Path
 
 from benchmarks import report
@@ -23,9 +21,6 @@ ROWS: dict[str, Callable[[Run], list[Figure]]] = {
     "jpeg": cores.from_jpeg,
     "cached": cores.cached,
     "grpc": cores.over_grpc,
-    "gpu-cached": partial(cores.gpu_host, title="cached", recipe="ssd300", cached=True),
-    "gpu-jpeg": partial(cores.gpu_host, title="from JPEG", recipe="ssd300", cached=False),
-    "gpu-dispnet": partial(cores.gpu_host, title="DispNet, cached", recipe="dispnet", cached=True),
     "slow-reads": storage.slow_reads,
     "slow-opening": storage.slow_opening,
     "large-memory": storage.large_memory,
@@ -41,12 +36,6 @@ def _arguments() -> argparse.Namespace:
     add = parser.add_argument
     add("--voc", nargs=2, type=Path, metavar=("IMAGES", "LABELS"), help="default: generated")
     add("--stereo", type=Path, metavar="FOLDER", help="of SceneFlow; default: generated")
-    add(
-        "--cuda-python",
-        type=os.path.abspath,
-        metavar="PYTHON",
-        help="one with CuPy and cuda-on-cpu, for the gpu rows",
-    )
     add("--only", nargs="+", choices=ROWS, metavar="ROW", help=f"of {', '.join(ROWS)}")
     add("--skip-release", action="store_true", help="measure today's code alone")
     add("--rounds", type=int, default=3)
@@ -68,13 +57,13 @@ def _arguments() -> argparse.Namespace:
 
 def _run(arguments: argparse.Namespace) -> Run:
     work = arguments.work.resolve()
-    # Named outright, since --cuda-python may have another checkout installed.
+    # Named outright, since the interpreter may have another checkout installed.
     sides = [Side(TODAY, work / "state" / TODAY, {"PYTHONPATH": release.python_path(ROOT)})]
     if not arguments.skip_release:
         sides.insert(0, Side(release.COMMIT, work / "state" / release.COMMIT, release.environment()))
     voc = arguments.voc and (arguments.voc[0].resolve(), arguments.voc[1].resolve())
     data = Data(work, voc, arguments.stereo and arguments.stereo.resolve())
-    return Run(sides, data, arguments.rounds, arguments.seconds, arguments.samples, arguments.cuda_python)
+    return Run(sides, data, arguments.rounds, arguments.seconds, arguments.samples)
 
 
 def _table(figures: Sequence[Figure]) -> str:

@@ -1,16 +1,13 @@
-"""How far a feeder can scale: the share of its work that holds the GIL, or stays on a GPU's host."""
+"""How far a feeder can scale: the share of its work that holds the GIL."""
 
 import contextlib
 import sys
 from functools import partial
 
-from benchmarks.contenders import GPU_QUEUE_BYTES, QUEUE_BYTES
+from benchmarks.contenders import QUEUE_BYTES
 from benchmarks.engine.measuring import Cost, Figure, Job, Run, medians, scratch
 from benchmarks.workload import ENTRIES
 from tests.harness.probes import GilTime
-
-_FREE_GPU = {"CUDA_ON_CPU": "1", "CUDA_ON_CPU_FREE_KERNELS": "1", "CUDA_ON_CPU_FREE_DECODING": "1"}
-_GPU_BATCH = 256
 
 
 def from_jpeg(run: Run) -> list[Figure]:
@@ -57,26 +54,3 @@ def _costs(run: Run, cached: bool, transport: str, dtype: str) -> dict[str, list
             job.warm_up(ENTRIES // 32 if cached else 32)  # an epoch, or once round the queue
             turns[side.name] = partial(job.cost, run.seconds)
         return run.in_turns(turns)
-
-
-def gpu_host(run: Run, title: str, recipe: str, cached: bool) -> list[Figure]:
-    title = f"A GPU's host, CPU time a sample: {title}"
-    if run.cuda_python is None:
-        return [Figure(title, {}, "")]
-    dataset = run.data.pairs() if recipe == "dispnet" else run.data.photos()
-    options = ["--device", "cuda", "--gpu-memory", "8GiB", "--queue-memory", GPU_QUEUE_BYTES]
-    options += [] if cached else ["--cache", 0]
-    with contextlib.ExitStack() as stack:
-        turns = {}
-        for side in run.sides:
-            program = run.cuda_python, "-P", "-m", "augfeed_server"
-            feeder = side.feeder(dataset, *options, recipe=recipe, program=program, env=_FREE_GPU)
-            stack.enter_context(feeder)
-            if "JPEG decoder nvjpeg" not in feeder.log:
-                raise SystemExit(f"error: the feeder does not decode on the GPU:\n{feeder.log}")
-            trainer = stack.enter_context(side.trainer(feeder, transport="cuda", batch_size=_GPU_BATCH))
-            job = Job(feeder, trainer, cached)
-            job.warm_up(2 * ENTRIES // _GPU_BATCH)
-            turns[side.name] = partial(job.cost, run.seconds)
-        costs = medians(run.in_turns(turns), lambda cost: 1e6 * cost.feeder_cpu)
-    return [Figure(title, costs, "{:,.0f} µs")]

@@ -1,20 +1,26 @@
 """The datasets, each made on first use and kept in the work folder."""
 
+import argparse
 import hashlib
+import json
 import shutil
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
+from typing import Self
 
 import cv2
 import numpy as np
 
 from benchmarks import index
-from benchmarks.workload import PHOTOS, detection_workload, stereo_workload
+from benchmarks.steps.data import LABELS, write_copies
+from benchmarks.workload import PHOTOS, Workload, detection_workload, stereo_workload
 from tests.harness.cache import made_once
 
 _LARGE_PHOTOS, _LARGE_SIZE = 8, (4000, 3000)
 _GRAIN = 3  # levels of noise, with which a large photo takes a few MB, as a camera's does
+_VERTICES = 32  # about as many as one of COCO's polygons has
 _MOST_LINKS = 30_000  # to one file; ext4 allows 65,000
 
 
@@ -23,12 +29,33 @@ class Data:
     work: Path
     voc: tuple[Path, Path] | None
     stereo: Path | None
+    coco: tuple[Path, Path] | None = None
+
+    @staticmethod
+    def add_arguments(parser: argparse.ArgumentParser) -> None:
+        add = partial(parser.add_argument, type=lambda text: Path(text).resolve())
+        add("--voc", nargs=2, metavar=("IMAGES", "LABELS"), help="default: generated")
+        add("--coco", nargs=2, metavar=("INSTANCES.json", "IMAGES"), help="default: the photos of --voc")
+        add("--stereo", metavar="FOLDER", help="of SceneFlow; default: generated")
+
+    @classmethod
+    def of(cls, arguments: argparse.Namespace) -> Self:
+        voc, coco = (paths and tuple(paths) for paths in (arguments.voc, arguments.coco))
+        return cls(arguments.work.resolve(), voc, arguments.stereo, coco)
 
     def photos(self) -> Path:
         return self._made("photos", self.voc, lambda to: detection_workload(to, self.voc)) / "entries.txt"
 
     def pairs(self) -> Path:
         return self._made("pairs", self.stereo, lambda to: stereo_workload(to, self.stereo)) / "entries.txt"
+
+    def instances(self) -> Path:
+        """COCO's layout, with polygons."""
+
+        def make(folder: Path) -> None:
+            write_copies(folder / "coco", *(self.coco or _ellipses(self.photos(), folder / "ellipses.json")))
+
+        return self._made("instances", self.coco or self.voc, make) / "coco" / LABELS
 
     def distinct(self, count: int) -> Path:
         """No two entries name the same file, so no read can stand for another."""
@@ -84,3 +111,20 @@ class Data:
     def _made(self, name: str, origin: object, make: Callable[[Path], object]) -> Path:
         digest = hashlib.sha1(repr(origin).encode()).hexdigest()[:8]
         return made_once(self.work / f"{name}-{digest}", make)
+
+
+def _ellipses(photos: Path, labels: Path) -> tuple[Path, Path]:
+    """COCO's labels for the photos, in which each object is the ellipse that fills its box."""
+    dataset = Workload(photos, "detection", "ssd300", PHOTOS, "").open()
+    angles, images, objects = np.linspace(0, 2 * np.pi, _VERTICES, endpoint=False), [], []
+    ring = (1 + np.column_stack([np.cos(angles), np.sin(angles)])) / 2
+    for number, (height, width) in enumerate(dataset.sizes[:PHOTOS].tolist()):
+        images.append({"id": number, "file_name": f"{number}.jpg", "width": width, "height": height})
+        for corners in dataset.boxes.corners[slice(*dataset.boxes.offsets[number : number + 2])]:
+            low, high = corners.reshape(2, 2) * (width, height)
+            outline = (low + ring * (high - low)).ravel().tolist()
+            box = [*low.tolist(), *(high - low).tolist()]
+            objects.append({"image_id": number, "category_id": 1, "bbox": box, "segmentation": [outline]})
+    classes = [{"id": 1, "name": "object"}]
+    labels.write_text(json.dumps({"images": images, "annotations": objects, "categories": classes}))
+    return labels, photos.parent

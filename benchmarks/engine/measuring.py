@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from benchmarks.engine.data import Data
 from benchmarks.trainer import Trainer
-from tests.harness import AUGFEED, FeederProcess, cpu_seconds
+from tests.harness import FeederProcess, cpu_seconds
 from tests.harness.probes import GilTime
 
 Value = TypeVar("Value")
@@ -28,21 +28,22 @@ class Figure(NamedTuple):
 
 @dataclass(frozen=True)
 class Side:
-    """The release, or today's code."""
+    """Today's code, or another version of it."""
 
     name: str
     state_dir: Path
     env: Mapping[str, str] = field(default_factory=dict)
+    python: str = sys.executable
 
     def feeder(
         self,
         dataset: Path,
         *options: object,
         recipe: str = "ssd300",
-        program: Sequence[str] = AUGFEED,
         env: Mapping[str, str] | None = None,
     ) -> FeederProcess:
         variables = {**self.env, "AUGFEED_STATE_DIR": str(self.state_dir), **(env or {})}
+        program = self.python, "-P", "-m", "augfeed_server"
         # An index is kept for each working directory, so one fixed directory lets checkouts share it.
         return FeederProcess(
             dataset, "--recipe", recipe, *options, prefix=("env", "-C", "/"), program=program, env=variables
@@ -50,7 +51,9 @@ class Side:
 
     def trainer(self, feeder: FeederProcess, env: Mapping[str, str] | None = None, **options: Any) -> Trainer:
         options = {"batch_size": 32, "transport": "shm", "dtype": "uint8", **options}
-        return Trainer(feeder.address, {**self.env, **(env or {})}, token=feeder.token, **options)
+        return Trainer(
+            feeder.address, {**self.env, **(env or {})}, python=self.python, token=feeder.token, **options
+        )
 
 
 @dataclass(frozen=True)
@@ -60,7 +63,6 @@ class Run:
     rounds: int
     seconds: float
     samples: int  # of the largest dataset
-    cuda_python: str | None
 
     def in_turns(self, turns: Mapping[str, Callable[[], Value]]) -> dict[str, list[Value]]:
         """Every round gives each one turn, so that a slow minute of the machine hits all alike."""
@@ -86,6 +88,7 @@ class Cost(NamedTuple):
 
     feeder_cpu: float  # of all its processes
     feeder_gil: float  # of the one that held it longest
+    trainer_cpu: float
     trainer_gil: float
 
 
@@ -107,9 +110,11 @@ class Job:
         rendered, decodes = self._counts()
         pids = self.feeder.pids()
         cpu, gils = self.feeder.cpu_seconds(), self._gil_seconds([self.trainer.pid, *pids])
+        trainer_cpu = cpu_seconds(self.trainer.pid)
         taken = self.trainer.take(seconds=seconds).samples
         self._rest()
         cpu, after = self.feeder.cpu_seconds() - cpu, self._gil_seconds([self.trainer.pid, *pids])
+        trainer_cpu = cpu_seconds(self.trainer.pid) - trainer_cpu
         trainer_gil, *feeder_gils = (end - start for start, end in zip(gils, after, strict=True))
         rendered_after, decodes_after = self._counts()
         rendered, decodes = rendered_after - rendered, decodes_after - decodes
@@ -119,7 +124,7 @@ class Job:
         if self.cached != (decodes == 0):
             raise SystemExit(f"error: {decodes:g} decodes with the cache {'on' if self.cached else 'off'}")
         paid_for = min(taken, rendered)
-        return Cost(cpu / paid_for, max(feeder_gils) / paid_for, trainer_gil / taken)
+        return Cost(cpu / paid_for, max(feeder_gils) / paid_for, trainer_cpu / taken, trainer_gil / taken)
 
     def _counts(self) -> tuple[float, float]:
         return (
