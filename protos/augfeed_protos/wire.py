@@ -26,6 +26,7 @@ DTYPES: dict[int, np.dtype[Any]] = {
     pb.DATA_TYPE_INT64: np.dtype("<i8"),
     pb.DATA_TYPE_FLOAT16: np.dtype("<f2"),
     pb.DATA_TYPE_FLOAT32: np.dtype("<f4"),
+    pb.DATA_TYPE_UINT16: np.dtype("<u2"),
 }
 DATA_TYPES = {dtype: pb.DataType.ValueType(code) for code, dtype in DTYPES.items()}
 

@@ -52,6 +52,16 @@ class _RoleEnumTypeWrapper(google.protobuf.internal.enum_type_wrapper._EnumTypeW
     """Small: each box's (K, 2) of x and y, as for corners. They may lie outside the picture."""
     ROLE_MAP: _Role.ValueType  # 11
     """Large: one label for each pixel. It travels with one channel, and a batch has it as (N, H, W)."""
+    ROLE_MASK_SPANS: _Role.ValueType  # 12
+    """Small: UINT16, the y, first x and end x of each stretch of a row that is in a mask. One mask's may
+    overlap. With Open.mask_spans, these and their counts are sent in place of ROLE_MASK_BITS.
+    """
+    ROLE_SPAN_COUNTS: _Role.ValueType  # 13
+    """Small: how many of those each box has."""
+    ROLE_INDEX_RUNS: _Role.ValueType  # 14
+    """Small: INT32, pairs of a value and a length, which fill each sample's index map row by row. A value is
+    0, or 1 + the number of a box within its sample.
+    """
 
 class Role(_Role, metaclass=_RoleEnumTypeWrapper): ...
 
@@ -82,6 +92,16 @@ ROLE_POINTS: Role.ValueType  # 10
 """Small: each box's (K, 2) of x and y, as for corners. They may lie outside the picture."""
 ROLE_MAP: Role.ValueType  # 11
 """Large: one label for each pixel. It travels with one channel, and a batch has it as (N, H, W)."""
+ROLE_MASK_SPANS: Role.ValueType  # 12
+"""Small: UINT16, the y, first x and end x of each stretch of a row that is in a mask. One mask's may
+overlap. With Open.mask_spans, these and their counts are sent in place of ROLE_MASK_BITS.
+"""
+ROLE_SPAN_COUNTS: Role.ValueType  # 13
+"""Small: how many of those each box has."""
+ROLE_INDEX_RUNS: Role.ValueType  # 14
+"""Small: INT32, pairs of a value and a length, which fill each sample's index map row by row. A value is
+0, or 1 + the number of a box within its sample.
+"""
 global___Role = Role
 
 class _Task:
@@ -117,6 +137,7 @@ class _DataTypeEnumTypeWrapper(google.protobuf.internal.enum_type_wrapper._EnumT
     DATA_TYPE_INT64: _DataType.ValueType  # 4
     DATA_TYPE_FLOAT16: _DataType.ValueType  # 5
     DATA_TYPE_FLOAT32: _DataType.ValueType  # 6
+    DATA_TYPE_UINT16: _DataType.ValueType  # 7
 
 class DataType(_DataType, metaclass=_DataTypeEnumTypeWrapper): ...
 
@@ -128,6 +149,7 @@ DATA_TYPE_INT32: DataType.ValueType  # 3
 DATA_TYPE_INT64: DataType.ValueType  # 4
 DATA_TYPE_FLOAT16: DataType.ValueType  # 5
 DATA_TYPE_FLOAT32: DataType.ValueType  # 6
+DATA_TYPE_UINT16: DataType.ValueType  # 7
 global___DataType = DataType
 
 @typing.final
@@ -648,6 +670,7 @@ class TensorSpec(google.protobuf.message.Message):
     PER_BOX_FIELD_NUMBER: builtins.int
     SHAPE_FIELD_NUMBER: builtins.int
     PADDING_FIELD_NUMBER: builtins.int
+    RATIO_FIELD_NUMBER: builtins.int
     name: builtins.str
     role: global___Role.ValueType
     type: global___DataType.ValueType
@@ -656,6 +679,8 @@ class TensorSpec(google.protobuf.message.Message):
     """True if it has a row for each box, and false if for each sample."""
     padding: builtins.float
     """What fills a row that is smaller than the others of its batch."""
+    ratio: builtins.int
+    """For reduced masks: each of their sides is the picture's divided by this, rounded down, and at least 1."""
     @property
     def shape(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]:
         """The largest shape of one row."""
@@ -669,8 +694,9 @@ class TensorSpec(google.protobuf.message.Message):
         per_box: builtins.bool = ...,
         shape: collections.abc.Iterable[builtins.int] | None = ...,
         padding: builtins.float = ...,
+        ratio: builtins.int = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["name", b"name", "padding", b"padding", "per_box", b"per_box", "role", b"role", "shape", b"shape", "type", b"type"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["name", b"name", "padding", b"padding", "per_box", b"per_box", "ratio", b"ratio", "role", b"role", "shape", b"shape", "type", b"type"]) -> None: ...
 
 global___TensorSpec = TensorSpec
 
@@ -921,6 +947,8 @@ class Open(google.protobuf.message.Message):
     IN_BULK_FIELD_NUMBER: builtins.int
     REVISION_FIELD_NUMBER: builtins.int
     SHORT_LAST_FIELD_NUMBER: builtins.int
+    KNOWS_RATIO_FIELD_NUMBER: builtins.int
+    MASK_SPANS_FIELD_NUMBER: builtins.int
     feed: builtins.str
     fingerprint: builtins.str
     """If given, the stream is refused unless the feed has this fingerprint."""
@@ -965,6 +993,10 @@ class Open(google.protobuf.message.Message):
     """For several ranks, make an epoch's last step as short as equal batches allow. It then has fewer repeats
     than there are ranks.
     """
+    knows_ratio: builtins.bool
+    """True if the client knows TensorSpec.ratio and ROLE_INDEX_RUNS. Any other is refused reduced masks."""
+    mask_spans: builtins.bool
+    """Asks for masks as ROLE_MASK_SPANS, for a client that fills them on a GPU."""
     @property
     def start(self) -> global___Cursor: ...
     @property
@@ -1002,9 +1034,11 @@ class Open(google.protobuf.message.Message):
         in_bulk: builtins.bool = ...,
         revision: builtins.str = ...,
         short_last: builtins.bool = ...,
+        knows_ratio: builtins.bool = ...,
+        mask_spans: builtins.bool = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["_gpu", b"_gpu", "choices", b"choices", "gpu", b"gpu", "start", b"start"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_gpu", b"_gpu", "batch_size", b"batch_size", "buckets", b"buckets", "choices", b"choices", "drop_last", b"drop_last", "feed", b"feed", "fingerprint", b"fingerprint", "gpu", b"gpu", "half_precision", b"half_precision", "in_bulk", b"in_bulk", "job", b"job", "knows_roles", b"knows_roles", "lane", b"lane", "rank", b"rank", "revision", b"revision", "seed", b"seed", "shared_memory", b"shared_memory", "short_last", b"short_last", "shuffle", b"shuffle", "start", b"start", "trainer", b"trainer", "window", b"window", "with_plans", b"with_plans", "world_size", b"world_size"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["_gpu", b"_gpu", "batch_size", b"batch_size", "buckets", b"buckets", "choices", b"choices", "drop_last", b"drop_last", "feed", b"feed", "fingerprint", b"fingerprint", "gpu", b"gpu", "half_precision", b"half_precision", "in_bulk", b"in_bulk", "job", b"job", "knows_ratio", b"knows_ratio", "knows_roles", b"knows_roles", "lane", b"lane", "mask_spans", b"mask_spans", "rank", b"rank", "revision", b"revision", "seed", b"seed", "shared_memory", b"shared_memory", "short_last", b"short_last", "shuffle", b"shuffle", "start", b"start", "trainer", b"trainer", "window", b"window", "with_plans", b"with_plans", "world_size", b"world_size"]) -> None: ...
     def WhichOneof(self, oneof_group: typing.Literal["_gpu", b"_gpu"]) -> typing.Literal["gpu"] | None: ...
 
 global___Open = Open
