@@ -1,4 +1,4 @@
-"""augfeed as a contender: a feeder and a Loader that takes float32 over shared memory."""
+"""augfeed as a contender: a feeder and a Loader that takes uint8 over shared memory."""
 
 import contextlib
 import secrets
@@ -23,7 +23,7 @@ def augfeed(folder: Path, *, preset: str, cached: bool = False) -> Iterator[Stre
     job = {"batch_size": BATCH_SIZES[preset], "seed": secrets.randbits(63), "masks": preset == "lsj"}
     with (
         FeederProcess(folder / LABELS, *options) as feeder,
-        Loader(feeder.address, transport="shm", **job) as loader,
+        Loader(feeder.address, transport="shm", dtype="uint8", **job) as loader,
     ):
         batches = (len(batch["ids"]) for batch in endless(loader))
         # An epoch fills the cache, and half of one touches every page of the queue.

@@ -18,8 +18,8 @@ from benchmarks.timing import Stream
 
 
 def stream_of(folder: Path, preset: str, side: int, fill: Callable[[Photo, Any], object]) -> Stream:
-    """`fill` writes one float32 image, and returns its labels."""
-    photos, images = read_photos(folder), np.zeros((BATCH_SIZES[preset], 3, side, side), np.float32)
+    """`fill` writes one uint8 image, and returns its labels."""
+    photos, images = read_photos(folder), np.zeros((BATCH_SIZES[preset], 3, side, side), np.uint8)
     return Stream(
         len([fill(photos[n], out) for n, out in zip(batch, images, strict=True)])
         for batch in shuffled_batches(preset)
@@ -56,7 +56,7 @@ def torchvision_rtdetr(folder: Path) -> Iterator[Stream]:
 
     def fill(photo: Photo, out: Any) -> object:
         image, target = transform(*_read_for_torchvision(photo))
-        torch.from_numpy(out).copy_(image).mul_(1 / 255)
+        torch.from_numpy(out).copy_(image)
         return target
 
     yield stream_of(folder, "rtdetr", 640, fill)
@@ -84,7 +84,7 @@ def torchvision_lsj(folder: Path) -> Iterator[Stream]:
         target |= {name: v2.functional.crop(target[name], *window) for name in ("boxes", "masks")}
         pad = v2.Pad([0, 0, side - sizes[1], side - sizes[0]], fill=colour)
         image, target = finish(*pad(*v2.SanitizeBoundingBoxes()(image, target)))
-        torch.from_numpy(out).copy_(image).mul_(1 / 255)
+        torch.from_numpy(out).copy_(image)
         return target
 
     yield stream_of(folder, "lsj", side, fill)
@@ -113,8 +113,7 @@ def albumentations_rtdetr(folder: Path) -> Iterator[Stream]:
     def fill(photo: Photo, out: Any) -> object:
         image = cv2.imread(photo.path, cv2.IMREAD_COLOR_RGB | cv2.IMREAD_IGNORE_ORIENTATION)
         result = transform(image=image, bboxes=np.column_stack([photo.boxes, photo.labels]))
-        for plane, target in zip(cv2.split(result["image"]), out, strict=True):
-            np.multiply(plane, np.float32(1 / 255), out=target)
+        cv2.split(result["image"], list(out))
         return result["bboxes"]
 
     yield stream_of(folder, "rtdetr", 640, fill)

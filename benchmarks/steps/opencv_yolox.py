@@ -28,7 +28,7 @@ class Yolox:
         image, rows = self._shift_hsv(cv2.addWeighted(image, 0.5, partner, 0.5, 0)), np.vstack([rows, more])
         if self._rng.random() < 0.5:
             image, rows[:, [0, 2]] = cv2.flip(image, 1), SIDE - rows[:, [2, 0]]
-        np.stack(cv2.split(image), out=out)
+        cv2.split(image, list(out))
         return rows[(rows[:, 2:4] - rows[:, :2]).min(axis=1) > 1]
 
     def _load(self, photo: Photo | None = None) -> Labelled:
