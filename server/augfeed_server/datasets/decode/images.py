@@ -1,5 +1,6 @@
 """Image bytes to 8-bit BGR pixels. This is the hot path: one call to decode, and checks that cost nothing."""
 
+import functools
 import io
 import itertools
 from collections.abc import Callable, Sequence
@@ -7,6 +8,7 @@ from typing import Any, NamedTuple, cast
 
 import cv2
 import numpy as np
+import simplejpeg
 from numpy.typing import NDArray
 from PIL import Image
 
@@ -19,6 +21,10 @@ from .shrinking import Size, jpeg_reduction, shrink_image
 _COLOUR = cv2.IMREAD_COLOR | cv2.IMREAD_IGNORE_ORIENTATION
 _DEEP_COLOUR = _COLOUR | cv2.IMREAD_ANYDEPTH
 _REDUCED = {1: 0, 2: cv2.IMREAD_REDUCED_COLOR_2, 4: cv2.IMREAD_REDUCED_COLOR_4, 8: cv2.IMREAD_REDUCED_COLOR_8}
+_JPEG_END = b"\xff\xd9"
+_decode_jpeg = functools.partial(
+    simplejpeg.decode_jpeg, colorspace="BGR", fastdct=False, fastupsample=False, strict=False
+)
 _BLACK_RUN = bytes(48)
 _DAMAGED = "the image is truncated or damaged"
 # OpenCV's flip code for each EXIF orientation; from 5 on it follows a transposition.
@@ -131,15 +137,17 @@ def decode_image(data: bytes, wanted: Wanted) -> NDArray[np.uint8]:
 
 
 def decode_plain_jpegs(files: Sequence[NDArray[np.uint8]]) -> list[NDArray[Any] | None]:
-    """None for those that `decode_image` has to judge.
+    """OpenCV's pixels in nine tenths of its time, or None for the files that `decode_image` has to judge.
 
     Decoding leaves the processor's caches cold, which triples the cost of any Python between two files.
     """
+    # Unlike OpenCV, simplejpeg makes up the rest of a file that is cut short.
+    whole = [file[-2:].tobytes() == _JPEG_END for file in files]
     try:
-        images: list[Any] = list(map(cv2.imdecode, files, itertools.repeat(_COLOUR)))
-    except cv2.error:
+        images = iter(list(map(_decode_jpeg, itertools.compress(files, whole))))
+    except (ValueError, MemoryError):
         return [None] * len(files)
-    return [None if image is None or image.item(-1) == 128 else image for image in images]
+    return [image if is_whole and (image := next(images)).item(-1) != 128 else None for is_whole in whole]
 
 
 def require_size(found: tuple[int, ...], expected: tuple[int, int]) -> None:
@@ -160,7 +168,7 @@ def _stops_early(data: bytes, last_pixels: NDArray[Any]) -> bool:
     """
     if not (last_pixels == 128).all():
         return False
-    end = data.rfind(b"\xff\xd9")
+    end = data.rfind(_JPEG_END)
     try:
         return _thumbnail(data) != _thumbnail(data[:end] + bytes(range(1, 255)) + data[end:])
     except (OSError, ValueError):
