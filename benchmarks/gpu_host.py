@@ -25,7 +25,7 @@ from tests.harness.probes import GilTime
 
 OTHER = "other"
 _FREE_GPU = {"CUDA_ON_CPU": "1", "CUDA_ON_CPU_FREE_KERNELS": "1", "CUDA_ON_CPU_FREE_DECODING": "1"}
-_WARM_BATCHES = 40
+_LEAST_BATCHES = 48  # of a turn, which must be long beside a launch of some hundred samples
 
 
 class Case(NamedTuple):
@@ -61,10 +61,10 @@ def measure(run: Run, case: Case) -> dict[str, list[Cost]]:
             feeder = side.feeder(case.dataset(run.data), *flags, recipe=case.recipe, env=env)
             stack.enter_context(feeder)
             job = Job(feeder, stack.enter_context(side.trainer(feeder, env, **options)), case.cached, gil)
-            job.warm_up(_WARM_BATCHES + case.cached * epoch // case.batch_size)
+            job.warm_up(_LEAST_BATCHES + case.cached * epoch // case.batch_size)
             if "JPEG decoder nvjpeg" not in feeder.log:
                 print(f"warning: {side.name} may not decode on the GPU:\n{feeder.log}", file=sys.stderr)
-            turns[side.name] = partial(job.cost, run.seconds)
+            turns[side.name] = partial(job.cost, run.seconds, _LEAST_BATCHES)
         return run.in_turns(turns)
 
 

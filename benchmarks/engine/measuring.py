@@ -105,13 +105,13 @@ class Job:
         self.trainer.take(batches)
         self._rest()
 
-    def cost(self, seconds: float) -> Cost:
+    def cost(self, seconds: float, batches: int = 1) -> Cost:
         """From one full queue to the next, so that it does not matter how far the feeder runs ahead."""
         rendered, decodes = self._counts()
         pids = self.feeder.pids()
         cpu, gils = self.feeder.cpu_seconds(), self._gil_seconds([self.trainer.pid, *pids])
         trainer_cpu = cpu_seconds(self.trainer.pid)
-        taken = self.trainer.take(seconds=seconds).samples
+        taken = self.trainer.take(batches, seconds).samples
         self._rest()
         cpu, after = self.feeder.cpu_seconds() - cpu, self._gil_seconds([self.trainer.pid, *pids])
         trainer_cpu = cpu_seconds(self.trainer.pid) - trainer_cpu
