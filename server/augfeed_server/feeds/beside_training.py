@@ -26,14 +26,16 @@ def beside_training(
             log.warning(message, name, f"{shared:,}", f"{len(identities):,}", feed)
     in_common = {feed: _shared_classes(dataset, other) for feed, other in alike.items()}
     most = max(in_common.values(), default=0)
-    # A feed of another project may have a class or two in common, and says nothing of this one's numbers.
-    if most <= (len(dataset.classes) - 1) / 2:
-        return dataset
-    nearest = {feed: other for feed, other in alike.items() if in_common[feed] == most}
+    nearest = {feed: other for feed, other in alike.items() if in_common[feed] == most > 0}
     clashes = {feed: _clash(dataset, other) for feed, other in nearest.items()}
     if not (clashes and all(clashes.values())):
         return dataset
     feed, clash = next(iter(clashes.items()))
+    # That feed may be another project's, with a class or two in common, so its numbers are not taken.
+    if most <= (len(dataset.classes) - 1) / 2:
+        advice = "if they belong together, give both the same `classes`"
+        log.warning("test feed %s: %s in the training feed %s; %s", name, clash, feed, advice)
+        return dataset
     if is_fixed or any(other.classes != nearest[feed].classes for other in nearest.values()):
         raise SetupError(f"{clash} in the training feed {feed}: give both the same `classes`")
     log.warning("test feed %s takes the class numbers of the training feed %s", name, feed)

@@ -121,6 +121,18 @@ def test_a_test_feed_beside_a_training_feed(root, tmp_path, caplog):
         opener.open(FeedConfig("fixed", "ssd300", [Source(root / "other")], "test", ["dog", "cat"]))
 
 
+def test_a_test_feed_with_few_classes_of_trainings_keeps_its_numbers_and_says_so(root, tmp_path, caplog):
+    write_split(root / "one", "cat", "dog")
+    write_split(root / "few", "dog", "emu", "fox", seed=1)
+    write_split(root / "none", "emu", "fox", seed=2)
+    opener = FeedOpener(tmp_path / "state", DecodedCache(0))
+    for name, phase in (("one", "train"), ("none", "test"), ("few", "test")):
+        dataset = opener.open(FeedConfig(name, "ssd300", [Source(root / name)], phase)).dataset
+    (warning,) = caplog.messages
+    assert says(warning, "test feed few", "'dog' has the number 1, but 2 in the training feed one")
+    assert dataset.classes == ["background", "dog", "emu", "fox"]
+
+
 @pytest.mark.parametrize("training", [True, False])
 def test_the_lists_of_the_class_train_are_no_split(root, load, refusal, training):
     for name in "abcd":
