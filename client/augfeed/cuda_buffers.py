@@ -1,32 +1,23 @@
-"""Memory for batches on a GPU. CuPy is imported only when this is used.
-
-The trainer drops a batch long before its kernels have read it. So the batch's memory goes back to CuPy's
-pool only after our stream, which alone can get it again, was told to wait for the trainer's streams.
-"""
+"""Memory for batches on a GPU. CuPy is imported only when this is used."""
 
 import contextlib
 import functools
 import importlib
 import itertools
 import math
-import sys
 import weakref
-from collections import deque
 from collections.abc import Callable, Iterator
 from importlib import resources
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
 from augfeed import cuda_driver
 from augfeed.batch import Array, Batch
+from augfeed.cuda_readers import Readers, Streams, joined
 from augfeed.errors import FeedError, OptionError
 
-Item = TypeVar("Item")
-Streams = dict[int, object]  # by handle, the object that keeps each alive
-
 _ALIGNMENT = 256  # as DLPack asks
-_DEFAULT_STREAM = 0
 _THREADS = 256
 _PIXELS_A_THREAD = 8
 _MOST_BLOCKS = 65535  # along y
@@ -41,8 +32,7 @@ class Gpu:
         self.context = cuda_driver.Context(index)
         with self.context.entered():
             self.stream = cupy.cuda.Stream(non_blocking=True)
-        self.dropped: deque[tuple[Any, Streams]] = deque()  # memory, and the streams that may yet read it
-        self._marked: deque[tuple[list[Any], list[Any]]] = deque()  # memory, and the events that end its use
+        self.readers = Readers(cupy, index, self.context, self.stream.ptr)
 
     @contextlib.contextmanager
     def working(self) -> Iterator[None]:
@@ -62,35 +52,6 @@ class Gpu:
         """Runs a kernel of finishing.cu over so many planes, of so many pixels each."""
         grid = planes, min(-(-area // (_THREADS * _PIXELS_A_THREAD)), _MOST_BLOCKS)
         _kernel(self.cupy, kernel)(grid, (_THREADS,), arguments)
-
-    def current_streams(self) -> Streams:
-        """This thread's, in CuPy and in PyTorch."""
-        stream = self.cupy.cuda.get_current_stream(self.index)
-        streams = {stream.ptr: stream}
-        if (torch := sys.modules.get("torch.cuda")) and torch.is_initialized():
-            stream = torch.current_stream(self.index)
-            streams[stream.cuda_stream] = stream
-        return streams
-
-    def mark_dropped(self, current: Streams) -> None:
-        """Records events behind the work that may read dropped memory. A capture puts that off."""
-        if not (dropped := list(_drain(self.dropped))):
-            return
-        try:
-            with self.context.entered():
-                streams = set(current).union(*(readers for _, readers in dropped))
-                if not any(map(cuda_driver.is_capturing, streams)):
-                    events = [cuda_driver.record_event(stream) for stream in streams]
-                    self._marked.append(([memory for memory, _ in dropped], events))
-                    dropped = []
-        finally:
-            self.dropped.extend(dropped)
-
-    def free_marked(self) -> None:
-        for _memory, events in _drain(self._marked):
-            with self.context.entered():
-                for event in events:
-                    cuda_driver.queue_wait(self.stream.ptr, event)
 
 
 _gpu = functools.cache(Gpu)
@@ -140,22 +101,20 @@ class CudaBuffers:
         return batch
 
     def hand_over(self, batch: Batch) -> None:
-        streams = self.gpu.current_streams() | {_DEFAULT_STREAM: None}
+        streams = self.gpu.readers.current_streams()
         for array in batch.values():
             if not isinstance(array, np.ndarray):
                 self._readers[array.data.mem.ptr] = streams
         try:
-            # Memory is freed a step after it was marked, so that our copies seldom have to wait for it.
-            self.gpu.free_marked()
-            self.gpu.mark_dropped(streams)
+            self.gpu.readers.step(streams)
         except OSError as error:
             raise FeedError(f"GPU {self.gpu.index} has failed: {error}") from None
 
     def close(self) -> None:
         self._closed = True
         with contextlib.suppress(OSError):  # after a fault, CUDA fails every call and no memory matters
-            self.gpu.mark_dropped({})
-            self.gpu.free_marked()
+            for _ in ("mark", "free"):
+                self.gpu.readers.step(self.gpu.readers.current_streams())
 
     def _allocate(self, size: int) -> Any:
         cuda = self.gpu.cupy.cuda
@@ -165,18 +124,12 @@ class CudaBuffers:
 
     def _drop(self, pooled: Any) -> None:
         """Runs on whichever thread lets go of the last array. Memory that the trainer never had is free."""
-        if streams := self._readers.pop(pooled.ptr, None):
-            self.gpu.dropped.append((pooled, streams | self.gpu.current_streams()))
+        if (streams := self._readers.pop(pooled.ptr, None)) is not None:
+            readers = self.gpu.readers
+            readers.dropped.append((pooled, joined(streams, readers.current_streams())))
             if self._closed:
                 self.close()
 
 
 class _Owner:
     """Lives as long as any array over one allocation."""
-
-
-def _drain(items: deque[Item]) -> Iterator[Item]:
-    """Takes no lock, since the garbage collector may come in at any point."""
-    with contextlib.suppress(IndexError):
-        while items:
-            yield items.popleft()

@@ -98,3 +98,8 @@ def finish(stream: int) -> None:
     event = record_event(stream)
     _call("cuEventSynchronize", event)
     _call("cuEventDestroy_v2", event)
+
+
+def finish_all() -> None:
+    """Waits for the work of every stream, also of those that were destroyed."""
+    _call("cuCtxSynchronize")

@@ -20,6 +20,7 @@ from augfeed.probes import Stall
 from augfeed.replicas import Replica
 from augfeed.shared_memory import SharedMemory
 from augfeed.state import Cursor
+from augfeed.threads import call_aside
 from augfeed_protos.text import escaped
 from augfeed_protos.v1 import feeder_pb2 as pb
 
@@ -167,7 +168,8 @@ class Receiver:
             return self._memories.get(replica.description.instance)
         try:
             if self._cuda:
-                return CudaMemory(replica.description, self._cuda.gpu)
+                # CuPy would take our context for this thread's own, and give it none once we have left.
+                return call_aside(CudaMemory, replica.description, self._cuda.gpu)
             return SharedMemory(replica.description.shared_memory)
         except OSError as reason:
             if self._wanted_transport != "auto":

@@ -159,6 +159,19 @@ def test_a_batch_takes_one_kernel_a_piece_and_no_wait_for_the_device(cuda_on_cpu
     assert 1 + 37 <= launches <= 1 + 37 + 2  # with the trial copy, and the batches received ahead
 
 
+def as_torchs(monkeypatch, stream, *, own):
+    """Makes it PyTorch's current stream, as PyTorch's own CUDA does not run on cuda-on-cpu."""
+    current = types.SimpleNamespace(cuda_stream=stream.ptr, stream_id=3 if own else stream.ptr)
+    current.kept = stream if own else None
+    torch_cuda = types.SimpleNamespace(is_initialized=lambda: True, current_stream=lambda _: current)
+    monkeypatch.setitem(sys.modules, "torch.cuda", torch_cuda)
+
+
+def is_reused(address, loader):
+    later = take(loader, 40)
+    return any(0 <= address - array.data.ptr < array.nbytes for each in later for array in each.values())
+
+
 @pytest.mark.parametrize("reader", ["default", "at the take", "at the drop", "torch", "after closing"])
 def test_a_dropped_batch_is_not_overwritten_while_kernels_read_it(
     open_loader, cupy, pool, monkeypatch, reader
@@ -166,10 +179,8 @@ def test_a_dropped_batch_is_not_overwritten_while_kernels_read_it(
     """On cuda-on-cpu the reads stay undone until something waits for them."""
     expected = take(open_loader(transport="grpc"), 1)[0]
     stream = cupy.cuda.Stream.null if reader == "default" else cupy.cuda.Stream(non_blocking=True)
-    if reader == "torch":  # PyTorch's own CUDA does not run on cuda-on-cpu
-        current = types.SimpleNamespace(cuda_stream=stream.ptr)
-        torch_cuda = types.SimpleNamespace(is_initialized=lambda: True, current_stream=lambda _: current)
-        monkeypatch.setitem(sys.modules, "torch.cuda", torch_cuda)
+    if reader == "torch":
+        as_torchs(monkeypatch, stream, own=True)
     loader = open_loader()
     loop = iter(loader)
     with stream if reader in ("at the take", "after closing") else cupy.cuda.Stream.null:
@@ -184,10 +195,41 @@ def test_a_dropped_batch_is_not_overwritten_while_kernels_read_it(
         closing, loader = loader, open_loader(seed=1)  # first, or unmapping would finish the reads
         closing.close()
     del batch
-    later = take(loader, 40)
-    assert any(0 <= address - array.data.ptr < array.nbytes for each in later for array in each.values())
+    assert is_reused(address, loader)
     stream.synchronize()
     assert digests([on_host(copies)]) == digests([expected])
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+@pytest.mark.parametrize("kind", ["CuPy's own", "ExternalStream", "PyTorch's ExternalStream"])
+def test_a_stream_may_be_destroyed_while_it_reads_a_batch(open_loader, cupy, pool, monkeypatch, kind):
+    expected, loader = take(open_loader(transport="grpc"), 1)[0], open_loader()
+    loop, owner = iter(loader), cupy.cuda.Stream(non_blocking=True)
+    stream = cupy.cuda.ExternalStream(owner.ptr) if kind == "ExternalStream" else owner
+    with monkeypatch.context() as patch, cupy.cuda.Stream.null if "PyTorch" in kind else stream:
+        if "PyTorch" in kind:
+            as_torchs(patch, owner, own=False)
+        batch = next(loop)
+    with stream:
+        copies = {name: array.copy() for name, array in batch.items()}
+    address = batch["images"].data.ptr
+    del stream, owner, batch, loop
+    assert is_reused(address, loader)
+    cupy.cuda.runtime.deviceSynchronize()
+    assert digests([on_host(copies)]) == digests([expected])
+
+
+FIRST_USES_CUDA_ON_A_BATCH = """
+import sys, augfeed
+with augfeed.Loader(sys.argv[1], feed="ssd", transport="cuda", batch_size=2) as loader:
+    images = next(iter(loader))["images"]
+    images *= 0
+    print(images.get().any())
+"""
+
+
+def test_a_trainer_whose_first_cuda_call_is_a_kernel_has_a_context(cuda, gpu_feeder):
+    assert run_trainer(FIRST_USES_CUDA_ON_A_BATCH, gpu_feeder.address) == "False\n"
 
 
 def test_batches_come_and_go_while_a_graph_is_captured(open_loader, cupy):

@@ -21,23 +21,27 @@ bool is_capturing(Stream* stream) {
 
 EXPORT int cudaStreamBeginCapture(Stream* stream, int) {
   BEGIN_CALL();
+  REQUIRE_ALIVE(stream);
   capturing.insert(resolve(stream));
   return cudaSuccess;
 }
 
 EXPORT int cudaStreamEndCapture(Stream* stream, void** graph) {
   BEGIN_CALL();
+  REQUIRE_ALIVE(stream);
   *graph = nullptr;
   return capturing.erase(resolve(stream)) ? cudaSuccess : fail(cudaErrorIllegalState);
 }
 
 EXPORT int cudaStreamIsCapturing(Stream* stream, int* status) {
   BEGIN_CALL();
+  REQUIRE_ALIVE(stream);
   *status = is_capturing(resolve(stream)) ? cudaStreamCaptureStatusActive : cudaStreamCaptureStatusNone;
   return cudaSuccess;
 }
 
 EXPORT int cuStreamIsCapturing(Stream* stream, int* status) {
+  REQUIRE_CONTEXT();
   return cudaStreamIsCapturing(stream, status);
 }
 
