@@ -58,12 +58,11 @@ class Positions(NamedTuple):
     step_starts: NDArray[np.int64] | None = None
     step_size: int = 0
     seed: int = 0  # the job's, for what is drawn once for many samples
+    # Only for a recipe with `partners: recent`: for each one, the sources at the positions just before it.
+    recent: NDArray[np.int64] | None = None
 
     def part(self, chosen: slice | Array) -> "Positions":
-        starts = None if self.step_starts is None else self.step_starts[chosen]
-        return Positions(
-            self.keys[chosen], self.epochs[chosen], self.positions[chosen], starts, self.step_size, self.seed
-        )
+        return Positions._make(each[chosen] if isinstance(each, np.ndarray) else each for each in self)
 
 
 class Ragged(NamedTuple):

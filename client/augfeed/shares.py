@@ -2,6 +2,7 @@
 
 import bisect
 import itertools
+import math
 import time
 from collections import defaultdict
 from collections.abc import Collection, Mapping
@@ -9,11 +10,13 @@ from dataclasses import dataclass
 from statistics import fmean
 
 from augfeed_protos import wire
+from augfeed_protos.v1 import feeder_pb2 as pb
 
 # About 251 over the golden ratio. It spreads any run of blocks evenly over the replicas, where a hash would
 # give one of them several in a row and leave the others idle.
 _STRIDE = 155
 _REVIEW_SECONDS, _REVIEW_BATCHES, _REVIEW_SAMPLES = 2, 8, 64  # the least of each; samples for each replica
+_REVIEW_RUNS = 8  # for each replica; within a run the trainer waits for only one of them
 _NOTABLE_WAIT = 0.05  # of the trainer's time
 _NOTABLE_GAIN = 1.05  # less is not worth opening the streams again
 _LEAST_WEIGHT = 1 / 32  # of the greatest
@@ -29,6 +32,22 @@ def share_buckets(weights: Mapping[str, float]) -> dict[str, list[int]]:
         point = (bucket * _STRIDE % wire.BUCKETS + 0.5) / wire.BUCKETS * ends[-1]
         shares[names[bisect.bisect(ends, point)]].append(bucket)
     return shares
+
+
+def share_lanes(feed: pb.Feed, buckets: list[int], most: int) -> list[pb.Open]:
+    """What up to so many streams to one replica ask for, to carry its share together."""
+    runs = buckets if feed.draws_recent and len(buckets) < wire.BUCKETS else []
+    blocks = range(wire.BUCKETS) if runs else buckets
+    count = min(len(blocks), most)
+    return [pb.Open(lane=number, buckets=blocks[number::count], runs=runs) for number in range(count)]
+
+
+def review_samples(feed: pb.Feed, job: pb.Open) -> float:
+    """How many samples from each replica show its speed."""
+    if not feed.draws_recent:
+        return _REVIEW_SAMPLES
+    # Ranks that gave a run to different replicas would have it decoded twice, so theirs stay equal.
+    return math.inf if job.world_size > 1 else _REVIEW_RUNS * wire.RUN
 
 
 @dataclass
@@ -60,7 +79,8 @@ class _Speed:
 
 
 class Shares:
-    def __init__(self) -> None:
+    def __init__(self, review_samples: float = _REVIEW_SAMPLES) -> None:
+        self._review_samples = review_samples
         self._speeds: dict[str, _Speed] = {}
         self._weights: dict[str, float] = {}
         self._start_review(None)
@@ -90,7 +110,7 @@ class Shares:
         if (
             now - self._since < _REVIEW_SECONDS
             or self._batches < _REVIEW_BATCHES
-            or self._samples < _REVIEW_SAMPLES * len(self._weights)
+            or self._samples < self._review_samples * len(self._weights)
         ):
             return False
         has_changed = self._review(now - self._since)

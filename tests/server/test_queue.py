@@ -13,6 +13,7 @@ from augfeed_protos.v1 import feeder_pb2 as pb
 from augfeed_server.engine.arena import HEADER_BYTES, Arena
 from augfeed_server.engine.queue import FullError, PrefetchQueue, Staffing
 from augfeed_server.feeds.blocks import Block
+from augfeed_server.sources.recent import RecentSources
 
 SAMPLES, BATCHES = 101, 12
 
@@ -24,6 +25,7 @@ class Numbers:
         self.name, self.number, self.prefetch, self.has_plugins = str(number), number, 3, has_plugins
         self.program = SimpleNamespace(block_size=block_size, draws_per_step=False)
         self.layout, self.description = SimpleNamespace(nbytes=nbytes), pb.Feed(samples=SAMPLES)
+        self.draws_recent = False
         self.loader = SimpleNamespace(is_cached=lambda: is_cached)
 
     def content(self, key):
@@ -80,7 +82,9 @@ def consume(queue, memory, feed, request, *, shared):
 
 def test_labels_limit_the_blocks_that_are_rendered_ahead_and_kept():
     memory, label_bytes = np.zeros(HEADER_BYTES + 40_000, np.uint8), 3 << 20
-    queue = PrefetchQueue(Arena(memory, pb.SharedMemory()), Staffing(1, 1, lambda _: 4), 3000, 64)
+    queue = PrefetchQueue(
+        Arena(memory, pb.SharedMemory()), Staffing(1, 1, lambda _: 4), 3000, 64, RecentSources()
+    )
     feed, held = Numbers(1, 1, 192, is_cached=True), []
     with ThreadPoolExecutor(1) as threads:
         rendering = threads.submit(render, queue, memory, label_bytes, held)
@@ -96,7 +100,9 @@ def test_labels_limit_the_blocks_that_are_rendered_ahead_and_kept():
 def test_every_job_that_is_admitted_gets_its_own_rows_in_order(seed):
     rng = random.Random(seed)
     memory = np.zeros(HEADER_BYTES + rng.choice((6_000, 12_000, 40_000)), np.uint8)
-    queue = PrefetchQueue(Arena(memory, pb.SharedMemory()), Staffing(2, 2, lambda _: 4), 3000, 64)
+    queue = PrefetchQueue(
+        Arena(memory, pb.SharedMemory()), Staffing(2, 2, lambda _: 4), 3000, 64, RecentSources()
+    )
     feeds = [
         Numbers(0, 8, 2560, is_cached=False),
         Numbers(1, 1, 192, is_cached=True),

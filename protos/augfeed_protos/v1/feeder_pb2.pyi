@@ -530,6 +530,7 @@ class Feed(google.protobuf.message.Message):
     REVISION_FIELD_NUMBER: builtins.int
     BACKGROUND_FIELD_NUMBER: builtins.int
     CORRECTIONS_FIELD_NUMBER: builtins.int
+    DRAWS_RECENT_FIELD_NUMBER: builtins.int
     name: builtins.str
     task: global___Task.ValueType
     training: builtins.bool
@@ -555,6 +556,8 @@ class Feed(google.protobuf.message.Message):
     """
     background: builtins.bool
     """Whether label 0 is the background. A feeder that leaves this out knows no Choices past `labels`."""
+    draws_recent: builtins.bool
+    """True if neighbouring samples share their sources, so that replicas should be given `Open.runs`."""
     @property
     def classes(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
         """Detection only: the name of each label."""
@@ -602,9 +605,10 @@ class Feed(google.protobuf.message.Message):
         revision: builtins.str = ...,
         background: builtins.bool | None = ...,
         corrections: collections.abc.Iterable[global___Correction] | None = ...,
+        draws_recent: builtins.bool = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["_background", b"_background", "background", b"background", "pixels", b"pixels"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_background", b"_background", "background", b"background", "batch_size", b"batch_size", "classes", b"classes", "corrections", b"corrections", "datasets", b"datasets", "decoder", b"decoder", "device", b"device", "draws_per_step", b"draws_per_step", "fingerprint", b"fingerprint", "name", b"name", "pixels", b"pixels", "problems", b"problems", "revision", b"revision", "samples", b"samples", "shuffle", b"shuffle", "source_class_ids", b"source_class_ids", "task", b"task", "tensors", b"tensors", "training", b"training", "truth_scale", b"truth_scale"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["_background", b"_background", "background", b"background", "batch_size", b"batch_size", "classes", b"classes", "corrections", b"corrections", "datasets", b"datasets", "decoder", b"decoder", "device", b"device", "draws_per_step", b"draws_per_step", "draws_recent", b"draws_recent", "fingerprint", b"fingerprint", "name", b"name", "pixels", b"pixels", "problems", b"problems", "revision", b"revision", "samples", b"samples", "shuffle", b"shuffle", "source_class_ids", b"source_class_ids", "task", b"task", "tensors", b"tensors", "training", b"training", "truth_scale", b"truth_scale"]) -> None: ...
     def WhichOneof(self, oneof_group: typing.Literal["_background", b"_background"]) -> typing.Literal["background"] | None: ...
 
 global___Feed = Feed
@@ -949,6 +953,7 @@ class Open(google.protobuf.message.Message):
     SHORT_LAST_FIELD_NUMBER: builtins.int
     KNOWS_RATIO_FIELD_NUMBER: builtins.int
     MASK_SPANS_FIELD_NUMBER: builtins.int
+    RUNS_FIELD_NUMBER: builtins.int
     feed: builtins.str
     fingerprint: builtins.str
     """If given, the stream is refused unless the feed has this fingerprint."""
@@ -1008,6 +1013,12 @@ class Open(google.protobuf.message.Message):
 
     @property
     def choices(self) -> global___Choices: ...
+    @property
+    def runs(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]:
+        """Like `buckets`, for runs of 768 blocks: block n is in run (n / 768) mod 251. A stream carries only the
+        rows whose block is in one of its runs, and in one of its buckets. Empty means all.
+        """
+
     def __init__(
         self,
         *,
@@ -1036,9 +1047,10 @@ class Open(google.protobuf.message.Message):
         short_last: builtins.bool = ...,
         knows_ratio: builtins.bool = ...,
         mask_spans: builtins.bool = ...,
+        runs: collections.abc.Iterable[builtins.int] | None = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["_gpu", b"_gpu", "choices", b"choices", "gpu", b"gpu", "start", b"start"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_gpu", b"_gpu", "batch_size", b"batch_size", "buckets", b"buckets", "choices", b"choices", "drop_last", b"drop_last", "feed", b"feed", "fingerprint", b"fingerprint", "gpu", b"gpu", "half_precision", b"half_precision", "in_bulk", b"in_bulk", "job", b"job", "knows_ratio", b"knows_ratio", "knows_roles", b"knows_roles", "lane", b"lane", "mask_spans", b"mask_spans", "rank", b"rank", "revision", b"revision", "seed", b"seed", "shared_memory", b"shared_memory", "short_last", b"short_last", "shuffle", b"shuffle", "start", b"start", "trainer", b"trainer", "window", b"window", "with_plans", b"with_plans", "world_size", b"world_size"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["_gpu", b"_gpu", "batch_size", b"batch_size", "buckets", b"buckets", "choices", b"choices", "drop_last", b"drop_last", "feed", b"feed", "fingerprint", b"fingerprint", "gpu", b"gpu", "half_precision", b"half_precision", "in_bulk", b"in_bulk", "job", b"job", "knows_ratio", b"knows_ratio", "knows_roles", b"knows_roles", "lane", b"lane", "mask_spans", b"mask_spans", "rank", b"rank", "revision", b"revision", "runs", b"runs", "seed", b"seed", "shared_memory", b"shared_memory", "short_last", b"short_last", "shuffle", b"shuffle", "start", b"start", "trainer", b"trainer", "window", b"window", "with_plans", b"with_plans", "world_size", b"world_size"]) -> None: ...
     def WhichOneof(self, oneof_group: typing.Literal["_gpu", b"_gpu"]) -> typing.Literal["gpu"] | None: ...
 
 global___Open = Open

@@ -148,7 +148,11 @@ def _run(configs: Configs, settings: Settings) -> Iterator[Running]:
             format_size(cache.capacity),
             format_size(arena.memory.nbytes),
         )
-        queue = PrefetchQueue(arena, staffing(devices), _read_bytes(settings), settings.max_jobs)
+        recent = first.recent
+        assert recent
+        recent.memories = gpu_arenas.memories
+        metrics.recent_bytes.set_function(lambda: recent.capacity)
+        queue = PrefetchQueue(arena, staffing(devices), _read_bytes(settings), settings.max_jobs, recent)
         hosting.on_gone, hosting.on_configured = queue.forget, gallery.show
         hosting.serve(opened)
         descriptions = {each.feed.name: each.feed.description for each in opened}

@@ -14,6 +14,7 @@ from augfeed_server.sources.cache import DecodedCache
 from augfeed_server.sources.device import LEAST_WORK_BYTES, WORKER_BYTES, Device
 from augfeed_server.sources.gpu_cache import GpuCache
 from augfeed_server.sources.gpu_jpeg import GpuJpegs
+from augfeed_server.sources.recent import RecentSources
 from augfeed_server.system.errors import SetupError
 from augfeed_server.system.resources import format_size
 from augfeed_server.system.threads import Budget, DaemonPool
@@ -61,7 +62,9 @@ def equip_cpu(cache: DecodedCache, workers: int) -> list[Device]:
     # Once glibc has seen a block freed, it keeps twice as much for reuse. Otherwise it would give each
     # launch's decoded images back to the system, and the next launch would fault every page in again.
     np.empty(WORKER_BYTES * 2 // 3, np.uint8)
-    return [Device(cache, Budget(max(LEAST_WORK_BYTES, workers * WORKER_BYTES)))] * workers
+    return [
+        Device(cache, Budget(max(LEAST_WORK_BYTES, workers * WORKER_BYTES)), recent=RecentSources())
+    ] * workers
 
 
 def equip_gpus(
@@ -69,6 +72,7 @@ def equip_gpus(
 ) -> list[Device]:
     """Gives each GPU its cache and decoder, and all of them the CPU threads."""
     helpers, decoders = DaemonPool(threads, "decoder"), _decoders(gpus) if decode else {}
+    recent = RecentSources()
     return [
         Device(
             GpuCache(gpu, budget.cache),
@@ -78,6 +82,7 @@ def equip_gpus(
             spill,
             decoders.get(gpu),
             helpers,
+            recent,
         )
         for gpu in gpus
     ]

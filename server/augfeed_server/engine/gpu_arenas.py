@@ -20,11 +20,11 @@ class GpuArenas:
 
     def __init__(self, arena: Arena, gpus: Sequence[Gpu]) -> None:
         self.gpus = gpus
-        self._memories: dict[Gpu | None, Any] = {None: arena.memory}
+        self.memories: dict[Gpu | None, Any] = {None: arena.memory}
         self._addresses: dict[Gpu | None, int] = {None: arena.memory.ctypes.data}
         self.offers: list[pb.GpuMemory] = []
         for gpu in gpus:
-            self._memories[gpu] = memory = gpu.allocate(arena.memory.nbytes, "queue")
+            self.memories[gpu] = memory = gpu.allocate(arena.memory.nbytes, "queue")
             self._addresses[gpu], start = memory.address, len(arena.description.signature)
             memory[:start][...] = arena.memory[:start]
             self.offers.append(
@@ -54,6 +54,6 @@ class GpuArenas:
             if lacking:
                 with (place or self.gpus[0]).launch() as launch:
                     for slot, part in lacking:
-                        launch.copy(self._memories[place][part], self._memories[slot.places[0]][part])
+                        launch.copy(self.memories[place][part], self.memories[slot.places[0]][part])
                 for slot, _ in lacking:
                     slot.places.append(place)

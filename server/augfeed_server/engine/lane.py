@@ -9,7 +9,7 @@ from collections import deque
 from collections.abc import Callable, Iterator
 
 from augfeed_protos.v1 import feeder_pb2 as pb
-from augfeed_protos.wire import BUCKETS, MOST_WINDOW
+from augfeed_protos.wire import BUCKETS, MOST_WINDOW, RUN
 from augfeed_server.engine.pool import Pool
 from augfeed_server.engine.schedule import Schedule, Span
 from augfeed_server.feeds.blocks import BlockKey
@@ -17,6 +17,8 @@ from augfeed_server.feeds.blocks import BlockKey
 _MOST_READ_AHEAD = 512  # spans
 # A lane earns a batch more of look-ahead by taking this many, so little is rendered in vain when it leaves.
 _EARNED = 10
+# A replica renders its next run while others serve theirs, so it looks this many runs ahead.
+_RUNS_AHEAD = 8
 _KEY, _SPANS = operator.attrgetter("key"), operator.itemgetter(1)
 
 
@@ -42,6 +44,7 @@ class Lane:
         self._sent: deque[Span] = deque()  # and not consumed
         self._batch_blocks = max(request.batch_size / feed.program.block_size, 1)
         self._buckets = frozenset(request.buckets or range(BUCKETS))
+        self._runs = frozenset(request.runs)  # empty if it has all
         # Twice its prefetched batches, so that workers can render while the client copies.
         self.blocks_needed = math.ceil(2 * feed.prefetch * self._batch_blocks * len(self._buckets) / BUCKETS)
         program, samples = feed.program, feed.description.samples
@@ -70,9 +73,12 @@ class Lane:
             int(most_blocks / self._batch_blocks) - prefetch,
             self.consumed // _EARNED,
         )
+        if self._runs:
+            most_spans = min(most_spans, max(most_blocks, 1) * pool.feed.program.block_size)
+            further = math.ceil(_RUNS_AHEAD * RUN / self._batch_blocks / max(self.request.world_size, 1))
         end = self.consumed + prefetch + max(further, 0)
         while (span := (later := self._read or self._unread)[0]).step.number < end:
-            if span.key.number % BUCKETS in self._buckets:
+            if self._carries(span.key.number):
                 if len(wanted) >= most_spans:
                     return
                 wanted.append(span)
@@ -96,7 +102,7 @@ class Lane:
             if len(self._unread) < at + 2:
                 self._unread.append(next(self._spans))
             key = self._unread[at].key
-            if key.number % BUCKETS in self._buckets and not is_seen_to(key):
+            if self._carries(key.number) and not is_seen_to(key):
                 keys[key] = None
             if keys:
                 at += 1
@@ -158,6 +164,9 @@ class Lane:
         unsent = itertools.islice(self.wanted, self.leased, None)
         missing = next((span for span in unsent if span.key not in self.pool.ready), self._upcoming)
         return min(self.capacity, missing.step.number - self.consumed)
+
+    def _carries(self, block: int) -> bool:
+        return block % BUCKETS in self._buckets and (not self._runs or block // RUN % BUCKETS in self._runs)
 
     @property
     def _upcoming(self) -> Span:

@@ -1,5 +1,6 @@
 """One feed's slots. Not thread-safe: the prefetch queue holds its lock around it."""
 
+import sys
 from collections import OrderedDict
 from collections.abc import Collection
 from typing import TYPE_CHECKING
@@ -30,6 +31,9 @@ class Pool:
         self.block_label_bytes = 1  # what a block's labels have taken of late
         self.label_bytes = 0  # of the ready blocks
         self.label_room = 0  # its part of the queue's room for labels
+        self.is_overflowing = False  # as of its last sizing: whether it needs room for recent sources
+        self.recent_bytes = 0  # of its part of the arena, what it has set aside for those
+        self.most_at_once = sys.maxsize  # the blocks of one launch that those leave room for
         self.next_search: dict[str, float] = {}  # when each way of growing is worth another try
         self.free: list[Slot] = []
         self.kept: OrderedDict[BlockKey, None] = OrderedDict()  # least recently used first

@@ -9,10 +9,12 @@ import time
 from collections.abc import Callable
 
 from augfeed_server.engine.arena import Arena
+from augfeed_server.engine.lending import move_border, set_aside, wants_recent
 from augfeed_server.engine.pool import Pool
 from augfeed_server.engine.slots import Slot, Slots
 from augfeed_server.feeds.blocks import BlockKey
 from augfeed_server.feeds.feed import Feed
+from augfeed_server.sources.recent import RecentSources
 
 _MOST_SLOTS = 4096
 # Labels lie outside the arena, and masks can outweigh the pixels. They get this part of the queue's size.
@@ -21,8 +23,11 @@ _RETRY_SECONDS = 0.25  # a search that fails has looked at every slot
 
 
 class Pools:
-    def __init__(self, arena: Arena, on_shrinking: Callable[[Pool], None]) -> None:
+    def __init__(
+        self, arena: Arena, recent: RecentSources, threads: int, on_shrinking: Callable[[Pool], None]
+    ) -> None:
         self._slots, self._on_shrinking = Slots(arena), on_shrinking
+        self._recent, self._threads, self._recent_bytes = recent, threads, 0
         self.capacity = self._slots.capacity
         self._label_room = max(int(self.capacity * _LABEL_SHARE), _LEAST_LABEL_BYTES)
         self._pools: dict[Feed, Pool] = {}
@@ -53,9 +58,24 @@ class Pools:
             left -= part
         for pool, size in given.items():
             size += left * len(pool.lanes) // max(len(lanes), 1)
-            pool.size = len(pool.lanes) + min(size // pool.slot_bytes, _MOST_SLOTS)
+            set_aside(pool, size, self._threads)
+            pool.size = len(pool.lanes) + min((size - pool.recent_bytes) // pool.slot_bytes, _MOST_SLOTS)
             pool.label_room = self._label_room * len(pool.lanes) // max(len(lanes), 1)
             pool.next_search.clear()
+        self._recent_bytes = sum(pool.recent_bytes for pool in given)
+
+    def lend(self) -> None:
+        """Moves the border between the slots and the recent sources towards where it should be."""
+        if any(pool.is_overflowing != wants_recent(pool) for pool in self._pools.values()):
+            self.resize()
+        if self._recent_bytes or (self._slots.end < self._slots.total):
+            end, leased = self._slots.end, functools.cache(_leased)
+            for pool in move_border(
+                self._slots, self._recent, self._recent_bytes, functools.partial(_is_unsent, leased)
+            ):
+                self._on_shrinking(pool)
+            for pool in self._pools.values() if self._slots.end > end else ():
+                pool.next_search.clear()
 
     def trim_labels(self) -> None:
         """Evicts kept blocks until all labels fit, from the pool that is furthest past its part."""
@@ -113,7 +133,11 @@ def _is_spare_surplus(slot: Slot) -> bool:
 
 
 def _is_unsent_surplus(leased: Callable[[Pool], set[BlockKey]], slot: Slot) -> bool:
-    return slot.pool.count > slot.pool.size and _is_at_rest(slot) and slot.key not in leased(slot.pool)
+    return slot.pool.count > slot.pool.size and _is_unsent(leased, slot)
+
+
+def _is_unsent(leased: Callable[[Pool], set[BlockKey]], slot: Slot) -> bool:
+    return _is_at_rest(slot) and slot.key not in leased(slot.pool)
 
 
 def _leased(pool: Pool) -> set[BlockKey]:

@@ -22,6 +22,7 @@ from augfeed_server.engine.slots import Slot
 from augfeed_server.feeds.blocks import Block, BlockKey
 from augfeed_server.feeds.feed import Feed
 from augfeed_server.sources.fetch import Fetched
+from augfeed_server.sources.recent import RecentSources
 
 # A lane behind another with its seed gets this many times its worker time, so that it catches up and shares.
 _CATCH_UP = 4
@@ -53,8 +54,10 @@ class Staffing(NamedTuple):
 
 
 class PrefetchQueue:
-    def __init__(self, arena: Arena, staffing: Staffing, read_bytes: int, most_jobs: int) -> None:
-        self._pools, self._most_jobs = Pools(arena, self._advance_all), most_jobs
+    def __init__(
+        self, arena: Arena, staffing: Staffing, read_bytes: int, most_jobs: int, recent: RecentSources
+    ) -> None:
+        self._pools, self._most_jobs = Pools(arena, recent, staffing.threads, self._advance_all), most_jobs
         self._staffing, self._reads = staffing, ReadAhead(read_bytes)
         self._lock = threading.Lock()
         self._work = threading.Condition(self._lock)
@@ -75,6 +78,7 @@ class PrefetchQueue:
             self._lanes.append(lane)
             pool.lanes.append(lane)
             self._pools.resize()
+            self._pools.lend()
             self._reads.add(lane)
             self._reading.notify()
             self._advance(lane)
@@ -193,6 +197,7 @@ class PrefetchQueue:
             for key, result in results.items():
                 pool.fill(key, result)
             self._pools.trim_labels()
+            self._pools.lend()
             for lane in pool.lanes:
                 self._wake_reader(lane)
                 if self._next_piece(lane):
@@ -274,7 +279,10 @@ class PrefetchQueue:
             self._lanes.remove(lane)
             lane.pool.lanes.remove(lane)
             self._pools.resize()
+            self._pools.lend()
             self._reads.remove(lane)
+            if lane.pool.feed.draws_recent:  # no worker may ever come for the files that it asked for
+                lane.pool.feed.loader.sharing_reader.clear()
             self._reading.notify()
             lane.changed.notify()
             self._work.notify()

@@ -41,6 +41,7 @@ class Slots:
 
     def __init__(self, arena: Arena) -> None:
         self._memory, self.capacity = arena.memory, arena.memory.nbytes - HEADER_BYTES
+        self.total = self.end = arena.memory.nbytes  # no new slot reaches past `end`
         self._starts: list[int] = []
         self._by_start: dict[int, Slot] = {}
         self._next_start = HEADER_BYTES
@@ -52,7 +53,7 @@ class Slots:
         """The start of so many bytes, and the slots that are in their way."""
         for start in dict.fromkeys((self._next_start, HEADER_BYTES)):
             at, in_the_way = bisect.bisect_left(self._starts, start), list[Slot]()
-            while start + size <= self._memory.nbytes:
+            while start + size <= self.end:
                 if at == len(self._starts) or self._starts[at] >= start + size:
                     return start, in_the_way
                 if may_remove(slot := self._by_start[self._starts[at]]):
@@ -61,6 +62,21 @@ class Slots:
                     start, in_the_way = self._starts[at] + slot.pool.slot_bytes, []
                 at += 1
         return None
+
+    def past(self, offset: int) -> list[Slot]:
+        """Those that end after this offset."""
+        starts = self._starts[max(bisect.bisect_left(self._starts, offset) - 1, 0) :]
+        return [self._by_start[start] for start in starts if self._end_of(start) > offset]
+
+    def last_end(self) -> int:
+        return self._end_of(self._starts[-1]) if self._starts else HEADER_BYTES
+
+    def is_copying(self) -> bool:
+        """Whether a copy between devices may still write to a slot that has been removed."""
+        return any(lock.locked() for lock in self._copies)
+
+    def _end_of(self, start: int) -> int:
+        return start + self._by_start[start].pool.slot_bytes
 
     def add(self, pool: "Pool", start: int) -> Slot:
         self._copies = [lock for lock in self._copies if lock.locked()]

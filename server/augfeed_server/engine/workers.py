@@ -13,7 +13,6 @@ from concurrent.futures import Future
 from typing import Self
 
 import numpy as np
-from numpy.typing import NDArray
 
 from augfeed_augment.gpu import DeviceError
 from augfeed_server.engine.gpu_arenas import GpuArenas
@@ -63,7 +62,7 @@ def _affordable(pool: Pool, most: int, seconds: float, label_bytes: int) -> int:
     if not pool.is_measured:
         return 1
     # Its samples so far may have been the cheap ones, as before a step's `from_epoch`.
-    most = min(most, int(seconds * _WORK_A_SECOND / max(pool.feed.work.amount, 1)))
+    most = min(most, pool.most_at_once, int(seconds * _WORK_A_SECOND / max(pool.feed.work.amount, 1)))
     return max(1, min(most, int(seconds / pool.block_seconds), label_bytes // pool.block_label_bytes))
 
 
@@ -107,23 +106,21 @@ class Workers:
             del chosen
 
     def _start_reads(self, lane: Lane, keys: list[BlockKey]) -> None:
-        needed, fetcher = lane.pool.feed.files_needed(keys), lane.pool.feed.loader.fetcher
-        sizes = {key: int(fetcher.stored_bytes[needed[key]].sum()) for key in keys}
+        needed, reader = lane.pool.feed.files_needed(keys), lane.pool.feed.reader
+        sizes = dict(zip(keys, reader.added_bytes([needed[key] for key in keys]), strict=True))
         if reads := self._queue.start_reads(lane, sizes):
-            ids = np.array(
-                [*dict.fromkeys(np.concatenate([needed[key] for key in reads]).tolist())], np.int64
-            )
-            fetcher.fetch(ids).add_done_callback(functools.partial(self._finish_reads, reads, needed))
+            ids = np.array([*dict.fromkeys(index for key in reads for index in needed[key])], np.int64)
+            reader.fetch(ids).add_done_callback(functools.partial(self._finish_reads, reads, needed))
 
     def _finish_reads(
         self,
         reads: Mapping[BlockKey, Read],
-        needed: Mapping[BlockKey, NDArray[np.int64]],
+        needed: Mapping[BlockKey, list[int]],
         done: Future[Fetched],
     ) -> None:
         fetched = done.result()
         self._queue.finish_reads(
-            {read: {index: fetched[index] for index in needed[key].tolist()} for key, read in reads.items()}
+            {read: {index: fetched[index] for index in needed[key]} for key, read in reads.items()}
         )
 
     def _work(self, device: Device) -> None:

@@ -16,6 +16,7 @@ from augfeed_augment.program import Annotations, Program, UnfitError
 from augfeed_augment.programs import build_program, requirements_of
 from augfeed_augment.recipes.schedules import for_epochs, with_fixed_epochs
 from augfeed_augment.renumbered import RenumberedProgram
+from augfeed_augment.steps.partners import draws_recent
 from augfeed_augment.work import block_work
 from augfeed_protos.v1 import feeder_pb2 as pb
 from augfeed_protos.v1.recipe_pb2 import Recipe
@@ -81,7 +82,7 @@ def build_feed(data: FeedData, design: Design, serving: Serving) -> Feed:
         raise SetupError(str(error)) from None
     if not numbering.is_the_datasets:
         program = RenumberedProgram(program, numbering.labels)
-    loader = data.loader(program.needs)
+    loader, recipes = data.loader(program.needs), design.dataset_recipes or [design.recipe]
     is_detection = dataset.task == "detection"
     description = pb.Feed(
         name=data.name,
@@ -102,6 +103,7 @@ def build_feed(data: FeedData, design: Design, serving: Serving) -> Feed:
         tensors=describe_tensors(program, is_joined=len(dataset.part_titles) > 1),
         datasets=dataset.part_titles,
         draws_per_step=program.draws_per_step,
+        draws_recent=any(map(draws_recent, recipes)),
         problems=describe_problems([*dataset.problems_with(design.kinds), *design.problems]),
     )
     description.corrections.extend(_corrections(data, as_written, numbering, description.fingerprint))
@@ -118,7 +120,7 @@ def build_feed(data: FeedData, design: Design, serving: Serving) -> Feed:
         serving.prefetch,
         budget,
         mix,
-        max(block_work(recipe, program, annotations) for recipe in design.dataset_recipes or [design.recipe]),
+        max(block_work(recipe, program, annotations) for recipe in recipes),
     )
 
 

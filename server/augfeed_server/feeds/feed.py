@@ -16,9 +16,10 @@ from augfeed_server.datasets import Dataset
 from augfeed_server.feeds.blocks import BlockKey, Layout
 from augfeed_server.feeds.mixes import Mix, Mixed
 from augfeed_server.feeds.numbering import Numbering
-from augfeed_server.feeds.order import Order, Permutation, Sequential
+from augfeed_server.feeds.order import Order, Permutation, Sequential, ids_before
 from augfeed_server.monitoring.metrics import Metrics
 from augfeed_server.sources.loader import SourceLoader
+from augfeed_server.sources.readers import Reader
 
 _JOBS_REMEMBERED = 1024
 
@@ -40,6 +41,16 @@ class Feed:
     @functools.cached_property
     def name(self) -> str:
         return self.description.name
+
+    @functools.cached_property
+    def draws_recent(self) -> bool:
+        """Whether some step has `partners: recent`."""
+        return self.description.draws_recent
+
+    @functools.cached_property
+    def reader(self) -> Reader:
+        """For reading ahead."""
+        return self.loader.sharing_reader if self.draws_recent else Reader(self.loader.fetcher)
 
     @functools.cached_property
     def layout(self) -> Layout:
@@ -77,20 +88,28 @@ class Feed:
         epochs, positions = np.divmod((firsts[:, None] + np.arange(size)).ravel(), count)
         order = self._orders[shuffle]
         if (epoch := epochs.item(0)) == epochs.item(-1):
-            ids = order.ids(seed, epoch, positions)
+            parts = {epoch: positions}
         else:
-            each = dict.fromkeys(epochs.tolist())
-            ids = np.concatenate([order.ids(seed, epoch, positions[epochs == epoch]) for epoch in each])
+            parts = {epoch: positions[epochs == epoch] for epoch in dict.fromkeys(epochs.tolist())}
+        ids = np.concatenate([order.ids(seed, *part) for part in parts.items()])
         step_starts = np.repeat([key.step_start for key in keys], size) if step_size else None
         at = Positions(sample_keys(seed, epochs, positions), epochs, positions, step_starts, step_size, seed)
+        if self.draws_recent:
+            recent = np.concatenate([ids_before(order, seed, *part, count) for part in parts.items()])
+            at = at._replace(recent=recent)
         return at, self.program.sources(at, ids)
 
-    def files_needed(self, keys: Sequence[BlockKey]) -> dict[BlockKey, NDArray[np.int64]]:
+    def passes(self, key: BlockKey, at: Positions, sources: Ragged) -> NDArray[np.int64] | None:
+        """With recent partners, a number for each source that tells its epoch and order from others."""
+        if not self.draws_recent:
+            return None
+        return (at.epochs ^ hash((key.seed, key.shuffle))).repeat(np.diff(sources.offsets))
+
+    def files_needed(self, keys: Sequence[BlockKey]) -> dict[BlockKey, list[int]]:
         """For each block, the sources that have to be read."""
         keys = sorted(keys)
-        ids, offsets = self.locate(keys)[1]
-        is_needed, bounds = self.loader.needs_file(ids), offsets[:: self.program.block_size].tolist()
-        return {
-            key: ids[own][is_needed[own]]
-            for key, own in zip(keys, map(slice, bounds, bounds[1:]), strict=True)
-        }
+        at, sources = self.locate(keys)
+        needed = np.flatnonzero(self.loader.needs_file(sources.values, self.passes(keys[0], at, sources)))
+        ids = sources.values[needed].tolist()
+        bounds = needed.searchsorted(sources.offsets[:: self.program.block_size]).tolist()
+        return {key: ids[own] for key, own in zip(keys, map(slice, bounds, bounds[1:]), strict=True)}

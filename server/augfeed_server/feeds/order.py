@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from augfeed_augment.cpu.jit import Array, exact, helper, i32, u64
 from augfeed_augment.draws import order_key, subkey
+from augfeed_augment.steps.partners import RECENT
 
 _SEGMENT_BITS, _MOST_BITS = 15, 6
 _KEPT_BYTES, _MOST_KEPT = 32 << 20, 1024
@@ -75,6 +76,21 @@ class Permutation:
                     self._kept.pop(key, None)
                 future.set_exception(error)
         return future.result()
+
+
+def ids_before(order: Order, seed: int, epoch: int, positions: Array, samples: int) -> NDArray[np.int64]:
+    """For each position, a row of the samples that it draws recent partners from.
+
+    Before an epoch's first position comes its last. In a very short epoch, each row is the whole of it.
+    """
+    width = min(RECENT, samples)
+    # Rows overlap, so each position that some row has is looked up once.
+    added = np.minimum(np.diff(positions, prepend=positions[0] - width), width)
+    ends = added.cumsum()
+    line = np.arange(ends[-1]) + (positions - ends).repeat(added)
+    parts = np.split(line % samples, [line.searchsorted(0)])
+    ids = np.concatenate([order.ids(seed, epoch, part) for part in parts if len(part)])
+    return np.asarray(np.lib.stride_tricks.sliding_window_view(ids, width)[ends - width], np.int64)
 
 
 @helper

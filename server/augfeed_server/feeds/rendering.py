@@ -40,7 +40,8 @@ def render(
 
 def render_block(feed: Feed, key: BlockKey, device: Device | None = None) -> dict[str, Array]:
     """One block as a batch's arrays, in host memory of their own. Raises UnavailableError."""
-    device, buffer = device or feed.loader.host, np.empty(feed.layout.nbytes, np.uint8)
+    device = dataclasses.replace(device or feed.loader.host, recent=None)
+    buffer = np.empty(feed.layout.nbytes, np.uint8)
     with launch_on(device.gpu) as launch:
         block = render(feed, {key: output_address(buffer, launch)}, {}, device)[key]
     if block.failures:
@@ -55,6 +56,7 @@ class _Rendering:
         self._keys, self._block_size = sorted(buffers), feed.program.block_size
         self._at, self._asked = feed.locate(self._keys)
         self._ids = self._asked.values.copy()  # the sources that are used
+        self._passes = feed.passes(self._keys[0], self._at, self._asked)
         numbers, self._rows = np.divmod(np.arange(len(self._at.keys)), self._block_size)
         self._buffers = np.array([buffers[key] for key in self._keys])[numbers]
         # By sample.
@@ -80,7 +82,7 @@ class _Rendering:
         count, loader, most = len(self._rows), self._feed.loader, self._device.launch_bytes
         if loader.is_resident(self._device):
             return [0, count]
-        if (totals := loader.work_bytes(self._ids, self._device).cumsum()).item(-1) <= most:
+        if (totals := loader.work_bytes(self._ids, self._device, self._passes).cumsum()).item(-1) <= most:
             return [0, count]
         step = self._block_size if self._feed.program.pools_block else 1
         before = np.append(0, totals)[self._asked.offsets].tolist()
@@ -93,7 +95,8 @@ class _Rendering:
     def _launch(self, start: int, stop: int) -> Plan:
         feed, own, offsets = self._feed, slice(start, stop), self._asked.offsets[start : stop + 1]
         first, end, members = offsets.item(0), offsets.item(-1), feed.annotations.members
-        with feed.loader.load(self._ids[first:end], self._fetched, self._device, members) as loaded:
+        passes = None if self._passes is None else self._passes[first:end]
+        with feed.loader.load(self._ids[first:end], self._fetched, self._device, members, passes) as loaded:
             if loaded.failures or loaded.passed_over:
                 self._note_faults(loaded, first)
             plan = self._plan(self._at.part(own), Ragged(self._ids[first:end], offsets - first))

@@ -124,6 +124,7 @@ class Metrics:
         self.cache_overflows = counter("cache_overflows", "Misses that the cache had no room for", "feed")
         self.cache_bytes = gauge("cache_bytes", "Host memory that the decoded cache holds")
         self.cache_capacity = gauge("cache_capacity_bytes", "The most that it may hold")
+        self.recent_bytes = gauge("recent_bytes", "The part of the queue that is lent to recent partners")
         self.gpu_memory = gauge("gpu_memory_bytes", "GPU memory that the feeder holds", "device", "use")
         self._sent = counter("sent_bytes", "Pixels and ground truth handed to trainers", "feed", "transport")
         self._build = gauge("build_info", "What is running", "version", "python", "device")

@@ -56,7 +56,7 @@ class DecodedCache:
         self._samples: dict[Hashable, DecodedSource] = {}
         self._tables: dict[Hashable, AddressTable] = {}
         self._claims: dict[Hashable, Future[None]] = {}  # of samples that some worker is decoding
-        self._is_full = not capacity
+        self.is_full = not capacity
         self._lock = threading.Lock()
 
     def table(self, owner: Hashable, samples: int, parts: int) -> AddressTable:
@@ -76,7 +76,7 @@ class DecodedCache:
     @contextlib.contextmanager
     def claiming(self, keys: Mapping[int, Hashable]) -> Iterator[dict[int, Future[None]]]:
         """Those that another worker is about to offer, with when it is done. The caller decodes the rest."""
-        if self._is_full:
+        if self.is_full:
             yield {}
             return
         done = Future[None]()
@@ -94,7 +94,7 @@ class DecodedCache:
             for owner in owners:
                 self._tables.pop(owner, None)
             self._drop(keys)
-            self._is_full = self._is_full and not (keys and self.capacity)
+            self.is_full = self.is_full and not (keys and self.capacity)
 
     def _drop(self, keys: Collection[Hashable]) -> None:
         self.size -= sum(_bytes_of(self._samples.pop(key)) for key in keys)
@@ -109,7 +109,7 @@ class DecodedCache:
                     self._samples[key] = sample
                     self.size += size
                 else:
-                    self._is_full = True
+                    self.is_full = True
 
 
 def _bytes_of(sample: DecodedSource) -> int:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from augfeed_augment.gpu import Gpu
 from augfeed_server.sources.cache import DecodedCache
 from augfeed_server.sources.gpu_jpeg import GpuJpegs
+from augfeed_server.sources.recent import RecentSources
 from augfeed_server.system.threads import Budget, DaemonPool
 
 # Of decoded sources that no cache holds: what one CPU worker has in hand, and the least for all together.
@@ -22,3 +23,4 @@ class Device:
     spill: DecodedCache | None = None  # on the host, for what the CPU decoded once the GPU's cache is full
     jpegs: GpuJpegs | None = None
     helpers: DaemonPool | None = None  # CPU threads that decode for a GPU
+    recent: RecentSources | None = None  # only for workers, since the queue lends it the memory

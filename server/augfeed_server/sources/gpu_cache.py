@@ -3,12 +3,11 @@
 import itertools
 import logging
 from collections.abc import Collection, Hashable, Mapping
-from typing import Any
 
 from augfeed_augment.gpu import DeviceArray, Gpu, GpuMemoryError, Launch
-from augfeed_augment.gpu.launch import ALIGNMENT
 from augfeed_server.datasets import DecodedSource
 from augfeed_server.sources.cache import DecodedCache
+from augfeed_server.sources.copying import copy_into, room_for
 from augfeed_server.system.resources import format_size
 
 log = logging.getLogger(__name__)
@@ -31,7 +30,7 @@ class GpuCache(DecodedCache):
         with self._lock:
             room = max(self.capacity - self._held(), len(self._spare or ()))
             if all(sample.images[0].nbytes > room for sample in samples.values()):
-                self._is_full = self._is_full or bool(samples)
+                self.is_full = self.is_full or bool(samples)
                 return
             with self._gpu.launch() as launch:
                 copies = {
@@ -76,18 +75,10 @@ class GpuCache(DecodedCache):
         )
 
     def _copy(self, key: Hashable, sample: DecodedSource, launch: Launch) -> DecodedSource | None:
-        arrays = sample.arrays
-        sizes = [-(-array.nbytes // ALIGNMENT) * ALIGNMENT for array in arrays]
-        if (room := self._take(sum(sizes))) is None:
+        if (room := self._take(room_for(sample))) is None:
             return None
         self._chunks[-1][1].append(key)
-        copies: list[Any] = []
-        for array, size in zip(arrays, sizes, strict=True):
-            copies.append(room[: array.nbytes].view(array.dtype).reshape(array.shape))
-            launch.copy(copies[-1], array)
-            room = room[size:]
-        views = len(sample.images)
-        return DecodedSource(tuple(copies[:views]), dict(zip(sample.labels, copies[views:], strict=True)))
+        return copy_into(room, sample, launch)
 
     def _take(self, size: int) -> DeviceArray | None:
         if self._spare is None or len(self._spare) < size:

@@ -2,6 +2,8 @@
 
 import concurrent.futures
 import contextlib
+import functools
+import itertools
 from collections.abc import Callable, Collection, Hashable, Iterator, Sequence, Set
 from typing import Any, NamedTuple
 
@@ -14,10 +16,12 @@ from augfeed_augment.program import PixelTable
 from augfeed_server.datasets import Dataset, DecodedSource
 from augfeed_server.monitoring.metrics import Metrics
 from augfeed_server.sources.cache import AddressTable, DecodedCache
+from augfeed_server.sources.copying import aligned
 from augfeed_server.sources.decode import Decoded, Decoder
 from augfeed_server.sources.device import Device
 from augfeed_server.sources.errors import DamagedError, UnavailableError
 from augfeed_server.sources.fetch import Fetched, Fetcher
+from augfeed_server.sources.readers import SharingReader
 
 Ids = NDArray[np.int64]
 
@@ -34,6 +38,11 @@ class Loaded(NamedTuple):
 
 
 class SourceLoader:
+    """A feed with recent partners gives `passes`: for each source, the pass that it is used in.
+
+    Within one pass over the dataset, what no cache has room for is then kept among the recent sources.
+    """
+
     def __init__(
         self,
         feed: str,
@@ -49,6 +58,8 @@ class SourceLoader:
         self._kinds, self._parts = [kind.name for kind in kinds], views + len(kinds)
         self._pixel_bytes = 3 * views + sum(kind.channels * np.dtype(kind.dtype).itemsize for kind in kinds)
         self.fetcher = Fetcher(feed, dataset, metrics)
+        self.sharing_reader = SharingReader(self.fetcher)
+        self._name = object()  # in the keys of recent sources, which must not keep the dataset alive
         self._decoder = Decoder(feed, dataset, self.fetcher, metrics)
         self.host = Device(cache)
         self.devices = devices or [self.host]  # those whose workers render the feed
@@ -65,17 +76,38 @@ class SourceLoader:
         """Whether all sources lie in the device's own cache."""
         return not self._table(device).elsewhere
 
-    def needs_file(self, ids: Ids) -> NDArray[np.bool_]:
-        held = [self._table(device).needs_no_file[ids] for device in self.devices]
-        return ~np.asarray(np.logical_and.reduce(held))
+    def is_overflowing(self) -> bool:
+        """Whether some sources are decoded again whenever they are needed."""
+        return any(device.cache.is_full for device in self.devices) and not self.is_cached()
 
-    def work_bytes(self, ids: Ids, device: Device) -> NDArray[np.int64]:
-        """What each source takes while it is rendered, beyond the device's cache."""
-        return np.where(self._table(device).look_up(ids)[:, 0], 0, self._decoded_bytes(ids))
+    @functools.cached_property
+    def mean_bytes(self) -> int:
+        """Of a decoded source."""
+        return int(self._rooms(np.arange(len(self._dataset.sizes))).mean())
+
+    def needs_file(self, ids: Ids, passes: Ids | None = None) -> NDArray[np.bool_]:
+        held = np.logical_and.reduce([self._table(device).needs_no_file[ids] for device in self.devices])
+        if passes is not None and (recent := self.devices[0].recent):
+            held |= recent.holds(self._recent_keys(ids, passes))
+        return ~np.asarray(held)
+
+    def work_bytes(self, ids: Ids, device: Device, passes: Ids | None = None) -> NDArray[np.int64]:
+        """What each source takes while it is rendered, beyond what the device keeps."""
+        is_kept = self._table(device).look_up(ids)[:, 0] != 0
+        if passes is not None and device.recent and device.recent.capacity:
+            is_repeat = np.ones(len(ids), np.bool_)
+            is_repeat[np.unique(ids, return_index=True)[1]] = False
+            is_kept |= is_repeat | device.recent.holds(self._recent_keys(ids, passes))
+        return np.where(is_kept, 0, self._decoded_bytes(ids))
 
     @contextlib.contextmanager
     def load(
-        self, ids: Ids, fetched: Fetched, device: Device, members: Ids | None = None
+        self,
+        ids: Ids,
+        fetched: Fetched,
+        device: Device,
+        members: Ids | None = None,
+        passes: Ids | None = None,
     ) -> Iterator[Loaded]:
         """Uses up the files in `fetched`, and reads any others that it needs.
 
@@ -86,11 +118,20 @@ class SourceLoader:
         places = np.flatnonzero(addresses[:, 0] == 0)
         self._hits.inc(len(ids) - len(places))
         if not len(places):
+            if passes is not None:
+                self.sharing_reader.forget(ids.tolist())
             yield Loaded(ids, PixelTable(addresses, sizes[ids]), {}, {})
             return
         with contextlib.ExitStack() as stack:
-            stack.enter_context(device.work.taking(int(self._decoded_bytes(ids[places]).sum())))
-            found = self._find(ids[places].tolist(), fetched, device)
+            if passes is None:
+                stack.enter_context(device.work.taking(int(self._decoded_bytes(ids[places]).sum())))
+                found = self._find(ids[places].tolist(), fetched, device)
+            else:
+                stack.enter_context(device.work.taking(int(self.work_bytes(ids, device, passes).sum())))
+                found = stack.enter_context(
+                    self._finding_recent(ids[places], passes[places], fetched, device)
+                )
+                self.sharing_reader.forget(ids.tolist())
             stack.callback(found.clear)
             launch = stack.enter_context(device.gpu.launch()) if device.gpu else None
             ids, failures, passed_over, rows = ids.copy(), {}, {}, []
@@ -129,6 +170,26 @@ class SourceLoader:
     def _decoded_bytes(self, ids: Ids) -> NDArray[np.int64]:
         sizes = self._dataset.decoded_sizes[ids].astype(np.int64)
         return sizes[:, 0] * sizes[:, 1] * self._pixel_bytes
+
+    def _rooms(self, ids: Ids) -> NDArray[np.int64]:
+        """What each takes among the recent sources, where each of its parts is aligned."""
+        return np.asarray(aligned(self._decoded_bytes(ids)) + aligned(1) * (self._parts - 1))
+
+    def _recent_keys(self, ids: Ids, passes: Ids) -> list[Hashable]:
+        # A source of another pass is about to be dropped, so it must not count as a reason to read no file.
+        return list(zip(itertools.repeat(self._name), passes.tolist(), ids.tolist()))
+
+    def _finding_recent(
+        self, ids: Ids, passes: Ids, fetched: Fetched, device: Device
+    ) -> contextlib.AbstractContextManager[Decoded]:
+        def find(some: list[int]) -> Decoded:
+            """Leaves the files in `fetched`, as a later launch may have to decode one again."""
+            return self._find(some, {index: fetched[index] for index in some if index in fetched}, device)
+
+        if not (device.recent and device.recent.capacity):
+            return contextlib.nullcontext(find(ids.tolist()))
+        entries = zip(self._recent_keys(ids, passes), self._rooms(ids).tolist(), strict=True)
+        return device.recent.finding(dict(zip(ids.tolist(), entries, strict=True)), device.gpu, find)
 
     def _replace(
         self, index: int, found: Decoded, device: Device, members: Ids | None
