@@ -1,0 +1,1 @@
+"""`augfeed.ultralytics.train` beside the stock loader of Ultralytics."""
