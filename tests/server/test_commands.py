@@ -181,3 +181,8 @@ def test_defaults_follow_the_containers_limits(tmp_path, membership, files):
 
 def test_sizes():
     assert [*map(parse_size, ("0", "512M", "2GiB", "1.5 gb"))] == [0, 512 << 20, 2 << 30, 3 << 29]
+
+
+def test_the_cache_may_be_a_share_of_memory(serve_ssd):
+    feeder = serve_ssd("--cache", "3%", "--metrics", "127.0.0.1:0")
+    assert feeder.metric("augfeed_cache_capacity_bytes") == usable_memory() * 3 // 100

@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import enum
+import re
 import signal
 import threading
 from pathlib import Path
@@ -18,7 +19,7 @@ from augfeed_server.feeds.opening import FeedConfig
 from augfeed_server.rpc.listening import Access
 from augfeed_server.system.errors import SetupError
 from augfeed_server.system.logs import log_to_stderr
-from augfeed_server.system.resources import parse_size
+from augfeed_server.system.resources import parse_size, usable_memory
 from augfeed_server.system.signals import exiting_on_signal
 
 
@@ -67,7 +68,10 @@ def serve(
     cache: Annotated[
         str | None,
         option(
-            "--cache", "Memory for decoded samples; 0 turns it off. By default, up to 4GiB.", metavar="SIZE"
+            "--cache",
+            "Memory for decoded samples, or a share of it such as 50%; 0 turns it off. "
+            "By default, up to 4GiB.",
+            metavar="SIZE",
         ),
     ] = None,
     queue_memory: Annotated[
@@ -160,7 +164,7 @@ def serve(
         metrics=metrics,
         device=device,
         workers=workers,
-        cache=_size("--cache", cache),
+        cache=_cache_size(cache),
         queue_memory=_size("--queue-memory", queue_memory),
         gpu_memory=_size("--gpu-memory", gpu_memory) or 0,
         gpu_decoding=not cpu_decoding,
@@ -180,6 +184,12 @@ def _size(flag: str, text: str | None) -> int | None:
         return None if text is None else parse_size(text)
     except ValueError as error:
         raise SetupError(f"{flag}: {error}") from None
+
+
+def _cache_size(text: str | None) -> int | None:
+    if share := re.fullmatch(r"([0-9]{1,2}) *%", text or ""):
+        return usable_memory() * int(share[1]) // 100
+    return _size("--cache", text)
 
 
 def _run_until_signalled(configs: Configs, settings: Settings) -> None:

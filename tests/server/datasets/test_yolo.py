@@ -159,3 +159,20 @@ def test_rows_of_pixels_are_called_so_whatever_their_length(root, refusal):
     write_yolo(root, "8,4,40,20,1,4,0,0")  # VisDrone's
     assert "look like pixels" in refusal()
     assert "keypoints" not in refusal()
+
+
+def test_a_yaml_that_is_given_as_text(root, load, tmp_path, caplog):
+    write_yolo(root, CAT_ROW)
+    write_yolo(root, DOG_ROW, "a-1")
+    write_yolo(tmp_path / "far", DOG_ROW)
+    listed = write(tmp_path / "far/list.txt", "./images/train/a.jpg\n")
+    dataset = load(format="yolo", yaml=f"train: [{root}/images/train, {listed}, {listed}]")
+    far = str(tmp_path / "far/images/train/a.jpg")
+    names = list(dataset.names)
+    assert [names[0], *names[2:]] == [
+        far,
+        str(root / "images/train/a-1.jpg"),
+        str(root / "images/train/a.jpg"),
+    ]
+    assert [boxes_of(dataset, at)[0][0] for at in range(4)] == ["1", "1", "1", "0"]
+    assert "named by their numbers" not in caplog.text

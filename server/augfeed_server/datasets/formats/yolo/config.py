@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -32,6 +32,7 @@ class Config:
     numbers: list[str] | None = None  # the classes, if only their count is given
     kpt_shape: tuple[int, int] | None = None  # how many keypoints, and how many values each has
     flip_idx: object = None
+    is_given: bool = False  # as the option yaml, in place of a file
 
     def locate(self, written: str, request: Request) -> Path:
         """Paths are often another computer's, so ever shorter tails of one are tried."""
@@ -72,12 +73,14 @@ def find_config(request: Request) -> list[Path]:
 
 
 def read_config(request: Request) -> Config:
+    if text := request.options.given.get("yaml"):
+        return replace(_from_yaml(request, request.root / "(option yaml)", str(text)), is_given=True)
     files = find_config(request) or _beside_images(request)
     files = [file for file in files if file.stem in ("data", "dataset", "obj")] or files
     if len(files) > 1:
         raise Fault(request.path, f"give one of these as the dataset: {some(map(str, files), 4)}")
     if files and files[0].suffix.lower() in _YAML:
-        config = _from_yaml(request, files[0])
+        config = _from_yaml(request, files[0], request.disk.text(files[0], limits.CONFIG_FILE_BYTES))
     else:
         config = _from_data(request, files[0]) if files else Config(request.path)
     config.names = config.names or _nearby_names(request)
@@ -92,10 +95,10 @@ def _beside_images(request: Request) -> list[Path]:
     return [file for file in files if _CLASSES_KEY.search(request.disk.head(file, 1 << 16))]
 
 
-def _from_yaml(request: Request, file: Path) -> Config:
+def _from_yaml(request: Request, file: Path, text: str) -> Config:
     try:
         # BaseLoader builds only strings, lists and dicts, so a class called "no" or "010" stays that.
-        content = yaml.load(request.disk.text(file, limits.CONFIG_FILE_BYTES), yaml.BaseLoader)
+        content = yaml.load(text, yaml.BaseLoader)
     except yaml.YAMLError as error:
         raise Fault(file, f"not valid YAML: {' '.join(str(error).split())[:300]}") from None
     except RecursionError:

@@ -52,21 +52,21 @@ def read(request: Request) -> Listing:
     style: Style = "polygons"
     kinds: set[str] = set()
     if request.skimming and names:
-        entries += (Annotated(_name(image, request), image, [], image) for image in found)
+        entries += (Annotated(_name(image, config, request), image, [], image) for image in found)
         with suppress(Fault):  # the other splits follow what a few files show
             few = _with_labels(found[:: len(found) // FILES_SURVEYED + 1], request)
             _style_of(few, config, request)
     else:
         labelled = _with_labels(found, request)
         style = _style_of(labelled, config, request)
-        entries += _entries(labelled, names, style, kinds, request)
+        entries += _entries(labelled, config, names, style, kinds, request)
     if style == "dota":
         classes = ClassList(dict.fromkeys(config.names)) if config.names else None
         return Listing("detection", entries, split_details(split), classes)
     if names is None:
         used = (int(box[0]) for entry in entries if isinstance(entry, Annotated) for box in entry.boxes)
         names = [str(number) for number in range(max(used, default=-1) + 1)]
-    if not (config.names or request.classes):
+    if not (config.names or config.is_given or request.classes):
         request.note(
             request.root,
             "classes named by their numbers, as no YAML, .names or classes.txt names them",
@@ -88,8 +88,8 @@ def _style_of(labelled: list[tuple[Path, Path | Fault | None]], config: Config, 
     return choose_style(request, files, has_kpt_shape=config.kpt_shape is not None)
 
 
-def _name(image: Path, request: Request) -> str:
-    return sample_name(image, request.root).removeprefix("images/")
+def _name(image: Path, config: Config, request: Request) -> str:
+    return str(image) if config.is_given else sample_name(image, request.root).removeprefix("images/")
 
 
 def _with_labels(images: list[Path], request: Request) -> list[tuple[Path, Path | Fault | None]]:
@@ -118,6 +118,7 @@ def _with_labels(images: list[Path], request: Request) -> list[tuple[Path, Path 
 
 def _entries(
     labelled: list[tuple[Path, Path | Fault | None]],
+    config: Config,
     names: list[str] | None,
     style: Style,
     kinds: set[str],
@@ -137,12 +138,12 @@ def _entries(
     every = request.disk.reads.map("label files", rows_of, [label for _, label in labelled])
     outlines, rotated = 0, dict[Path, int]()
     for (image, label), rows in zip(labelled, every, strict=True):
-        file = label if isinstance(label, Path) else image
+        name, file = _name(image, config, request), label if isinstance(label, Path) else image
         if isinstance(rows, Fault):
             objects = count_rows(request.disk.head(file, limits.LABEL_FILE_BYTES)) if file is label else 0
-            entries.append(Faulty(_name(image, request), rows, None, objects, list({image, file})))
+            entries.append(Faulty(name, rows, None, objects, list({image, file})))
             continue
-        entry = Annotated(_name(image, request), image, rows.boxes, file, stem(image.name), None, rows.notes)
+        entry = Annotated(name, image, rows.boxes, file, stem(image.name), None, rows.notes)
         entry.objects = rows.objects
         if labels := {kind: own for kind, own in rows.labels.items() if kind in request.kinds}:
             entry.labels = labels
@@ -173,6 +174,8 @@ def _images(request: Request, config: Config) -> tuple[str, list[Path | Faulty]]
     for written in config.splits[split]:
         place = config.locate(written, request)
         images += _listed(place, request) if request.disk.is_file(place) else _in_folder(place, request)
+    if config.is_given:  # Ultralytics sorts the paths, and serves an image as often as it is listed
+        return split, sorted(images, key=lambda image: "" if isinstance(image, Faulty) else str(image))
     once = {image.fault if isinstance(image, Faulty) else image: image for image in images}
     return split, list(once.values())
 
@@ -207,6 +210,5 @@ def _listed(file: Path, request: Request) -> list[Path | Faulty]:
     ]
 
 
-READER = Reader(
-    "yolo", "YOLO", ("detection",), recognises, read, ("long_rows", "first_class"), confirms, count_rows
-)
+_OPTIONS = ("long_rows", "first_class", "yaml")
+READER = Reader("yolo", "YOLO", ("detection",), recognises, read, _OPTIONS, confirms, count_rows)
