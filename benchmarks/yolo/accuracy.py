@@ -1,6 +1,6 @@
 """Does a model learn as well through augfeed? It trains YOLOv8n from nothing, with each loader and seed.
 
-    python -m benchmarks.ultralytics.accuracy FOLDER
+    python -m benchmarks.yolo.accuracy FOLDER
 
 A run takes about three minutes of one core. Its score is kept in FOLDER, so a second call does only the rest.
 """
@@ -12,8 +12,8 @@ import sys
 from pathlib import Path
 from statistics import fmean
 
-from benchmarks.ultralytics import offline
-from benchmarks.ultralytics.shapes import write_shapes
+from benchmarks.yolo import offline
+from benchmarks.yolo.shapes import write_shapes
 
 LOADERS = ("stock", "augfeed")
 # The augmentation is the default. The rest makes a short run from random weights converge.
