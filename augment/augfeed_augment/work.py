@@ -27,6 +27,7 @@ _MEAN_SAMPLES = 16  # a mean is estimated from many more, but only once
 # The layers that a step paints, if not one. An affine step averages up to 64 points for a pixel.
 _LAYERS = {"distort": 5, "jitter": 4, "hsv_shift": 2, "noise": 2, "affine": 8, "mixup": 2, "mosaic": 2}
 _LAYERS |= dict.fromkeys(("flip", "vertical_flip", "quarter_turn", "sanitize", "one_of", "resize"), 0)
+_LAYERS |= {"hsv_gain": 2, "long_side": 0, "refit": 0, "cutmix": 2, "copy_paste": 2}
 _PROBING = ("contrast", "distort", "jitter", "eraser")
 
 
@@ -50,6 +51,8 @@ def _of_steps(recipe: Recipe, pixels: int, boxes: int) -> list[Work]:
     steps, views = list(_each_run(tree(recipe.steps))), 1 + recipe.HasField("truth")
     sources = 1 + sum(PARTNERS.get(step.kind, 0) for step in steps)
     layers = views * (1 + sum(_LAYERS.get(step.kind, 1) for step in steps))
+    layers *= 1 + sum(step.kind == "mirror_paste" for step in steps)
+    pastes = sum(step.kind in ("copy_paste", "mirror_paste") for step in steps)
     erasers = [step.settings for step in steps if step.kind == "eraser"]
     probed = (layers + sum(each.max_count for each in erasers)) * sum(step.kind in _PROBING for step in steps)
     crops = [step.settings for step in steps if step.kind == "iou_crop"]
@@ -62,6 +65,12 @@ def _of_steps(recipe: Recipe, pixels: int, boxes: int) -> list[Work]:
         ),
         Work(probed * _PROBED_LAYER, f"use fewer steps of the kinds {', '.join(_PROBING)}"),
         _of_trials(trials, boxes * sources, "give iou_crop fewer thresholds or trials"),
+        # Each object that may be pasted is held against each box of a mosaic.
+        _of_trials(
+            pastes * boxes * min(sources, 4),
+            boxes * min(sources, 4),
+            "do without copy_paste and mirror_paste",
+        ),
     ]
 
 
@@ -70,8 +79,10 @@ def _each_run(steps: Sequence[NamedStep]) -> Iterator[NamedStep]:
     for step in steps:
         if step.settings.p > 0:
             yield step
+            yield from list(_each_run(step.partner)) * PARTNERS.get(step.kind, 0)
             for field, inner in step.lists.items():
-                yield from list(_each_run(inner)) * (PARTNERS[step.kind] if field == "partner" else 1)
+                if field != "partner":
+                    yield from _each_run(inner)
 
 
 def _of_ssd(recipe: DetectionRecipe, program: Program, annotations: Annotations, boxes: int) -> list[Work]:

@@ -14,6 +14,7 @@ EFFECTS = (
     "shadow_strength",
 )
 ONE_VIEW = ("affine", "quarter_turn", "mosaic", "mixup", "iou_crop", "sanitize")
+ONE_VIEW += ("refit", "cutmix", "copy_paste", "mirror_paste")
 TWO_VIEWS = ("scale", "pair_crop")
 
 
@@ -61,6 +62,10 @@ class Draws:
             "gamma": lambda: self.span(1 / 64, 64) | self.span(0, 64, ("gain_low", "gain_high")),
             "jitter": lambda: {"contrast": self.number(0, 64), "hue": self.number(0, 0.5)},
             "hsv_shift": lambda: {"hue": self.pick(0, 90), "value": self.pick(0, 255)},
+            "hsv_gain": lambda: {name: self.number(0, 1) for name in ("hue", "saturation", "value")},
+            **dict.fromkeys(("swap_channels", "refit"), dict),
+            "mirror_paste": lambda: {"share": self.number(0, 1), "max_cover": self.number(0, 1)},
+            "long_side": lambda: sampled,
             "noise": lambda: self.span(0, 255),
             "eraser": lambda: self.sides() | {"max_count": self.pick(1, 32)},
             "resize": lambda: sampled,
@@ -71,16 +76,23 @@ class Draws:
             "zoom_out": lambda: self.span(1, self.pick(4, 64)),
             "pad": lambda: {"multiple": self.pick(1, 7, 256)} | self.some({"fill": 9, "centred_x": True}),
             "iou_crop": lambda: self.span(0.01, 1) | {"max_aspect_ratio": self.number(1, 64)},
-            "size_crop": self.sides,
+            "size_crop": lambda: self.sides() | self.coins("square"),
             "fixed_crop": lambda: sized | {"place": self.pick("ANYWHERE", "DIAGONAL", "CENTRE")},
-            "affine": lambda: sized | self.span(1 / 64, 64) | self.some({"degrees": 180, "translate": 1}),
-            "sanitize": lambda: {"min_side": self.number(0, 50)},
+            "affine": lambda: (
+                sized
+                | self.span(1 / 64, 64)
+                | self.some({"degrees": 180, "translate": 1, "perspective": 0.01})
+            ),
+            "sanitize": lambda: {"min_side": self.number(0, 50)} | self.some({"min_visibility": 1}),
             "scale": lambda: sized | self.span(-4, 2) | self.some({"stretch": 1, "sparse_p": 1}),
             "pair_crop": lambda: sized | self.some({"y_jitter": self.pick(*SIDES)}),
         }
         if depth < 2:
             kinds["one_of"] = lambda: {"choices": [{"steps": inner()}, {"steps": inner()}]}
             kinds["mixup"] = lambda: self.span(0, 1) | self.some({"partner": inner()})
+            kinds["cutmix"] = kinds["copy_paste"] = lambda: self.some(
+                {"partner": inner(), "same_steps": True}
+            )
             kinds["mosaic"] = lambda: sampled | self.some({"partner": inner(), "then": inner()})
         names = [name for name in kinds if name not in (TWO_VIEWS if views == 1 else ONE_VIEW)]
         name = self.pick(*names, *TWO_VIEWS * (views - 1) * 2)
@@ -180,6 +192,7 @@ def job(seed):
                 ("lsj", "scale_jitter", "fixed_crop"),
                 ("rtdetr", "zoom_out", "iou_crop", "resize", "multi_scale"),
                 ("yolox", "mosaic", "mixup", "letterbox"),
+                ("yolo", "mosaic", "mirror_paste", "copy_paste", "mixup", "cutmix"),
                 ("detr", "one_of"),
             )
             return "boxes", {"recipe": preset, "override": draws.override(*steps), **masks}

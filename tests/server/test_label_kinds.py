@@ -25,6 +25,7 @@ RECIPES = {
     "resized": [{"quarter_turn": {}}, {"resize": {"size": [150, 37]}}],
     "rotated": [{"affine": {"degrees": 40, **BLACK}}, {"flip": {"p": 0.5}}],
     "mosaic": [{"mosaic": {"size": 64, **BLACK}}, {"affine": {"degrees": 20, **BLACK}}, {"flip": {"p": 0.5}}],
+    "tilted": [{"affine": {"perspective": 0.01, **BLACK}}, {"flip": {"p": 0.5}}],
     "plugged": [{"mosaic": {"size": 64, **BLACK}}, {"plugin": {"use": "upend", "p": 0.5, "max_size": 128}}],
 }
 

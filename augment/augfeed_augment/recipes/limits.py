@@ -23,8 +23,8 @@ MAX_PAD_MULTIPLE = 1024
 MAX_BLUR_SIZE = 256
 
 MAX_STEPS = 64
-MAX_SOURCES = 16  # of one sample
-MAX_MIX_DEPTH = 3  # mixups inside a mixup's partner; steps/render.cu has room for this many
+MAX_SOURCES = 24  # of one sample
+MAX_MIX_DEPTH = 3  # mixups and pastes inside each other; steps/render.cu has room for this many
 MAX_INNER_SIDE = 1 << 22  # of a picture between two steps, which is planned but never painted
 MAX_FACTOR = 64
 MAX_RECTANGLES = 32

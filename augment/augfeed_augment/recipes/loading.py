@@ -26,6 +26,7 @@ PRESETS = (
     "rtdetr",
     "detr",
     "lsj",
+    "yolo",
     "yolox",
     "ssdlite",
     "raft-chairs",

@@ -30,6 +30,8 @@ _SIDE, _FACTOR, _SCALE, _SHARE = (1, MAX_SIDE), (0, MAX_FACTOR), (1 / MAX_FACTOR
 _COUNT, _HALF_TURN = (1, 10_000), (0, 0.5)
 # The least and the most of each number. `low` also stands for `high`.
 _COMMON = {"p": _SHARE, "size": _SIDE, "fill": (0, 255), "multiple": (1, limits.MAX_PAD_MULTIPLE)}
+_VISIBILITY: dict[str, tuple[float, float]] = {"min_visibility": _SHARE, "min_refit_visibility": _SHARE}
+_PASTING: dict[str, tuple[float, float]] = {"share": _SHARE, "max_cover": _SHARE}
 _RANGES: dict[str, dict[str, tuple[float, float]]] = {
     "brightness": {"low": _FACTOR},
     "contrast": {"low": _FACTOR},
@@ -45,6 +47,7 @@ _RANGES: dict[str, dict[str, tuple[float, float]]] = {
         "apart": _SHARE,
     },
     "hsv_shift": {"hue": (0, 90), "saturation": (0, 255), "value": (0, 255)},
+    "hsv_gain": dict.fromkeys(("hue", "saturation", "value"), _SHARE),
     "noise": {"low": (0, 255)},
     "eraser": {"low": _SIDE, "max_count": (1, limits.MAX_RECTANGLES)},
     "short_side": {"sides": _SIDE, "cap": _SIDE, "for_size": _SIDE},
@@ -58,9 +61,18 @@ _RANGES: dict[str, dict[str, tuple[float, float]]] = {
         "trials": (1, 1000),
     },
     "size_crop": {"low": _SIDE},
-    "affine": {"low": _SCALE, "degrees": (0, 180), "shear": (0, 40), "translate": _SHARE},
-    "sanitize": {"min_side": (0, MAX_SIDE)},
-    "mixup": {"low": _SHARE},
+    "affine": {
+        "low": _SCALE,
+        "degrees": (0, 180),
+        "shear": (0, 40),
+        "translate": _SHARE,
+        "perspective": (0, 0.01),
+    },
+    "sanitize": {"min_side": (0, MAX_SIDE), "max_aspect_ratio": _SIDE, **_VISIBILITY},
+    "mixup": {"low": _SHARE, "beta": (1, 1000)},
+    "cutmix": _VISIBILITY,
+    "copy_paste": _PASTING,
+    "mirror_paste": _PASTING,
     "plugin": {"max_size": _SIDE},
     "scale": {"low": (-4, 4), "stretch": (0, 2), "stretch_p": _SHARE, "sparse_p": _SHARE},
     "pair_crop": dict.fromkeys(("y_jitter", "sparse_sides", "sparse_bottom"), (0, MAX_SIDE)),
@@ -109,6 +121,8 @@ def _check_output(output: StepOutput) -> None:
     fix = f"it is in 0 to white ({shown(output.white)}), so divide mean and std by 255, or set white to 255"
     require(max(output.mean, default=0) <= output.white, "mean", list(output.mean), fix)
     require(min(output.std, default=1) > 0, "std", list(output.std), "use more than 0")
+    with prefixed("reduced_masks."):
+        _check_range(output.reduced_masks, "ratio", 1, MAX_FACTOR)
 
 
 def _check_size(size: Sequence[int]) -> None:

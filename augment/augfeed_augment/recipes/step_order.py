@@ -4,38 +4,53 @@ from augfeed_augment.recipes.errors import RecipeError
 from augfeed_augment.recipes.limits import MAX_MIX_DEPTH, MAX_SOURCES
 from augfeed_augment.recipes.step_tree import NamedStep
 
-PARTNERS = {"mosaic": 3, "mixup": 1}
+PARTNERS = {"mosaic": 3, "mixup": 1, "cutmix": 1, "copy_paste": 1}
+_PAINTED_APART = ("mixup", "copy_paste")  # their partner is a picture of its own, one deeper
 
 
 def check_order(steps: list[NamedStep]) -> None:
-    if (sources := 1 + _count_partners(steps)) > MAX_SOURCES:
+    if (sources := 1 + _count_partners(steps, {})) > MAX_SOURCES:
         raise RecipeError(f"steps join {sources} images in one sample: use at most {MAX_SOURCES}")
-    _check_after([], steps, 0)
+    _check_depth(steps, 0, 0)
+    _check_after([], steps)
 
 
-def _count_partners(steps: list[NamedStep]) -> int:
-    total = 0
+def _own_lists(step: NamedStep) -> list[list[NamedStep]]:
+    """Those that run on the picture itself."""
+    return [inner for field, inner in step.lists.items() if field != "partner"]
+
+
+def _count_partners(steps: list[NamedStep], known: dict[str, int]) -> int:
+    """Counts each step once, since steps that repeat each other would otherwise take exponential time."""
     for step in steps:
-        own = PARTNERS.get(step.kind, 0)
-        total += own
-        for field, inner in step.lists.items():
-            total += _count_partners(inner) * (own if field == "partner" else 1)
-    return total
+        if step.name not in known:
+            own = PARTNERS.get(step.kind, 0) * (1 + _count_partners(step.partner, known))
+            known[step.name] = own + sum(_count_partners(inner, known) for inner in _own_lists(step))
+    return sum(known[step.name] for step in steps)
 
 
-def _check_after(earlier: list[NamedStep], steps: list[NamedStep], depth: int) -> list[NamedStep]:
+def _check_depth(steps: list[NamedStep], depth: int, deepest: int) -> int:
+    """For a picture at this depth, returns how deep its layers reach by the end of these steps."""
+    for step in steps:
+        below = depth + (step.kind in _PAINTED_APART)
+        if below > MAX_MIX_DEPTH:
+            raise RecipeError(f"{step.name} lies inside {depth} other mixups or pastes: use fewer")
+        deepest = max(deepest + (step.kind == "mirror_paste"), _check_depth(step.partner, below, below))
+        if deepest > MAX_MIX_DEPTH:
+            raise RecipeError(f"{step.name} stacks more than {MAX_MIX_DEPTH} mixups and pastes: use fewer")
+        deepest = max((_check_depth(inner, depth, deepest) for inner in _own_lists(step)), default=deepest)
+    return deepest
+
+
+def _check_after(earlier: list[NamedStep], steps: list[NamedStep]) -> list[NamedStep]:
     """Returns all steps that may have run on the picture by the end of these."""
     for step in steps:
         for other in earlier:
             _check_pair(other, step)
-        if step.kind == "mixup" and depth == MAX_MIX_DEPTH:
-            raise RecipeError(f"{step.name} lies inside {depth} other mixups: use fewer")
-        partner = _check_after([], step.lists.get("partner", []), depth + (step.kind == "mixup"))
-        before = [*earlier, step, *partner]
+        before = [*earlier, step, *_check_after([], step.partner)]
         earlier = before.copy()
-        for field, inner in step.lists.items():
-            if field != "partner":
-                earlier += _check_after(before, inner, depth)[len(before) :]
+        for inner in _own_lists(step):
+            earlier += _check_after(before, inner)[len(before) :]
     return earlier
 
 
@@ -46,7 +61,7 @@ def _check_pair(first: NamedStep, second: NamedStep) -> None:
     if _rotates(first) and _rotates(second):
         raise RecipeError(
             f"{second.name} rotates what {first.name} has rotated, which one pass cannot do: "
-            "merge the two, or set degrees and shear to 0 in one"
+            "merge the two, or set degrees, shear and perspective to 0 in one"
         )
     for pad, other in ((first, second), (second, first)):
         if pad.kind == "pad" and not pad.settings.fill and _rotates(other):
@@ -64,4 +79,5 @@ def _ends_before(one: NamedStep, other: NamedStep) -> bool:
 
 
 def _rotates(step: NamedStep) -> bool:
-    return step.kind == "affine" and bool(step.settings.degrees or step.settings.shear)
+    settings = step.settings
+    return step.kind == "affine" and bool(settings.degrees or settings.shear or settings.perspective)

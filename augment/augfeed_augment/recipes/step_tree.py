@@ -7,6 +7,9 @@ from typing import Any, NamedTuple
 from augfeed_protos.v1.recipe_pb2 import Recipe
 from augfeed_protos.v1.steps_pb2 import Step
 
+_NOT_REPEATED = ("mixup", "cutmix")
+_USE_MASKS = ("refit", "copy_paste", "mirror_paste")
+
 
 class NamedStep(NamedTuple):
     name: str  # its own, or else its kind or plug-in; a second step of that kind is KIND_2
@@ -14,6 +17,7 @@ class NamedStep(NamedTuple):
     settings: Any  # the kind's message
     path: str  # as in a file: steps[1].one_of.choices[0].steps[2].flip
     lists: dict[str, list["NamedStep"]]  # the lists inside it: partner, then, choices[0].steps
+    partner: list["NamedStep"]  # all that a partner goes through, with what `same_steps` repeats
     siblings: MutableSequence[Step]
     index: int  # type: ignore[assignment]  # among them
 
@@ -34,6 +38,11 @@ def flattened(steps: list[NamedStep]) -> Iterator[NamedStep]:
             yield from flattened(inner)
 
 
+def uses_masks(recipe: Recipe) -> bool:
+    """Whether its samples depend on a dataset's masks, even if a job does not ask for them."""
+    return any(step.kind in _USE_MASKS and step.settings.p > 0 for step in walk(recipe.steps))
+
+
 def line_of(field: str, recipe: Recipe, phase: str, lines: Mapping[str, int]) -> int | None:
     """Where a file sets a field that is named as in an error, such as zoom_out.p, or else its step."""
     if not recipe.steps:
@@ -47,10 +56,10 @@ def line_of(field: str, recipe: Recipe, phase: str, lines: Mapping[str, int]) ->
 
 
 def _named(steps: MutableSequence[Step], path: str, seen: Counter[str]) -> list[NamedStep]:
-    result = []
+    result: list[NamedStep] = []
     for index, step in enumerate(steps):
         kind = step.WhichOneof("kind") or ""
-        settings = getattr(step, kind, None)
+        settings: Any = getattr(step, kind, None)
         if not (name := getattr(settings, "name", "")):
             word = getattr(settings, "use", "") or kind
             seen[word] += 1
@@ -61,5 +70,11 @@ def _named(steps: MutableSequence[Step], path: str, seen: Counter[str]) -> list[
         }
         own_path = f"{path}[{index}].{kind}"
         lists = {field: _named(items, f"{own_path}.{field}", seen) for field, items in inner.items()}
-        result.append(NamedStep(name, kind, settings, own_path, lists, steps, index))
+        repeated = result if getattr(settings, "same_steps", False) and settings.p > 0 else []
+        partner = [each for each in repeated if _is_repeated(each)] + lists.get("partner", [])
+        result.append(NamedStep(name, kind, settings, own_path, lists, partner, steps, index))
     return result
+
+
+def _is_repeated(step: NamedStep) -> bool:
+    return step.kind not in _NOT_REPEATED and getattr(step.settings, "p", 0) > 0

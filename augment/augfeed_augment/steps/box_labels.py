@@ -6,6 +6,7 @@ from augfeed_augment.cpu.jit import Array, Record, brief, helper
 from augfeed_augment.labels import LabelKind
 from augfeed_augment.program import Column, Masks, Points, Ragged, TensorSpec, Values
 from augfeed_augment.steps.draft import Draft
+from augfeed_augment.steps.layers import HORIZON, determinant, map_point
 from augfeed_augment.steps.masks import fill_windows
 from augfeed_augment.steps.placing import Placed
 
@@ -26,7 +27,7 @@ def box_outputs(kind: LabelKind, column: Column) -> tuple[TensorSpec, ...]:
 
 
 def move_box_labels(
-    columns: dict[LabelKind, Column], draft: Draft, placed: Placed, boxes: Array
+    columns: dict[LabelKind, Column], draft: Draft, placed: Placed, boxes: Array, clamp_keypoints: bool
 ) -> tuple[Array, dict[str, Array], dict[str, Ragged]]:
     """The boxes that stay, and their part of a plan's labels and of its ragged ones.
 
@@ -42,7 +43,7 @@ def move_box_labels(
         if isinstance(column, Values):
             labels[kind.name] = column.values[boxes["row"]]
         elif isinstance(column, Points) and kind.has_sides:
-            labels[kind.name] = _map_keypoints(draft, placed, boxes, column)
+            labels[kind.name] = _map_keypoints(draft, placed, boxes, column, clamp_keypoints)
         elif isinstance(column, Points):
             labels[kind.name] = np.nan_to_num(_map_plain_points(draft, placed, boxes, column), nan=kind.fill)
     return boxes, labels, ragged
@@ -50,49 +51,52 @@ def move_box_labels(
 
 def _maps(draft: Draft, placed: Placed, boxes: Array) -> tuple[Array, Array]:
     """For each box, the matrix from 0..1 of its source to the output's pixels, and its row of the layers."""
-    owners, slots = boxes["owner"], boxes["slot"]
-    matrices = placed.matrices[owners, 0, slots]
-    sizes = draft.shared.annotations.sizes[draft.shared.ids[owners, slots]]
+    owners, tiles = boxes["owner"], boxes["tile"]
+    matrices = placed.matrices[owners, 0, tiles]
+    sizes = draft.shared.annotations.sizes[draft.shared.ids[owners, boxes["slot"]]]
     matrices[:, 0::3] *= sizes[:, 1:]
     matrices[:, 1::3] *= sizes[:, :1]
-    return matrices, placed.rows[owners, 0, slots]
+    return matrices, placed.rows[owners, 0, tiles]
 
 
 def _map_plain_points(draft: Draft, placed: Placed, boxes: Array, column: Points) -> Array:
     """They keep their order, and may lie outside the picture."""
-    matrices, points = _maps(draft, placed, boxes)[0].reshape(-1, 1, 2, 3), column.points[boxes["row"]]
+    matrices, points = _maps(draft, placed, boxes)[0].reshape(-1, 1, 3, 3), column.points[boxes["row"]]
     mapped = matrices[..., 0] * points[..., :1] + matrices[..., 1] * points[..., 1:] + matrices[..., 2]
+    mapped = mapped[..., :2] / np.maximum(mapped[..., 2:], HORIZON)
     return np.asarray(mapped / draft.sizes[boxes["owner"], None], np.float32)
 
 
-def _map_keypoints(draft: Draft, placed: Placed, boxes: Array, keypoints: Points) -> Array:
+def _map_keypoints(draft: Draft, placed: Placed, boxes: Array, keypoints: Points, clamp: bool) -> Array:
     matrices, rows = _maps(draft, placed, boxes)
     points: Array = keypoints.points[boxes["row"]].astype(np.float32, copy=False)
-    mirrored = matrices[:, 0] * matrices[:, 4] < matrices[:, 1] * matrices[:, 3]
-    points[mirrored] = points[mirrored][:, keypoints.flipped]
-    _map_points(points, matrices, rows, placed.layers, draft.sizes[boxes["owner"]])
-    return points
+    sizes = draft.sizes[boxes["owner"]]
+    return _map_points(points, keypoints.flipped, matrices, rows, placed.layers, sizes, clamp)
 
 
 @brief
-def _map_points(points: Array, matrices: Array, rows: Array, layers: Array, sizes: Array) -> None:
+def _map_points(
+    points: Array, flipped: Array, matrices: Array, rows: Array, layers: Array, sizes: Array, clamp: bool
+) -> Array:
+    mapped = np.zeros_like(points)
     for box in range(len(points)):
-        m = matrices[box]
-        for point in points[box]:
-            x, y = m[0] * point[0] + m[1] * point[1] + m[2], m[3] * point[0] + m[4] * point[1] + m[5]
+        mirrored = determinant(matrices[box]) < 0
+        for k in range(len(flipped)):
+            point, out = points[box, flipped[k] if mirrored else k], mapped[box, k]
+            x, y = map_point(matrices[box], np.float64(point[0]), np.float64(point[1]))
             if point[2] > 0 and rows[box] >= 0 and _shows(layers[rows[box]], x, y):
-                point[0] = min(max(x / sizes[box, 0], 0.0), 1.0)
-                point[1] = min(max(y / sizes[box, 1], 0.0), 1.0)
-            else:
-                point[0] = point[1] = point[2] = 0
+                out[2] = point[2]
+            if out[2] or clamp:
+                out[0], out[1] = min(max(x / sizes[box, 0], 0.0), 1.0), min(max(y / sizes[box, 1], 0.0), 1.0)
+    return mapped
 
 
 @helper
 def _shows(layer: Record, x: float, y: float) -> bool:
     """Whether a point of the output lies on the pixels that the layer covers."""
-    m, bounds, crop = layer["inverse"], layer["bounds"], layer["crop"]
+    bounds, crop, in_source = layer["bounds"], layer["crop"], map_point(layer["inverse"], x, y)
     for axis in range(2):
-        here, own = y if axis else x, m[3 * axis] * x + m[3 * axis + 1] * y + m[3 * axis + 2]
+        here, own = y if axis else x, in_source[axis]
         if min(here - bounds[axis], bounds[axis + 2] - here) < -_SLACK:
             return False
         if min(own - crop[axis], crop[axis + 2] - own) < -_SLACK:

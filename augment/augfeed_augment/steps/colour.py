@@ -101,6 +101,11 @@ def shuffle_channels(draft: Draft, step: Step) -> None:
     _paint(draft, SHUFFLE, _pick(_CHANNEL_ORDERS, draft.uniform(1)))
 
 
+@kind()
+def swap_channels(draft: Draft, step: Step) -> None:
+    _paint(draft, SHUFFLE, np.tile([2, 1, 0], (len(draft), 1)))
+
+
 @kind(takes_p=True)
 def distort(draft: Draft, step: Step) -> None:
     settings, draws, values = step.settings, draft.uniform(12), no_values(len(draft), 6)
@@ -135,6 +140,17 @@ def hsv_shift(draft: Draft, step: Step) -> None:
     values[:, 0, :3] = np.trunc(between(draws[:, :3], -reach, reach)) * (draws[:, 3:] < 0.5)
     values[:, 0, 3:] = _OPENCV_HSV
     _paint(draft, HSV, values)
+
+
+@kind()
+def hsv_gain(draft: Draft, step: Step) -> None:
+    settings, values = step.settings, no_values(len(draft))[:, 0]
+    reach = np.array([settings.hue, settings.saturation, settings.value])
+    if reach.any():  # the trip through 8-bit HSV alone would change pixels
+        gains = between(draft.uniform(3), -reach, reach)
+        values[:, 0], values[:, 1:3] = np.floor(180 * gains[:, 0]) % 180, 1 + gains[:, 1:]
+        values[:, 3:] = _OPENCV_HSV
+        _paint(draft, layers.HSV_GAIN, values)
 
 
 @kind()

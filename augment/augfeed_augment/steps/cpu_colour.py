@@ -21,6 +21,7 @@ from augfeed_augment.cpu.simd import (
 from augfeed_augment.cpu.simd_memory import load, store
 from augfeed_augment.cpu.vector_math import clamp, exp2, hash32, log2
 from augfeed_augment.steps import layers
+from augfeed_augment.steps.stencils import copy_through
 
 # Noise is the sum of a hash's four bytes, whose mean and deviation these are.
 _NOISE_MEAN, _NOISE_DEVIATION = 510, math.sqrt(4 * (256**2 - 1) / 12)
@@ -58,11 +59,9 @@ def _saturate(planes: Array, left: int, right: int, factor: float) -> None:
 
 
 @helper
-def _shift_hsv(planes: Array, left: int, right: int, values: Array) -> None:
-    """Three loops, so that each keeps its vectors in registers. The planes carry H, S and V between them."""
-    turn, wrap, bias = values[3], values[4], values[5] + f32(_NUDGE)
-    hue_shift, saturation_shift, value_shift = values[0] + wrap * f32(values[0] < 0), values[1], values[2]
-    to_units, to_sixths, length = turn / f32(6), f32(6) / turn, planes.shape[1]
+def _to_hsv(planes: Array, left: int, right: int) -> None:
+    """H in sixths of a turn, S in 0..1, and V."""
+    length = planes.shape[1]
     for x in range(left, right, LANES):
         b, g, r = _pixels(planes, x)
         value = larger(larger(b, g), r)
@@ -71,13 +70,31 @@ def _shift_hsv(planes: Array, left: int, right: int, values: Array) -> None:
         store(planes, length + x, chroma / larger(value, 1))
         rise = where(value == r, g - b, where(value == g, fma(chroma, 2, b - r), fma(chroma, 4, r - g)))
         store(planes, x, where(rise < 0, fma(chroma, 6, rise), rise) / larger(chroma, 1))
+
+
+@inlined
+def _change_hsv(planes: Array, left: int, right: int, values: Array, multiplies: bool) -> None:
+    """Leaves H in its units, how far the darkest channel lies below V, and V with its rounding."""
+    turn, wrap, bias = values[3], values[4], values[5] + f32(_NUDGE)
+    hue_shift, of_saturation, of_value = values[0] + wrap * f32(values[0] < 0), values[1], values[2]
+    to_units, length = turn / f32(6), planes.shape[1]
     for x in range(left, right, LANES):
         hue = floor(fma(load(planes, x), to_units, bias)) + hue_shift
         store(planes, x, where(hue >= wrap, hue - wrap, hue))
-        saturation = floor(fma(load(planes, length + x), 255, bias)) + saturation_shift
-        value = clamp(load(planes, 2 * length + x) + value_shift, _ZERO, 255.0)
-        store(planes, length + x, value * clamp(saturation, _ZERO, 255.0) * (-1 / 255))
+        saturation, value = floor(fma(load(planes, length + x), 255, bias)), load(planes, 2 * length + x)
+        if multiplies:
+            saturation = floor(smaller(saturation * of_saturation, 255))
+            value = floor(smaller(value * of_value, 255))
+        else:
+            saturation = clamp(saturation + of_saturation, _ZERO, 255.0)
+            value = clamp(value + of_value, _ZERO, 255.0)
+        store(planes, length + x, value * saturation * (-1 / 255))
         store(planes, 2 * length + x, value + 0.5)
+
+
+@helper
+def _from_hsv(planes: Array, left: int, right: int, turn: float) -> None:
+    to_sixths, length = f32(6) / turn, planes.shape[1]
     for x in range(left, right, LANES):
         hue, drop, value = _pixels(planes, x)
         # Each clamp is how far a channel lies below the brightest, as a share of the chroma.
@@ -150,8 +167,17 @@ def change(layer: Record, y: int, left: int, right: int, planes: Array) -> None:
     kind, values = layer["kind"], layer["values"]
     if kind == layers.SATURATION:
         _saturate(planes, left, right, values[0])
-    elif kind == layers.HSV:
-        _shift_hsv(planes, left, right, values)
+    elif kind == layers.HSV or kind == layers.HSV_GAIN:
+        # Three loops, so that each keeps its vectors in registers.
+        _to_hsv(planes, left, right)
+        if kind == layers.HSV:
+            _change_hsv(planes, left, right, values, False)
+        else:
+            _change_hsv(planes, left, right, values, True)
+        _from_hsv(planes, left, right, values[3])
+    elif kind == layers.STENCIL:
+        for channel in range(3):
+            copy_through(layer, y, planes[channel + 3], planes[channel])
     elif kind == layers.SHUFFLE:
         _shuffle(planes, left, right, values)
     else:

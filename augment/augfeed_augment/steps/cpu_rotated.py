@@ -21,12 +21,20 @@ def _neighbour(position: Lanes, layer: Record, axis: int) -> tuple[Lanes, Lanes]
 def _locate(layer: Record, x: float, y: float, offsets: Array, shares: Array) -> None:
     """For a row of points from (x, y) on: the first byte of each one's four pixels, and their shares."""
     inverse, stride, length = layer["inverse"], 3 * layer["source_size"][0], shares.shape[1]
-    start_x, step_x = f32(inverse[0] * x + inverse[1] * y + inverse[2] - 0.5), f32(inverse[0])
-    start_y, step_y = f32(inverse[3] * x + inverse[4] * y + inverse[5] - 0.5), f32(inverse[3])
+    # Whole numbers are the centres of source pixels, which takes half of the divisor off each coordinate.
+    divisor = inverse[6] * x + inverse[7] * y + inverse[8]
+    start_x = f32(inverse[0] * x + inverse[1] * y + inverse[2] - divisor / 2)
+    start_y = f32(inverse[3] * x + inverse[4] * y + inverse[5] - divisor / 2)
+    step_x, step_y = f32(inverse[0] - inverse[6] / 2), f32(inverse[3] - inverse[6] / 2)
+    start_divisor, step_divisor, projective = f32(divisor), f32(inverse[6]), layer["projective"]
     for n in range(0, len(offsets), LANES):
         along = to_floats(counting(n))
-        column, across = _neighbour(fma(along, step_x, start_x), layer, u64(0))
-        row, down = _neighbour(fma(along, step_y, start_y), layer, u64(1))
+        u, v = fma(along, step_x, start_x), fma(along, step_y, start_y)
+        if projective:
+            scale = 1 / fma(along, step_divisor, start_divisor)
+            u, v = u * scale, v * scale
+        column, across = _neighbour(u, layer, u64(0))
+        row, down = _neighbour(v, layer, u64(1))
         store(offsets, n, row * stride + column * 3)
         store(shares, n, across)
         store(shares, length + n, down)

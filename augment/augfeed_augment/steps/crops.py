@@ -1,4 +1,6 @@
-"""The steps that crop, and the one that drops small boxes."""
+"""The steps that crop, and the one that drops boxes."""
+
+from typing import Any
 
 import numpy as np
 
@@ -88,9 +90,10 @@ def _size_crop_bound(bound: Bound, step: Step) -> Bound:
 
 @kind(_size_crop_bound)
 def size_crop(draft: Draft, step: Step) -> None:
-    draws = draft.uniform(4)
-    low, high = np.minimum(draft.sizes, step.settings.low), np.minimum(draft.sizes, step.settings.high)
-    sizes = whole_between(draws[:, :2], low, high)
+    settings, draws = step.settings, draft.uniform(4)
+    most = draft.sizes.min(axis=1, keepdims=True) if settings.square else draft.sizes
+    low, high = np.minimum(most, settings.low), np.minimum(most, settings.high)
+    sizes = whole_between(draws[:, : most.shape[1]], low, high)
     draft.crop(whole_between(draws[:, 2:], 0, draft.sizes - sizes), sizes, None)
 
 
@@ -103,8 +106,28 @@ def fixed_crop(draft: Draft, step: Step) -> None:
     draft.crop(np.floor(room * shares), step.size, step.fill)
 
 
+def areas(corners: Array) -> Array:
+    result: Array = (corners[:, 2] - corners[:, 0]) * (corners[:, 3] - corners[:, 1])
+    return result
+
+
+def barely_visible(boxes: Array, whole_areas: Array, settings: Any) -> Array:
+    """Which boxes have less of those areas than a step's `min_visibility` or `min_refit_visibility`."""
+    least = settings.min_visibility
+    if settings.HasField("min_refit_visibility"):
+        least = np.where(boxes["refitted"], settings.min_refit_visibility, least)
+    result: Array = areas(boxes["corners"]) + BOX_ROUNDING < least * whole_areas
+    return result
+
+
 @kind()
 def sanitize(draft: Draft, step: Step) -> None:
-    corners = draft.boxes["corners"]
-    sides = corners[:, 2:] - corners[:, :2]
-    draft.drop_boxes(np.minimum(sides[:, 0], sides[:, 1]) < step.settings.min_side - BOX_ROUNDING)
+    settings, corners = step.settings, draft.boxes["corners"]
+    widths, heights = corners[:, 2] - corners[:, 0], corners[:, 3] - corners[:, 1]
+    short = np.minimum(widths, heights)
+    dropped = short < settings.min_side - BOX_ROUNDING
+    if settings.max_aspect_ratio:
+        dropped |= np.maximum(widths, heights) - BOX_ROUNDING > settings.max_aspect_ratio * short
+    if settings.min_visibility or settings.min_refit_visibility:
+        dropped |= barely_visible(draft.boxes, draft.boxes["whole_area"], settings)
+    draft.drop_boxes(dropped)

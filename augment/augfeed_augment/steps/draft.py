@@ -1,5 +1,6 @@
 """What steps edit: the pictures of many samples, as layers, and their boxes."""
 
+import copy
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -8,8 +9,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from augfeed_augment.cpu.jit import Array
-from augfeed_augment.program import Annotations, Positions
-from augfeed_augment.steps.layers import BOX, FILL, MIX, SMOOTH, SOURCE, VALUES, move
+from augfeed_augment.program import Annotations, Masks, Positions
+from augfeed_augment.steps.layers import BOX, MIX, PADDING, SMOOTH, SOURCE, VALUES, move
 from augfeed_augment.steps.randomness import next_uniforms
 from augfeed_augment.steps.tables import joined, merged, new_layers, source_boxes
 
@@ -30,6 +31,7 @@ class Shared:
     ran: Array  # (steps, samples): whether each step ran
     views: int
     served: Array  # which of the dataset's boxes are
+    masks: Masks | None  # the dataset's, if it has any and a step uses them
     run_plugin: Callable[["Draft", Any], None] | None = None  # without it, plug-in steps are skipped
     # Each is the layers of some pictures as they once were, shrunk. Painting them gives their mean colours.
     probes: list[Array] = field(default_factory=list)
@@ -52,7 +54,8 @@ class Draft:
             self.ids, active, slot, shared.annotations.sizes, table.offsets, table.corners, shared.served
         )
         self.layers = self._one_layer(active, SOURCE, BLACK)
-        self.layers["slot"] = slot
+        self.layers["slot"] = self.layers["tile"] = slot
+        self.tiles: int = shared.ids.shape[1]  # every `tile` is less
 
     def __len__(self) -> int:
         return len(self.sizes)
@@ -70,11 +73,11 @@ class Draft:
     def transform(
         self, matrices: Array, sizes: ArrayLike, fill: Sequence[float] | None = BLACK, flags: int = 0
     ) -> None:
-        """Maps each picture by the six numbers of a 2 x 3 matrix onto one of a new size."""
+        """Maps each picture by the numbers of a 2 x 3 or 3 x 3 matrix onto one of a new size."""
         new_sizes = np.maximum(sizes, 1, out=np.empty_like(self.sizes))
         exposed = move(self.layers, self.boxes, self.sizes, self.active, matrices, new_sizes, flags)
         if fill is not None and np.count_nonzero(exposed):
-            self.layers = joined(self._one_layer(exposed, FILL, fill), self.layers)
+            self.layers = joined(self._one_layer(exposed, PADDING, fill), self.layers)
 
     def resize(self, sizes: ArrayLike, *, smooth: bool = False) -> None:
         matrices, sizes = identities(len(self)), np.maximum(sizes, 1)
@@ -131,10 +134,29 @@ class Draft:
         """`dropped` has a value for each row of `boxes`."""
         self.boxes["kept"] &= ~(dropped & self.active[self.boxes["owner"]])
 
+    def source_layers(self, boxes: Array) -> Array:
+        """The row of `layers` that shows each of these boxes."""
+        rows, table = (
+            np.flatnonzero(self.layers["kind"] == SOURCE),
+            np.empty((len(self), self.tiles), np.int64),
+        )
+        table[self.layers["owner"][rows], self.layers["tile"][rows]] = rows
+        found: Array = table[boxes["owner"], boxes["tile"]]
+        return found
+
+    def only(self, chosen: Array) -> "Draft":
+        """A copy that has these pictures and no others."""
+        other = copy.copy(self)
+        other.active, other.sizes, other.has_boxes = chosen, self.sizes.copy(), self.has_boxes & chosen
+        other.layers = self.layers.compress(chosen[self.layers["owner"]])
+        other.boxes = self.boxes.compress(chosen[self.boxes["owner"]])
+        return other
+
     def paste(self, other: "Draft") -> None:
         """Lays pictures of the same sizes over these, and takes their boxes."""
         self.layers, self.boxes = joined(self.layers, other.layers), merged(self.boxes, other.boxes)
         self.has_boxes |= other.has_boxes
+        self.tiles = max(self.tiles, other.tiles)
 
     def blend(self, other: "Draft", shares: Array) -> None:
         """As `paste`, but the other pictures count only with these shares."""

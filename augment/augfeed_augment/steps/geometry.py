@@ -59,6 +59,13 @@ def letterbox(draft: Draft, step: Step) -> None:
     draft.crop(corners, step.size, step.fill)
 
 
+@kind(lambda _, step: Bound.within(*step.size))
+def long_side(draft: Draft, step: Step) -> None:
+    # As in Ultralytics, a product that is whole but for rounding may come out one more.
+    sizes = np.ceil(draft.sizes * (step.size / draft.sizes).min(axis=1, keepdims=True))
+    draft.resize(np.minimum(sizes, step.size), smooth=step.settings.filter == SMOOTH)
+
+
 def _short_sides(step: Step) -> tuple[Array, float]:
     """The sides to draw from, and the cap."""
     settings = step.settings
@@ -156,4 +163,18 @@ def affine(draft: Draft, step: Step) -> None:
     if settings.centred:
         moved = matrices[:, 0::3] * draft.sizes[:, :1] + matrices[:, 1::3] * draft.sizes[:, 1:]
         matrices[:, 2::3] += (step.size - moved) / 2
+    if settings.perspective:
+        slopes = between(draft.uniform(2), -settings.perspective, settings.perspective)
+        matrices = _in_perspective(matrices, slopes, draft.sizes / 2 * settings.centred)
     draft.transform(matrices, step.size, step.fill)
+
+
+def _in_perspective(matrices: Array, slopes: Array, pivots: Array) -> Array:
+    """3 x 3 matrices that first divide a point's offset from the pivot by 1 + slopes . offset."""
+    rows = np.zeros((len(matrices), 3, 3))
+    rows[:, :2], rows[:, 2, 2] = matrices.reshape(-1, 2, 3), 1
+    x, y = pivots[:, :1], pivots[:, 1:]
+    moved_pivots = rows[..., 0] * x + rows[..., 1] * y + rows[..., 2]
+    excess = np.hstack([slopes, -(slopes[:, :1] * x + slopes[:, 1:] * y)])
+    result: Array = rows + moved_pivots[:, :, None] * excess[:, None]
+    return result.reshape(-1, 9)

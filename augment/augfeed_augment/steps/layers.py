@@ -2,12 +2,13 @@
 
 A layer is a rectangle that shows a source, is filled with a colour, or changes what lies under it. Layers are
 painted in order, and a pixel belongs to a layer if its centre does. Pixel i covers i to i + 1. Pairs are
-(x, y), and rectangles (x0, y0, x1, y1).
+(x, y), and rectangles (x0, y0, x1, y1). A matrix is 3 x 3, row by row, whose last row is 0, 0, 1 unless
+it has perspective.
 """
 
 import numpy as np
 
-from augfeed_augment.cpu.jit import Array, Record, brief, helper
+from augfeed_augment.cpu.jit import Array, Record, brief, helper, inlined
 
 # The kinds of layer and their `values`. render.cu has the same list. Colours are B, G, R.
 (
@@ -23,20 +24,25 @@ from augfeed_augment.cpu.jit import Array, Record, brief, helper
     GAMMA,  # the power and the gain
     SHUFFLE,  # the channel that each takes
     NOISE,  # the deviation, and two keys below 2**24
-) = range(12)
+    HSV_GAIN,  # as HSV, with factors of S and V
+    PADDING,  # the colour; unlike under a FILL, there are no labels there
+    STENCIL,  # none; it shows the picture that is one deeper through the mask of its `box`
+) = range(15)
 VALUES = 6
 
 LAYER = np.dtype(
     [
-        ("matrix", "f8", 6),  # from the layer's own pixels to the picture's, row by row
+        ("matrix", "f8", 9),  # from the layer's own pixels to the picture's
         ("crop", "f8", 4),  # in its own pixels: what resampling may read, and its outline once rotated
         ("clip", "f8", 4),  # in the picture's pixels: where it may paint
         ("values", "f4", VALUES),
+        ("box", "i8"),  # a row of the dataset's boxes
         ("owner", "i4"),  # the sample
         ("view", "i4"),
         ("kind", "i4"),
-        ("depth", "i4"),  # 0, or 1 more for each mixup whose partner it belongs to
+        ("depth", "i4"),  # 0, or 1 more for each picture that it is blended or pasted into
         ("slot", "i4"),  # which of the sample's sources it shows
+        ("tile", "i4"),  # its slot, or a higher number in a mirrored copy of the picture
         ("smooth", "i4"),
         ("probe", "i4"),  # which probe measures its mean
         ("shares_mean", "i4"),  # whether that mean is over all views
@@ -45,32 +51,78 @@ LAYER = np.dtype(
     align=True,
 )
 BOX = np.dtype(
-    [("corners", "f8", 4), ("row", "i8"), ("owner", "i4"), ("slot", "i4"), ("kept", "?")], align=True
+    [
+        ("corners", "f8", 4),
+        ("whole_area", "f8"),  # its source's box at the picture's scale, however much of that was cut off
+        ("row", "i8"),
+        ("owner", "i4"),
+        ("slot", "i4"),
+        ("tile", "i4"),
+        ("kept", "?"),
+        ("refitted", "?"),
+    ],
+    align=True,
 )
 
 # The flags of `move`.
 SMOOTH, REPEAT_EDGES, KEEP_CUT_BOXES = 1, 2, 4
 TINY = 1e-6  # of a pixel: less is rounding
+HORIZON = 1e-9  # the least that perspective divides by
+
+
+@helper
+def is_projective(m: Array) -> bool:
+    return bool(m[6] != 0 or m[7] != 0)
 
 
 @helper
 def is_rotated(m: Array) -> bool:
-    """Flips and quarter turns do not count: they keep rectangles upright."""
-    return not ((m[1] == 0 and m[3] == 0) or (m[0] == 0 and m[4] == 0))
+    """Flips and quarter turns do not count: they keep rectangles upright. Perspective does."""
+    return is_projective(m) or not ((m[1] == 0 and m[3] == 0) or (m[0] == 0 and m[4] == 0))
+
+
+@helper
+def _cofactor(m: Array, row: int, column: int) -> float:
+    one, other = 3 * ((row + 1) % 3), 3 * ((row + 2) % 3)
+    left, right = (column + 1) % 3, (column + 2) % 3
+    return float(m[one + left] * m[other + right] - m[one + right] * m[other + left])
+
+
+@helper
+def determinant(m: Array) -> float:
+    return float(m[6] * _cofactor(m, 2, 0) + m[7] * _cofactor(m, 2, 1) + m[8] * _cofactor(m, 2, 2))
 
 
 @helper
 def invert(m: Array, out: Array) -> None:
-    determinant = m[0] * m[4] - m[1] * m[3]
-    a, b, c, d = m[4] / determinant, -m[1] / determinant, -m[3] / determinant, m[0] / determinant
+    scale = determinant(m)
+    if is_projective(m):
+        for k in range(9):
+            out[k] = _cofactor(m, k % 3, k // 3) / scale
+        return
+    a, b, c, d = m[4] / scale, -m[1] / scale, -m[3] / scale, m[0] / scale
     out[0], out[1], out[2] = a, b, -(a * m[2] + b * m[5])
     out[3], out[4], out[5] = c, d, -(c * m[2] + d * m[5])
+    out[6], out[7], out[8] = 0.0, 0.0, 1.0
+
+
+@inlined
+def map_point(m: Array, x: float, y: float) -> tuple[float, float]:
+    """A point beyond the horizon goes far away."""
+    w = max(m[6] * x + m[7] * y + m[8], HORIZON)
+    return (m[0] * x + m[1] * y + m[2]) / w, (m[3] * x + m[4] * y + m[5]) / w
 
 
 @helper
 def map_rectangle(m: Array, rectangle: Array, out: Array) -> None:
     """The bounds of its four corners."""
     x0, y0, x1, y1 = rectangle[0], rectangle[1], rectangle[2], rectangle[3]
+    if is_projective(m):
+        out[0], out[1], out[2], out[3] = np.inf, np.inf, -np.inf, -np.inf
+        for corner in range(4):
+            x, y = map_point(m, x1 if corner & 1 else x0, y1 if corner & 2 else y0)
+            out[0], out[1], out[2], out[3] = min(out[0], x), min(out[1], y), max(out[2], x), max(out[3], y)
+        return
     for axis in range(2):
         a, b, shift = m[3 * axis], m[3 * axis + 1], m[3 * axis + 2]
         out[axis] = min(a * x0, a * x1) + min(b * y0, b * y1) + shift
@@ -92,9 +144,9 @@ def _move_layer(layer: Record, m: Array, old: Array, new: Array, flags: int, scr
     if (resamples or flags & REPEAT_EDGES) and not is_rotated(own):
         # Resampling sees nothing of what was cut off before it.
         invert(own, scratch)
-        map_rectangle(scratch, clip, scratch[6:])
+        map_rectangle(scratch, clip, scratch[9:])
         for side in range(4):
-            crop[side] = min(max(scratch[6 + side], crop[side & 1]), crop[2 + (side & 1)])
+            crop[side] = min(max(scratch[9 + side], crop[side & 1]), crop[2 + (side & 1)])
     if resamples and flags & SMOOTH:
         layer["smooth"] = 1
     if flags & REPEAT_EDGES:
@@ -104,17 +156,25 @@ def _move_layer(layer: Record, m: Array, old: Array, new: Array, flags: int, scr
     map_rectangle(m, clip, clip)
     _cut(clip, new)
     for column in range(3):
-        upper, lower = own[column], own[3 + column]
-        own[column] = m[0] * upper + m[1] * lower + (column == 2) * m[2]
-        own[3 + column] = m[3] * upper + m[4] * lower + (column == 2) * m[5]
+        upper, middle, lower = own[column], own[3 + column], own[6 + column]
+        for row in range(0, 9, 3):
+            own[row + column] = m[row] * upper + m[row + 1] * middle + m[row + 2] * lower
 
 
 @brief
 def move(
-    layers: Array, boxes: Array, sizes: Array, chosen: Array, matrices: Array, new_sizes: Array, flags: int
+    layers: Array, boxes: Array, sizes: Array, chosen: Array, given: Array, new_sizes: Array, flags: int
 ) -> Array:
-    """Maps the chosen pictures onto new ones, in place. Returns which of those they do not cover."""
-    scratch, exposed = np.empty(10), np.zeros(len(sizes), np.bool_)
+    """Maps the chosen pictures onto new ones, in place. Returns which of those they do not cover.
+
+    The given matrices may lack their last row.
+    """
+    scratch, exposed = np.empty(13), np.zeros(len(sizes), np.bool_)
+    matrices, growths = np.empty((len(sizes), 9)), np.empty(len(sizes))
+    for n in range(len(sizes)):
+        for k in range(9):
+            matrices[n, k] = given[n, k] if k < given.shape[1] else k == 8
+        growths[n] = abs(determinant(matrices[n]))
     for index in range(len(layers)):
         n = layers[index]["owner"]
         if chosen[n]:
@@ -124,6 +184,7 @@ def move(
         if chosen[n]:
             map_rectangle(matrices[n], corners, corners)
             _cut(corners, new_sizes[n])
+            boxes[index]["whole_area"] *= growths[n]
             if min(corners[2] - corners[0], corners[3] - corners[1]) < TINY and not flags & KEEP_CUT_BOXES:
                 boxes[index]["kept"] = False
     for n in range(len(sizes)):

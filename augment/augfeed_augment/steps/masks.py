@@ -3,7 +3,7 @@
 import numpy as np
 
 from augfeed_augment.cpu.jit import Array, Record, exact, helper, inlined
-from augfeed_augment.steps.layers import TINY, map_rectangle
+from augfeed_augment.steps.layers import TINY, map_point, map_rectangle
 from augfeed_augment.steps.placing import first_pixel, span
 
 
@@ -13,8 +13,7 @@ def _add_edge(m: Array, x0: float, y0: float, x1: float, y1: float, window: Arra
 
     Without `marks`, widens the window to the edge instead. Here a window is x0, y0, x1, y1.
     """
-    ax, ay = m[0] * x0 + m[1] * y0 + m[2], m[3] * x0 + m[4] * y0 + m[5]
-    bx, by = m[0] * x1 + m[1] * y1 + m[2], m[3] * x1 + m[4] * y1 + m[5]
+    (ax, ay), (bx, by) = map_point(m, x0, y0), map_point(m, x1, y1)
     if ay > by:
         ax, ay, bx, by = bx, by, ax, ay
     top, bottom = first_pixel(ay), first_pixel(by)

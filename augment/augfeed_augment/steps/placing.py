@@ -8,7 +8,7 @@ import numpy as np
 
 from augfeed_augment.cpu.jit import Array, Record, brief, helper, inlined
 from augfeed_augment.steps.draft import PROBE_SIDE, Draft
-from augfeed_augment.steps.layers import SOURCE, TINY, VALUES, invert, is_rotated
+from augfeed_augment.steps.layers import SOURCE, STENCIL, TINY, VALUES, invert, is_projective, is_rotated
 from augfeed_augment.steps.tables import joined
 
 # These two have the layouts of the structs in render.cu. Pairs are (x, y).
@@ -25,9 +25,11 @@ JOB = np.dtype(
 PLACED_LAYER = np.dtype(
     [
         ("image_address", "i8"),
-        ("inverse", "f8", 6),  # from the output's pixels to its own
-        # If rotated, it lies in two bands. Each is where it starts and ends on row 0, and its slope.
-        ("bands", "f8", (2, 3)),
+        ("first_byte", "i8"),  # of a stencil, in `Placed.stencils`
+        ("inverse", "f8", 9),  # from the output's pixels to its own
+        # If rotated, it lies in two bands, and in perspective in four that are open on one side. Each is
+        # where it starts and ends on row 0, and its slope.
+        ("bands", "f8", (4, 3)),
         ("values", "f4", VALUES),
         ("reach", "f4", 2),  # the filter's radius, in its own pixels
         ("bounds", "i4", 4),  # the output pixels that it may paint
@@ -39,6 +41,7 @@ PLACED_LAYER = np.dtype(
         ("source", "i4"),
         ("view", "i4"),
         ("rotated", "i4"),
+        ("projective", "i4"),
         ("grid", "i4"),  # if rotated: the bilinear samples that a pixel averages, on each axis
         ("first_mean", "i4"),  # the probe jobs whose means it averages
         ("end_mean", "i4"),
@@ -52,9 +55,11 @@ class Placed(NamedTuple):
     jobs: Array  # (probes + 1, samples, views); the last are the outputs
     layers: Array
     shown: Array  # (samples, slots): the sources to read, which always include a sample's own
-    matrices: Array  # (samples, views, slots, 6): from each source's pixels to the output's
+    matrices: Array  # (samples, views, tiles, 9): from each source's pixels to the output's
     inverses: Array
-    rows: Array  # (samples, views, slots): each source's row of `layers`, or -1 if it does not show
+    rows: Array  # (samples, views, tiles): each source's row of `layers`, or -1 if it does not show
+    drafted: Array  # each of `layers` as the draft had it
+    stencils: Array = np.zeros(0, np.uint8)  # their bits, once they are filled
 
 
 def place(draft: Draft) -> Placed:
@@ -64,7 +69,8 @@ def place(draft: Draft) -> Placed:
     jobs = np.zeros((len(shared.probes) + 1, len(draft), shared.views), JOB)
     numbers = (layers["stage"] * len(draft) + layers["owner"]) * shared.views + layers["view"]
     source_sizes = shared.annotations.sizes[shared.ids].astype(np.int32)
-    return Placed(jobs, *_place(layers, numbers.argsort(kind="stable"), draft.sizes, source_sizes, jobs))
+    order = numbers.argsort(kind="stable")
+    return Placed(jobs, *_place(layers, order, draft.sizes, source_sizes, draft.tiles, jobs))
 
 
 @inlined
@@ -81,10 +87,25 @@ def span(layer: Record, y: int) -> tuple[int, int]:
     if y < bounds[1] or y >= bounds[3]:
         end = start
     elif layer["rotated"]:
-        one, other = bands[0, 2] * y, bands[1, 2] * y
-        start = max(start, first_pixel(max(bands[0, 0] + one, bands[1, 0] + other)))
-        end = min(end, first_pixel(min(bands[0, 1] + one, bands[1, 1] + other)))
+        for band in range(2 + 2 * layer["projective"]):
+            shift = bands[band, 2] * y
+            start = max(start, first_pixel(bands[band, 0] + shift))
+            end = min(end, first_pixel(bands[band, 1] + shift))
     return start, end
+
+
+@helper
+def _set_open_bands(crop: Array, inverse: Array, bands: Array) -> None:
+    """A pixel lies within a side of the crop if across * x + down * y + start is not negative."""
+    for side in range(4):
+        own, sign = 3 * (side & 1), 1 - (side & 2)
+        across = sign * (inverse[own] - crop[side] * inverse[6])
+        down = sign * (inverse[own + 1] - crop[side] * inverse[7])
+        start = sign * (inverse[own + 2] - crop[side] * inverse[8]) + down / 2
+        if abs(across) < 1e-9 * abs(down):  # a side that runs along the rows gets the least of slopes
+            across = 1e-9 * abs(down)
+        bands[side, 0], bands[side, 1], bands[side, 2] = -np.inf, np.inf, -down / across
+        bands[side, int(across < 0)] = -start / across
 
 
 @helper
@@ -93,8 +114,10 @@ def _set_outline(layer: Record, out: Record) -> bool:
     bounds, bands, inverse, crop = out["bounds"], out["bands"], out["inverse"], layer["crop"]
     for side in range(4):
         bounds[side] = first_pixel(layer["clip"][side] - TINY)
-    out["rotated"] = is_rotated(layer["matrix"])
-    for axis in range(2 * out["rotated"]):
+    out["rotated"], out["projective"] = is_rotated(layer["matrix"]), is_projective(layer["matrix"])
+    if out["projective"]:
+        _set_open_bands(crop, inverse, bands)
+    for axis in range(2 * (out["rotated"] - out["projective"])):
         across, down = inverse[3 * axis], inverse[3 * axis + 1]
         start = inverse[3 * axis + 2] + down / 2
         if abs(across) < 1e-9 * abs(down):  # the band runs along the rows, and the bounds hold it
@@ -110,13 +133,19 @@ def _set_outline(layer: Record, out: Record) -> bool:
 
 
 @helper
-def _set_sampling(layer: Record, size: Array, out: Record) -> None:
-    inverse, crop = out["inverse"], out["crop"]
-    upright = not out["rotated"]
+def _set_crop(layer: Record, size: Array, out: Record) -> None:
+    crop = out["crop"]
     for axis in range(2):
         length = out["source_size"][axis] = size[1 - axis]
         crop[axis] = min(math.floor(layer["crop"][axis] + TINY), length - 1)
         crop[axis + 2] = max(math.ceil(layer["crop"][axis + 2] - TINY), crop[axis] + 1)
+
+
+@helper
+def _set_sampling(layer: Record, out: Record) -> None:
+    inverse, crop = out["inverse"], out["crop"]
+    upright = not out["rotated"]
+    for axis in range(2):
         step = math.sqrt(
             inverse[3 * axis] * inverse[3 * axis] + inverse[3 * axis + 1] * inverse[3 * axis + 1]
         )
@@ -126,16 +155,18 @@ def _set_sampling(layer: Record, size: Array, out: Record) -> None:
 
 
 @brief
-def _place(layers: Array, order: Array, sizes: Array, source_sizes: Array, jobs: Array) -> tuple[Array, ...]:
+def _place(
+    layers: Array, order: Array, sizes: Array, source_sizes: Array, tiles: int, jobs: Array
+) -> tuple[Array, ...]:
     (stages, samples, views), slots = jobs.shape, source_sizes.shape[1]
     placed, shown = np.zeros(len(layers), PLACED_LAYER), np.zeros((samples, slots), np.bool_)
-    matrices, inverses = np.zeros((samples, views, slots, 6)), np.zeros((samples, views, slots, 6))
-    rows, count = np.empty((samples, views, slots), np.int64), 0
+    matrices, inverses = np.zeros((samples, views, tiles, 9)), np.zeros((samples, views, tiles, 9))
+    rows, drafted, count = np.empty((samples, views, tiles), np.int64), np.empty_like(layers), 0
     rows[:] = -1
     for index in order:
         layer, out = layers[index], placed[count]
         n, view, slot, is_output = layer["owner"], layer["view"], layer["slot"], layer["stage"] == stages - 1
-        job = jobs[layer["stage"], n, view]
+        job, tile = jobs[layer["stage"], n, view], layer["tile"]
         if job["out_width"] == 0:
             job["out_width"] = sizes[n, 0] if is_output else PROBE_SIDE
             job["out_height"] = sizes[n, 1] if is_output else PROBE_SIDE
@@ -143,8 +174,8 @@ def _place(layers: Array, order: Array, sizes: Array, source_sizes: Array, jobs:
         shown[n, 0] = True
         invert(layer["matrix"], out["inverse"])
         if is_output and layer["kind"] == SOURCE:
-            for k in range(6):
-                matrices[n, view, slot, k], inverses[n, view, slot, k] = layer["matrix"][k], out["inverse"][k]
+            for k in range(9):
+                matrices[n, view, tile, k], inverses[n, view, tile, k] = layer["matrix"][k], out["inverse"][k]
         if not _set_outline(layer, out):
             continue
         out["kind"], out["depth"], out["view"] = layer["kind"], layer["depth"], view
@@ -153,11 +184,14 @@ def _place(layers: Array, order: Array, sizes: Array, source_sizes: Array, jobs:
         out["source"] = n * slots + slot
         for k in range(VALUES):
             out["values"][k] = layer["values"][k]
+        if layer["kind"] == SOURCE or layer["kind"] == STENCIL:
+            _set_crop(layer, source_sizes[n, slot], out)
         if layer["kind"] == SOURCE:
-            _set_sampling(layer, source_sizes[n, slot], out)
+            _set_sampling(layer, out)
             shown[n, slot] = True
             if is_output:
-                rows[n, view, slot] = count
+                rows[n, view, tile] = count
+        drafted[count] = layer
         count += 1
         job["end"] = count
-    return placed[:count], shown, matrices, inverses, rows
+    return placed[:count], shown, matrices, inverses, rows, drafted[:count]

@@ -8,16 +8,26 @@ import numpy as np
 
 from augfeed_augment.cpu.jit import Array
 from augfeed_augment.family import own_sources
-from augfeed_augment.program import Annotations, Positions, Ragged, UnfitError
+from augfeed_augment.labels import MASKS
+from augfeed_augment.program import Annotations, Masks, Positions, Ragged, UnfitError
 from augfeed_augment.recipes.limits import MAX_SIDE
 from augfeed_augment.recipes.plugin_checks import plugins_of
 from augfeed_augment.recipes.step_order import PARTNERS
-from augfeed_augment.recipes.step_tree import NamedStep, tree
-from augfeed_augment.steps import colour, composing, crops, geometry, pair_steps  # noqa: F401 (they add kinds)
+from augfeed_augment.recipes.step_tree import NamedStep, tree, uses_masks
+from augfeed_augment.steps import (  # noqa: F401 (they add kinds)
+    colour,
+    composing,
+    crops,
+    geometry,
+    pair_steps,
+    pasting,
+    refitting,
+)
 from augfeed_augment.steps.draft import Draft, Shared
 from augfeed_augment.steps.partners import Partners
 from augfeed_augment.steps.placing import Placed, place
 from augfeed_augment.steps.randomness import number_of, subkeys
+from augfeed_augment.steps.stencils import fill_stencils
 from augfeed_augment.steps.step import KINDS, Bound, Partner, RunPlugin, Step, bound_after, run
 from augfeed_protos.v1.recipe_pb2 import Recipe
 
@@ -36,6 +46,10 @@ class Planner:
     def __init__(self, recipe: Recipe, annotations: Annotations, *, training: bool, views: int = 1) -> None:
         self._recipe, self._annotations = recipe, annotations
         self._served, self._views = served_boxes(recipe, annotations, training=training), views
+        masks = (
+            annotations.column(MASKS.name) if uses_masks(recipe) and MASKS.name in annotations.kinds else None
+        )
+        self._masks = masks if isinstance(masks, Masks) else None
         # The steps of a mosaic's partners are here once for each, under names such as mosaic.2.flip.
         self.all_steps: list[Step] = []
         self._partners = Partners(annotations, self._served)
@@ -59,7 +73,8 @@ class Planner:
     ) -> tuple[Draft, Placed]:
         """The placed layers' `source` counts `sources.values`."""
         if not self._partners:
-            return self._place(at, sources.values[:, None], run_plugin)
+            draft, placed = self._place(at, sources.values[:, None], run_plugin)
+            return draft, fill_stencils(placed, self._masks)
         firsts, ends = sources.offsets[:-1, None], sources.offsets[1:, None]
         draft, placed = self._place_once(at, sources.values[firsts[:, 0]], run_plugin)
         # The slots that show take the given sources in order, and the others the sample's own.
@@ -70,7 +85,7 @@ class Planner:
         if replaced.any():
             draft, placed = self._place(at, np.where(replaced, given, slots), run_plugin)
         placed.layers["source"] = rows.ravel()[placed.layers["source"]]
-        return draft, placed
+        return draft, fill_stencils(placed, self._masks)
 
     def draws(self, draft: Draft, placed: Placed) -> dict[str, Array]:
         """Whether each step ran, and each slot's source, or -1 if it does not show."""
@@ -92,7 +107,9 @@ class Planner:
         for step in self._per_batch:
             keys[step.number] = self._batch_keys(at, step)
         ran = np.zeros(keys.shape, np.bool_)
-        shared = Shared(at, self._annotations, slots, keys, ran, self._views, self._served, run_plugin)
+        shared = Shared(
+            at, self._annotations, slots, keys, ran, self._views, self._served, self._masks, run_plugin
+        )
         draft = Draft(shared, 0, np.ones(len(slots), np.bool_))
         run(draft, self._steps)
         placed = place(draft)
@@ -134,8 +151,10 @@ class Planner:
         self.all_steps.append(step)
         for index in range(PARTNERS.get(named.kind, 0)):
             name = f"{step.name}.{index + 1}"
-            slot = self._partners.add(name, settings, with_boxes=named.kind == "mixup")
-            step.partners.append(Partner(slot, self._compile(named.lists["partner"], f"{name}.")))
+            slot = self._partners.add(
+                name, settings, with_boxes=getattr(settings, "partner_needs_boxes", False)
+            )
+            step.partners.append(Partner(slot, self._compile(named.partner, f"{name}.")))
         step.lists = [
             self._compile(each, prefix) for field, each in named.lists.items() if field != "partner"
         ]

@@ -10,7 +10,7 @@ from augfeed_augment.cpu.jit import Array
 from augfeed_augment.crowds import CROWDS, distinct_crowds
 from augfeed_augment.family import TO_SOURCE, digest, require_sizes
 from augfeed_augment.gpu import Gpu
-from augfeed_augment.labels import KEYPOINTS, LabelKind, kinds_named
+from augfeed_augment.labels import KEYPOINTS, MASKS, LabelKind, kinds_named
 from augfeed_augment.program import (
     Annotations,
     PixelTable,
@@ -72,7 +72,7 @@ class StepProgram:
     ) -> None:
         self._planner = planner = Planner(recipe, annotations, training=training)
         self.draws_per_step, self.most_pixels = planner.draws_per_step, math.floor(planner.bound.pixels)
-        self.pixels = describe_pixels(recipe.output)
+        self.pixels, self._clamp_keypoints = describe_pixels(recipe.output), recipe.output.clamp_keypoints
         self.kinds = kinds_named(kinds)
         _require_kinds(self.kinds, annotations)
         self.columns = {kind: annotations.column(kind.name) for kind in self.kinds if kind.per == "box"}
@@ -91,7 +91,7 @@ class StepProgram:
         )
         for column in self.columns.values():
             if isinstance(column, Points):
-                self._require_sides(column)
+                self._require_sides(column, annotations)
 
     def sources(self, at: Positions, ids: NDArray[np.int64]) -> Ragged:
         return self._planner.sources(at, ids)
@@ -103,7 +103,7 @@ class StepProgram:
         corners, sizes = draft.boxes["corners"], draft.sizes[:, ::-1].astype(np.int32, order="C")
         sides = corners[:, 2:] - corners[:, :2]
         boxes = draft.boxes.compress(draft.boxes["kept"] & (np.minimum(sides[:, 0], sides[:, 1]) >= TINY))
-        boxes, labels, ragged = move_box_labels(self.columns, draft, placed, boxes)
+        boxes, labels, ragged = move_box_labels(self.columns, draft, placed, boxes, self._clamp_keypoints)
         owners, rows = boxes["owner"].astype(np.int64), boxes["row"]
         shares = boxes["corners"].reshape(-1, 2, 2) / draft.sizes[owners, None]
         labels |= {
@@ -130,8 +130,12 @@ class StepProgram:
             render_plane(kind, placed, pixels.addresses[:, part], out.addresses[:, first:], device)
             first += 1 + bool(kind.valid)
 
-    def _require_sides(self, keypoints: Points) -> None:
-        flips = (KINDS["flip"], KINDS["vertical_flip"])
+    def _require_sides(self, keypoints: Points, annotations: Annotations) -> None:
+        flips = [
+            KINDS["flip"],
+            KINDS["vertical_flip"],
+            *[KINDS["mirror_paste"]] * (MASKS.name in annotations.kinds),
+        ]
         for step in self._planner.all_steps:
             if step.kind in flips and step.settings.p > 0 and (keypoints.flipped < 0).any():
                 name = step.name.split(".")[-1]
@@ -155,8 +159,12 @@ def describe_pixels(output: StepOutput) -> pb.Pixels:
 
 
 def to_source(placed: Placed) -> Array:
-    """Of each sample's own source and first view. There, whole numbers are the centres of pixels."""
-    matrices = placed.inverses[:, 0, 0].reshape(-1, 2, 3).copy()
+    """Of each sample's own source and first view. There, whole numbers are the centres of pixels.
+
+    No 2 x 3 matrix undoes perspective, so that gives NaN.
+    """
+    inverses = placed.inverses[:, 0, 0].reshape(-1, 3, 3)
+    matrices = np.where(inverses[:, 2:, :2].any(axis=2, keepdims=True), np.nan, inverses[:, :2])
     matrices[..., 2] += (matrices[..., 0] + matrices[..., 1] - 1) / 2
     return matrices.astype(np.float32)
 

@@ -42,6 +42,13 @@ def whole_between(share: Array, low: float | Array, high: float | Array) -> Arra
     return result
 
 
+def symmetric_beta(draws: Array, beta: float) -> Array:
+    """One value from Beta(beta, beta) for each two draws, by Ulrich's polar method. `beta` is over 1/2."""
+    radius = np.sqrt(1 - portable(draws[:, :1] ** (2 / (2 * beta - 1))))
+    result: Array = (1 + radius * portable(np.cos(2 * np.pi * draws[:, 1:]))) / 2
+    return result
+
+
 def portable(values: Array) -> Array:
     """Rounds the result of a function such as np.cos, whose last bit differs between CPU models."""
     return values.astype(np.float32).astype(np.float64)

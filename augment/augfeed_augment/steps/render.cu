@@ -9,14 +9,18 @@ struct Job {
 
 struct Layer {
   const unsigned char* image;
-  double inverse[6], bands[2][3];
+  long long first_byte;
+  double inverse[9], bands[4][3];
   float values[6], reach[2];
   int bounds[4], crop[4], taps[2], source_size[2];
-  int kind, depth, source, view, rotated, grid, first_mean, end_mean;
+  int kind, depth, source, view, rotated, projective, grid, first_mean, end_mean;
 };
 
 // As in layers.py.
-enum { NONE, SOURCE, FILL, MEAN_FILL, MIX, BRIGHTNESS, CONTRAST, SATURATION, HSV, GAMMA, SHUFFLE, NOISE };
+enum {
+  NONE, SOURCE, FILL, MEAN_FILL, MIX, BRIGHTNESS, CONTRAST, SATURATION, HSV, GAMMA, SHUFFLE, NOISE, HSV_GAIN, PADDING,
+  STENCIL
+};
 constexpr int DEPTHS = 4;  // MAX_MIX_DEPTH + 1
 
 static __device__ float clamp(float value, float low, float high) { return fminf(fmaxf(value, low), high); }
@@ -24,11 +28,17 @@ static __device__ float level(float value) { return floorf(clamp(value, 0.f, 255
 
 static __device__ bool covers(const Layer& layer, int x, int y) {
   if (x < layer.bounds[0] || y < layer.bounds[1] || x >= layer.bounds[2] || y >= layer.bounds[3]) return false;
-  for (int band = 0; layer.rotated && band < 2; ++band) {
+  for (int band = 0; band < 2 * (layer.rotated + layer.projective); ++band) {
     const double shift = layer.bands[band][2] * y;
     if (x < layer.bands[band][0] + shift - 0.5 || x >= layer.bands[band][1] + shift - 0.5) return false;
   }
   return true;
+}
+
+// For a pixel within a stencil's bounds. stencils.py has the layout.
+static __device__ bool is_open(const Layer& layer, int x, int y) {
+  const int column = x - layer.bounds[0], stride = (layer.bounds[2] - layer.bounds[0] + 7) >> 3;
+  return layer.image[(y - layer.bounds[1]) * stride + (column >> 3)] & 0x80 >> (column & 7);
 }
 
 // An output pixel's first tap on one of the source's axes, and how far that lies from the pixel's centre.
@@ -63,8 +73,10 @@ static __device__ void sample_rotated(const Layer& layer, int x, int y, float* p
   float sum[3] = {0.f, 0.f, 0.f};
   for (int point = 0; point < grid * grid; ++point) {
     const double at_x = x + (point % grid + 0.5f) / grid, at_y = y + (point / grid + 0.5f) / grid;
-    const float u = clamp((float)(m[0] * at_x + m[1] * at_y + m[2] - 0.5), layer.crop[0], layer.crop[2] - 1);
-    const float v = clamp((float)(m[3] * at_x + m[4] * at_y + m[5] - 0.5), layer.crop[1], layer.crop[3] - 1);
+    const double scale = layer.projective ? 1. / (m[6] * at_x + m[7] * at_y + m[8]) : 1.;
+    const double own_x = (m[0] * at_x + m[1] * at_y + m[2]) * scale, own_y = (m[3] * at_x + m[4] * at_y + m[5]) * scale;
+    const float u = clamp((float)(own_x - 0.5), layer.crop[0], layer.crop[2] - 1);
+    const float v = clamp((float)(own_y - 0.5), layer.crop[1], layer.crop[3] - 1);
     const int left = (int)u, top = (int)v, width = layer.source_size[0];
     const unsigned char* upper = layer.image + 3 * ((long long)top * width + left);
     const unsigned char* lower = upper + (top + 1 < layer.source_size[1] ? 3 * width : 0);
@@ -96,7 +108,7 @@ static __device__ void blend(const Layer& layer, const float* means, float* pixe
   for (int c = 0; c < 3; ++c) pixel[c] = level(start + (pixel[c] - start) * layer.values[0]);
 }
 
-static __device__ void shift_hsv(const float* values, float* pixel) {
+static __device__ void change_hsv(const float* values, bool multiplies, float* pixel) {
   const float b = pixel[0], g = pixel[1], r = pixel[2];
   const float turn = values[3], wrap = values[4], bias = values[5] + 1e-4f;
   float value = fmaxf(fmaxf(b, g), r), chroma = value - fminf(fminf(b, g), r);
@@ -105,9 +117,10 @@ static __device__ void shift_hsv(const float* values, float* pixel) {
   float hue = floorf(fmaf(rise / fmaxf(chroma, 1.f), turn / 6.f, bias));
   hue += values[0] < 0.f ? values[0] + wrap : values[0];
   if (hue >= wrap) hue -= wrap;
-  const float saturation = floorf(fmaf(chroma / fmaxf(value, 1.f), 255.f, bias)) + values[1];
-  value = clamp(value + values[2], 0.f, 255.f);
-  const float drop = value * clamp(saturation, 0.f, 255.f) * (float)(-1. / 255), to_sixths = 6.f / turn;
+  float saturation = floorf(fmaf(chroma / fmaxf(value, 1.f), 255.f, bias));
+  saturation = level(multiplies ? saturation * values[1] : saturation + values[1]);
+  value = level(multiplies ? value * values[2] : value + values[2]);
+  const float drop = value * saturation * (float)(-1. / 255), to_sixths = 6.f / turn;
   const float shares[3] = {fabsf(fmaf(hue, to_sixths, -4.f)) - 1.f, fabsf(fmaf(hue, to_sixths, -2.f)) - 1.f,
                            2.f - fabsf(fmaf(hue, to_sixths, -3.f))};
   for (int c = 0; c < 3; ++c) pixel[c] = floorf(fmaf(drop, clamp(shares[c], 0.f, 1.f), value + 0.5f));
@@ -132,10 +145,12 @@ static __device__ void paint(const Layer& layer, const float* means, int x, int 
   const float* values = layer.values;
   if (layer.kind == SOURCE) return layer.rotated ? sample_rotated(layer, x, y, pixel) : sample_upright(layer, x, y, pixel);
   if (layer.kind >= BRIGHTNESS && layer.kind <= SATURATION) return blend(layer, means, pixel);
-  if (layer.kind == HSV) return shift_hsv(values, pixel);
+  if (layer.kind == HSV || layer.kind == HSV_GAIN) return change_hsv(values, layer.kind == HSV_GAIN, pixel);
+  if (layer.kind == STENCIL && !is_open(layer, x, y)) return;
   const float old[3] = {pixel[0], pixel[1], pixel[2]};
   for (int c = 0; c < 3; ++c) {
-    if (layer.kind == FILL) pixel[c] = values[c];
+    if (layer.kind == FILL || layer.kind == PADDING) pixel[c] = values[c];
+    if (layer.kind == STENCIL) pixel[c] = pixel[c + 3];
     if (layer.kind == MEAN_FILL) pixel[c] = floorf(mean_of(layer, means, c) / (layer.end_mean - layer.first_mean));
     if (layer.kind == MIX) pixel[c] = floorf(old[c] + (pixel[c + 3] - old[c]) * values[0]);
     if (layer.kind == GAMMA) pixel[c] = level(powf(old[c] / 255.f, values[0]) * (255.999f * values[1]));
@@ -179,26 +194,38 @@ struct PlaneJob {
 };
 
 // Its arithmetic is that of planes.py, operation for operation.
+static __device__ unsigned int nearest_value(const PlaneJob& job, const Layer& layer, int x, int y) {
+  const double tiny = 1e-6;  // TINY in layers.py
+  const double* m = layer.inverse;
+  const int* crop = layer.crop;
+  double u = m[0] * (x + 0.5) + (m[1] * (y + 0.5) + m[2] + tiny);
+  double v = m[3] * (x + 0.5) + (m[4] * (y + 0.5) + m[5] + tiny);
+  if (layer.projective) {
+    const double divisor = m[6] * (x + 0.5) + (m[7] * (y + 0.5) + m[8]);
+    u /= divisor, v /= divisor;
+  }
+  if (!(u >= crop[0] && u <= crop[2] + 2 * tiny && v >= crop[1] && v <= crop[3] + 2 * tiny)) return job.fill;
+  const long long row = min((int)floor(v), crop[3] - 1), column = min((int)floor(u), crop[2] - 1);
+  const unsigned char* source = layer.image + (row * layer.source_size[0] + column) * job.value_bytes;
+  unsigned int value = 0;
+  for (int n = 0; n < job.value_bytes; ++n) value |= (unsigned int)source[n] << 8 * n;
+  return value;
+}
+
 extern "C" __global__ void move_plane(const PlaneJob* __restrict__ jobs, const Layer* __restrict__ layers) {
   const PlaneJob& job = jobs[blockIdx.z];
   const int x = blockIdx.x * blockDim.x + threadIdx.x, y = blockIdx.y * blockDim.y + threadIdx.y;
   if (x >= job.out_width || y >= job.out_height) return;
 
-  const double tiny = 1e-6;  // TINY in layers.py
-  unsigned int value = job.fill;
+  unsigned int stack[DEPTHS] = {job.fill, job.fill, job.fill, job.fill};
   for (int index = job.first; index < job.end; ++index) {
     const Layer& layer = layers[index];
-    if (layer.kind != SOURCE || layer.depth || !layer.image || !covers(layer, x, y)) continue;
-    const double* m = layer.inverse;
-    const int* crop = layer.crop;
-    const double u = m[0] * (x + 0.5) + (m[1] * (y + 0.5) + m[2] + tiny);
-    const double v = m[3] * (x + 0.5) + (m[4] * (y + 0.5) + m[5] + tiny);
-    if (u < crop[0] || u > crop[2] + 2 * tiny || v < crop[1] || v > crop[3] + 2 * tiny) continue;
-    const long long row = min((int)floor(v), crop[3] - 1), column = min((int)floor(u), crop[2] - 1);
-    const unsigned char* source = layer.image + (row * layer.source_size[0] + column) * job.value_bytes;
-    value = 0;
-    for (int n = 0; n < job.value_bytes; ++n) value |= (unsigned int)source[n] << 8 * n;
+    if (!covers(layer, x, y)) continue;
+    if (layer.kind == SOURCE) stack[layer.depth] = layer.image ? nearest_value(job, layer, x, y) : job.fill;
+    if (layer.kind == PADDING) stack[layer.depth] = job.fill;
+    if (layer.kind == STENCIL && is_open(layer, x, y)) stack[layer.depth] = stack[layer.depth + 1];
   }
+  const unsigned int value = stack[0];
   const long long at = (long long)y * job.out_width + x;
   for (int n = 0; n < job.value_bytes; ++n) job.output[at * job.value_bytes + n] = value >> 8 * n;
   if (job.valid) job.valid[at] = value != job.fill;

@@ -7,7 +7,9 @@ from augfeed_augment.cpu.jit import Array
 from augfeed_augment.gpu import Gpu
 from augfeed_augment.steps import cpu, repeats
 from augfeed_augment.steps.draft import PROBE_SIDE
+from augfeed_augment.steps.layers import SOURCE
 from augfeed_augment.steps.placing import Placed
+from augfeed_augment.steps.stencils import address_stencils
 
 _PROBE_BYTES = 3 * PROBE_SIDE**2
 
@@ -29,6 +31,7 @@ def render(placed: Placed, images: Array, outputs: Array, device: Gpu | None) ->
         probes["output_address"][used] = source_address(pictures, launch) + _PROBE_BYTES * np.arange(
             len(used)
         )
+        address_stencils(layers, placed.stencils, launch)
         if shrunk:
             repeats.show_painted(layers, rows, insides, [source_address(each, launch) for each in shrunk])
         if launch is None:
@@ -63,7 +66,8 @@ def _paint_alone(jobs: Array, layers: Array, device: Gpu | None) -> list[Array]:
 def _thicken(layers: Array) -> list[Array]:
     """The CPU's bilinear sampler loads 2 x 2 pixels at once, so it gets a copy of any thinner source."""
     copies = []
-    for layer in (layers[n] for n in np.flatnonzero((layers["source_size"] == 1).any(axis=1))):
+    thin = (layers["source_size"] == 1).any(axis=1) & (layers["kind"] == SOURCE)
+    for layer in (layers[n] for n in np.flatnonzero(thin)):
         width, height = layer["source_size"].tolist()
         image = array_at(int(layer["image_address"]), (height, width, 3), np.uint8, None)
         copies.append(np.pad(image, ((0, 1), (0, 1), (0, 0)), "edge"))

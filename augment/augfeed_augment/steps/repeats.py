@@ -41,7 +41,7 @@ def alone(layers: Array, insides: Array) -> tuple[Array, Array]:
     """Jobs without addresses, and their layers, that paint just those rectangles."""
     jobs, layers = np.zeros(len(layers), JOB), layers.copy()
     corners, sizes = insides[:, :2], insides[:, 2:] - insides[:, :2]
-    inverses = layers["inverse"]
+    inverses = layers["inverse"][:, :6]
     inverses[:, 2::3] += inverses[:, 0::3] * corners[:, :1] + inverses[:, 1::3] * corners[:, 1:]
     layers["bounds"][:, :2], layers["bounds"][:, 2:], layers["depth"] = 0, sizes, 0
     jobs["first"], jobs["end"] = np.arange(len(jobs)), np.arange(len(jobs)) + 1
@@ -53,6 +53,6 @@ def show_painted(layers: Array, rows: Array, insides: Array, addresses: list[int
     """Has these rows of the layers show those painted rectangles, pixel for pixel."""
     for row, (left, top, right, bottom), address in zip(rows, insides.tolist(), addresses, strict=True):
         layer, size = layers[row], (right - left, bottom - top)
-        layer["image_address"], layer["inverse"] = address, (1, 0, -left, 0, 1, -top)
+        layer["image_address"], layer["inverse"] = address, (1, 0, -left, 0, 1, -top, 0, 0, 1)
         layer["source_size"], layer["crop"] = size, (0, 0, *size)
         layer["reach"], layer["taps"] = 1, np.minimum(size, 2)

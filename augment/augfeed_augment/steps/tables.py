@@ -21,6 +21,7 @@ def new_layers(
                 if chosen[n] and kinds[n, k]:
                     layer, count = layers[count], count + 1
                     layer["owner"], layer["view"], layer["kind"] = n, view, kinds[n, k]
+                    layer["matrix"][8] = 1
                     for axis in range(2):
                         layer["matrix"][4 * axis] = 1
                         layer["crop"][axis + 2] = layer["clip"][axis + 2] = sizes[n, axis]
@@ -44,8 +45,10 @@ def source_boxes(
             box, count = boxes[count], count + 1
             box["row"], box["owner"], box["slot"], box["kept"] = row, n, slot, served[row]
             has_boxes[n] |= served[row]
+            own = box["corners"]
             for side in range(4):
-                box["corners"][side] = min(max(corners[row, side], 0.0), 1.0) * sizes[n, side & 1]
+                own[side] = min(max(corners[row, side], 0.0), 1.0) * sizes[n, side & 1]
+            box["tile"], box["whole_area"] = slot, (own[2] - own[0]) * (own[3] - own[1])
     return sizes, boxes, has_boxes
 
 

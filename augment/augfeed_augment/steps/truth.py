@@ -38,7 +38,11 @@ TRUTH_JOB = np.dtype(
 
 def plan_truth(placed: Placed, sizes: Array, sparse: Array, *, flow: bool, limit: float) -> Array:
     """Jobs without their addresses, for outputs of these (width, height). `limit` is for dense truth."""
-    rows, matrices, inverses = placed.rows[:, 0, 0], placed.matrices[:, 0, 0], placed.inverses[:, 0, 0]
+    rows, matrices, inverses = (
+        placed.rows[:, 0, 0],
+        placed.matrices[:, 0, 0, :6],
+        placed.inverses[:, 0, 0, :6],
+    )
     layers, jobs = placed.layers.take(rows), np.zeros(len(rows), TRUTH_JOB)
     jobs["step"], jobs["start"] = inverses[:, ::4], inverses[:, 2::3]
     jobs["factors"] = matrices[:, ::4] if flow else np.abs(matrices[:, :1])

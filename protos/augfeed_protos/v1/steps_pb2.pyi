@@ -265,6 +265,7 @@ class StepOutput(google.protobuf.message.Message):
     MEAN_FIELD_NUMBER: builtins.int
     STD_FIELD_NUMBER: builtins.int
     CLAMP_KEYPOINTS_FIELD_NUMBER: builtins.int
+    REDUCED_MASKS_FIELD_NUMBER: builtins.int
     rgb: builtins.bool
     white: builtins.float
     clamp_keypoints: builtins.bool
@@ -275,6 +276,10 @@ class StepOutput(google.protobuf.message.Message):
 
     @property
     def std(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.float]: ...
+    @property
+    def reduced_masks(self) -> global___ReducedMasks:
+        """For a job that asks for masks."""
+
     def __init__(
         self,
         *,
@@ -283,11 +288,35 @@ class StepOutput(google.protobuf.message.Message):
         mean: collections.abc.Iterable[builtins.float] | None = ...,
         std: collections.abc.Iterable[builtins.float] | None = ...,
         clamp_keypoints: builtins.bool | None = ...,
+        reduced_masks: global___ReducedMasks | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["clamp_keypoints", b"clamp_keypoints", "rgb", b"rgb", "white", b"white"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["clamp_keypoints", b"clamp_keypoints", "mean", b"mean", "rgb", b"rgb", "std", b"std", "white", b"white"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["clamp_keypoints", b"clamp_keypoints", "reduced_masks", b"reduced_masks", "rgb", b"rgb", "white", b"white"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["clamp_keypoints", b"clamp_keypoints", "mean", b"mean", "reduced_masks", b"reduced_masks", "rgb", b"rgb", "std", b"std", "white", b"white"]) -> None: ...
 
 global___StepOutput = StepOutput
+
+@typing.final
+class ReducedMasks(google.protobuf.message.Message):
+    """Masks as YOLO models train on them: polygons are filled with their outlines, and then shrunk."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    RATIO_FIELD_NUMBER: builtins.int
+    INDEX_MAP_FIELD_NUMBER: builtins.int
+    ratio: builtins.int
+    """Each side is the picture's divided by this, rounded down."""
+    index_map: builtins.bool
+    """One map for each picture, in place of one mask for each box. Boxes are then sorted by falling mask area."""
+    def __init__(
+        self,
+        *,
+        ratio: builtins.int | None = ...,
+        index_map: builtins.bool | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["index_map", b"index_map", "ratio", b"ratio"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["index_map", b"index_map", "ratio", b"ratio"]) -> None: ...
+
+global___ReducedMasks = ReducedMasks
 
 @typing.final
 class PluginStep(google.protobuf.message.Message):

@@ -49,7 +49,12 @@ def settings(recipe):
         ("- pad: {}\n    - affine: {}", 6, "give pad a fill"),
         ("- affine: {}\n    - pad: {}", 6, "give pad a fill"),
         ("- mixup: {partner: [mixup: {partner: [mixup: {partner: [mixup: {}]}]}]}", 5, "use fewer"),
-        ("- mosaic: {}\n    - mosaic: {partner: [mosaic: {}]}\n    - mixup: {}", 4, "use at most 16"),
+        ("- mosaic: {partner: [mosaic: {}]}\n    " * 2, 4, "join 25 images in one sample: use at most 24"),
+        ("- mosaic: {same_steps: true}\n    " * 60, 4, "use at most 24"),
+        ("- mixup: {}\n    " + "- mirror_paste: {}\n    " * 3, 8, "mirror_paste_3 stacks more than 3"),
+        ("- affine: {}\n    - affine: {degrees: 0, shear: 0, perspective: 0.001}", 6, "merge the two"),
+        ("- sanitize: {min_visibility: 10}", 5, "sanitize.min_visibility is 10: use 0 to 1"),
+        ("- mixup: {beta: 0.2}", 5, "mixup.beta is 0.2: use 1 to 1000"),
         ("- flip: {}\n    " * 64, 4, "use at most 64"),
     ],
 )

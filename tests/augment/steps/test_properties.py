@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from augfeed_augment.program import Points
-from augfeed_augment.recipes import RecipeError
+from augfeed_augment.recipes import RecipeError, override_recipe
 from tests.augment.steps.helpers import (
     Server,
     bitmap,
@@ -43,8 +43,11 @@ GEOMETRY = {
     "size_crop": {"low": 30, "high": 60},
     "fixed_crop": {"size": [56, 44]},
     "affine": {"degrees": 180, "shear": 15, "low": 0.7},
-    "sanitize": {"min_side": 5},
+    "sanitize": {"min_side": 5, "min_visibility": 0.3, "max_aspect_ratio": 4},
+    "long_side": {},
+    "refit": {},
 }
+JOINING, PASTING = ["mosaic", "mixup", "cutmix", "one_of"], ["copy_paste", "mirror_paste"]
 COLOUR = [
     "brightness",
     "contrast",
@@ -53,6 +56,8 @@ COLOUR = [
     "shuffle_channels",
     "distort",
     "hsv_shift",
+    "hsv_gain",
+    "swap_channels",
     "gamma",
     "jitter",
     "noise",
@@ -61,28 +66,32 @@ COLOUR = [
 COLOUR_FIELDS = {"gamma": {"low": 0.7, "high": 1.4}, "jitter": {"contrast": 0.4, "hue": 0.1}}
 
 
-def random_steps(rng, most=5, depth=0):
+def random_steps(rng, kinds, most=5, depth=0):
     steps = []
-    for kind in rng.choice(
-        [*GEOMETRY, *["mosaic", "mixup", "one_of"] * (depth < 1)], rng.integers(1, most + 1)
-    ):
+    for kind in rng.choice([*GEOMETRY, *kinds * (depth < 1)], rng.integers(1, most + 1)):
         settings = copy.deepcopy(GEOMETRY.get(kind, {})) | {"p": float(rng.choice([0.6, 1]))}
-        if kind == "one_of":
-            settings["choices"] = [{"steps": random_steps(rng, 2, 1)} for _ in range(2)]
-        elif kind not in GEOMETRY:
-            settings["partner"] = random_steps(rng, 2, 1)
+        if kind == "affine":
+            settings["perspective"] = float(rng.choice([0, 0.006]))
+        elif kind == "one_of":
+            settings["choices"] = [{"steps": random_steps(rng, kinds, 2, 1)} for _ in range(2)]
+        elif kind not in [*GEOMETRY, "mirror_paste"]:
+            settings |= {"partner": random_steps(rng, kinds, 2, 1), "same_steps": bool(rng.integers(2))}
         steps.append({str(kind): settings})
     return steps
 
 
-def random_recipe(seed):
+def random_recipe(seed, draw=lambda rng: random_steps(rng, JOINING)):
     rng = np.random.default_rng(seed)
     while True:
         try:
-            return (steps := random_steps(rng)), recipe_of(*steps, size=60)
+            return (steps := draw(rng)), recipe_of(*steps, size=60)
         except RecipeError as error:
-            if "rotates what" not in str(error):
+            if "rotates what" not in str(error) and "images in one sample" not in str(error):
                 raise
+
+
+def drops_boxes(steps):
+    return any(kind in str(steps) for kind in ("iou_crop", "sanitize", "cutmix"))
 
 
 def painted(size):
@@ -158,19 +167,43 @@ def test_shapes_stay_under_their_labels(gpu, scene, seed):
                 if channel == 0 and "affine" not in str(steps) and masks[row].any():
                     x, y, width, height = cv2.boundingRect(masks[row].view(np.uint8))
                     assert boxes[row] == pytest.approx([x, y, x + width, y + height], abs=0.501)
-            if "iou_crop" not in str(steps) and "sanitize" not in str(steps):
+            if not drops_boxes(steps):
                 assert set(channels) >= set((shares > 0.9).nonzero()[2])
+
+
+def steps_around_a_paste(rng):
+    while drops_boxes(after := random_steps(rng, [], 3)):
+        pass
+    paste = {str(rng.choice(PASTING)): {"name": "paste", "share": 0.7, "max_cover": 0.9}}
+    return [*random_steps(rng, ["mosaic"] * 4, 2), paste, *after]
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_pasted_objects_show_under_their_masks_and_nowhere_else(gpu, scene, seed):
+    ((shapes, _, _), annotations), (_, recipe) = scene, random_recipe(seed, steps_around_a_paste)
+    plan, pictures = Server(recipe, shapes, **annotations).serve(positions(SAMPLES), gpu)
+    without = Server(override_recipe(recipe, {"paste.share": 0}), shapes, **annotations)
+    plain, plain_pictures = without.serve(positions(SAMPLES), gpu)
+    masks, channels = list(masks_of(plan)), (plan.labels["labels"] - 1) % 3
+    for sample, (picture, covered) in enumerate(zip(pictures, plain_pictures, strict=True)):
+        own = np.count_nonzero(plain.labels["box_image"] == sample)
+        hidden = np.zeros(picture.shape[:2], bool)
+        for row in np.flatnonzero(plan.labels["box_image"] == sample)[own:][::-1]:
+            assert (picture[masks[row] & ~hidden, channels[row]] > 5).all()
+            hidden |= masks[row]
+        assert np.array_equal(picture[~hidden], covered[~hidden])
 
 
 @pytest.mark.parametrize("seed", range(60, 90))
 def test_colour_steps_change_no_label_and_batches_no_sample(gpu, scene, seed):
-    ((*_, photos), annotations), (steps, recipe) = scene, random_recipe(seed)
+    (*_, photos), annotations = scene
+    steps, recipe = random_recipe(seed, lambda rng: random_steps(rng, JOINING + PASTING))
     rng, plain = np.random.default_rng(seed), Server(recipe, photos, **annotations).plan(positions(SAMPLES))
     for kind in rng.choice(COLOUR, 3):
         steps.insert(rng.integers(len(steps) + 1), {str(kind): COLOUR_FIELDS.get(kind, {})})
     server = Server(recipe_of(*steps, size=60), photos, **annotations)
     plan, pictures = server.serve(positions(SAMPLES), gpu)
-    assert all(np.array_equal(plan.labels[name], plain.labels[name]) for name in plain.labels)
+    np.testing.assert_equal(plan.labels, plain.labels)
     for sample, picture in enumerate(pictures):
         [single] = server.serve(positions(1, start=sample))[1]
         assert difference(picture, single).mean() <= (0.1 if gpu else 0)
