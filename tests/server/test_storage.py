@@ -123,7 +123,7 @@ class GatedFiles:
     def read_many(self, ids):
         for index in self.gates.keys() & ids.tolist():
             self.gates[index].wait()
-        return [Stored([], [1])] * len(ids)
+        return [Stored([], [1], 0)] * len(ids)
 
 
 @pytest.fixture

@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 
 from augfeed_augment.labels import LABEL_KINDS
 from augfeed_augment.program import Column
+from augfeed_server.datasets.decode.headers import Data
 from augfeed_server.datasets.decode.loading import SampleLoader, files_of
 from augfeed_server.datasets.decode.source import DecodedSource, Stored
 from augfeed_server.datasets.index.classes import ClassList, merge_classes
@@ -209,7 +210,7 @@ class Dataset:
         loader, sample = self._locate(index)
         return loader.place(sample, file)
 
-    def decode(self, index: int, stored: Sequence[bytes], image: Any = None) -> DecodedSource:
+    def decode(self, index: int, stored: Sequence[Data], image: Any = None) -> DecodedSource:
         """`image` is a detection sample's, if that is decoded already. Raises DecodeError."""
         loader, sample = self._locate(index)
         return loader.decode(sample, stored, image)

@@ -34,7 +34,9 @@ def digest_of_bytes(data: Buffer) -> int:
 
 
 def no_contents(count: int) -> Contents:
-    return Contents([np.empty(0, np.uint8)] * count, np.zeros(count, np.uint64), {})
+    return Contents(
+        [np.empty(0, np.uint8)] * count, np.zeros(count, np.int64), np.zeros(count, np.uint64), {}
+    )
 
 
 def read_singly(
@@ -47,7 +49,7 @@ def read_singly(
         except OSError as error:
             contents.errors[at], data = error.with_traceback(None), b""
         words = np.zeros(-(-len(data) // WORD), np.uint64)
-        contents.buffers[at] = buffer = words.view(np.uint8)[: len(data)]
+        buffer = words.view(np.uint8)[: len(data)]
         buffer[:] = np.frombuffer(data, np.uint8)
-        contents.digests[at] = _digest(words, len(data))
+        contents.put(at, buffer, _digest(words, len(data)))
     return contents

@@ -73,7 +73,7 @@ def read_together(extents: Extents, positions: NDArray[np.int64]) -> tuple[Conte
     count = _read_files(paths.data, paths.offsets, rows, positions, lengths, words, starts, digests, failed)
     spans = zip(starts.tolist(), lengths.tolist(), strict=True)
     buffers = [data[start : start + length] for start, length in spans]
-    return Contents(buffers, digests, {}), failed[:count].tolist()
+    return Contents(buffers, starts + words.ctypes.data, digests, {}), failed[:count].tolist()
 
 
 @exact

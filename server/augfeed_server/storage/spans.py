@@ -61,7 +61,7 @@ class SpannedFiles:
         paths, rows, lengths = extents
         contents, holders = no_contents(len(rows)), self._spans.table[rows, _HOLDER]
         if len(plain := np.flatnonzero(holders == 0)):
-            buffers, contents.digests[plain], errors = self._files.read(
+            buffers, contents.addresses[plain], contents.digests[plain], errors = self._files.read(
                 Extents(paths, rows[plain], lengths[plain])
             )
             for at, buffer in zip(plain.tolist(), buffers, strict=True):
@@ -73,8 +73,7 @@ class SpannedFiles:
             span = self._spans.span(rows.item(at))
             try:
                 data = packed[at].data if at in packed else memoryview(self._fetch(span))
-                contents.buffers[at] = np.frombuffer(unpack(span, data), np.uint8)
-                contents.digests[at] = abs(span.version) + 1
+                contents.put(at, np.frombuffer(unpack(span, data), np.uint8), abs(span.version) + 1)
             except OSError as error:
                 contents.errors[at] = _named(error, paths[rows.item(at)])
         return contents

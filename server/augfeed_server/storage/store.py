@@ -82,8 +82,12 @@ class Contents(NamedTuple):
     """For each file that was asked for: its bytes as they are now, and a number that changes with them."""
 
     buffers: list[Buffer]
+    addresses: NDArray[np.int64]  # of those
     digests: NDArray[np.uint64]
     errors: dict[int, OSError]  # by the file's place among those asked for
+
+    def put(self, at: int, buffer: Buffer, digest: int) -> None:
+        self.buffers[at], self.addresses[at], self.digests[at] = buffer, buffer.ctypes.data, digest
 
 
 class IndexedFiles(Protocol):

@@ -1,21 +1,31 @@
-"""Tunes the C library's allocator for a feeder."""
+"""Tunes the C library's allocator and Python's garbage collector for a feeder."""
 
 import ctypes
+import gc
 import platform
 
 from augfeed_server.system.resources import usable_cpus
 
 _TRIM_THRESHOLD, _MMAP_THRESHOLD, _ARENA_MAX = -1, -3, -8  # as malloc.h numbers them
+_MOST_HEAP_BYTES = 32 << 20  # of one allocation; glibc allows no more
+_KEPT_BYTES_PER_CPU, _LEAST_KEPT_BYTES = 40 << 20, 256 << 20  # about the files and pictures in hand
+# Python's default is 700, fewer than one launch makes and drops again. Hardly any of them are in cycles.
+_OBJECTS_BETWEEN_COLLECTIONS = 20_000
 
 
 def keep_freed_memory() -> None:
-    """By default glibc hands a freed picture back to the system, and then faults its pages in again.
+    """By default glibc hands a freed file or picture back to the system, and then faults its pages in again.
 
-    That costs a fifth of decoding one, much of it with the GIL held. A worker's pictures in hand are bounded.
+    That can cost more than reading it. The files and pictures that a feeder has in hand are bounded.
     """
     if platform.libc_ver()[0] == "glibc":
         libc = ctypes.CDLL(None)
-        libc.mallopt(_MMAP_THRESHOLD, 8 << 20)
-        libc.mallopt(_TRIM_THRESHOLD, 40 << 20)
-        # Each of glibc's heaps keeps that much, and by default the many threads that read get eight a CPU.
-        libc.mallopt(_ARENA_MAX, max(2, usable_cpus() // 2))
+        libc.mallopt(_MMAP_THRESHOLD, _MOST_HEAP_BYTES)
+        libc.mallopt(_TRIM_THRESHOLD, max(_LEAST_KEPT_BYTES, usable_cpus() * _KEPT_BYTES_PER_CPU))
+        # Further arenas grow in heaps of 64 MiB, and unmap each once it is empty, whatever is set above.
+        libc.mallopt(_ARENA_MAX, 1)
+
+
+def collect_garbage_rarely() -> None:
+    """Each collection holds the GIL while it looks at the objects of every launch that is under way."""
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)

@@ -151,7 +151,7 @@ def boxes_of(dataset, index=0, digits=3):
 
 def sample_of(dataset, index=0, right_truth=False):
     dataset = dataset.reading(["right_disparity"]) if right_truth else dataset
-    return dataset.decode(index, dataset.read(index))
+    return dataset.decode(index, [*map(memoryview, dataset.read(index))])  # as a feeder passes them
 
 
 def decoding_error(dataset, index=0):

@@ -1,3 +1,4 @@
+import ctypes
 import os
 
 import numpy as np
@@ -28,14 +29,15 @@ def test_files_of_any_length_and_name_are_read_whole(tmp_path):
         path.write_bytes(content)
     singly = read_singly(Files().read_one, extents(paths, [0] * 7), range(7), no_contents(7))
     for indexed in ([*map(len, data)], [8] * 7):  # as they were, and grown or shrunk since
-        buffers, digests, errors = Files().read(extents(paths, indexed))
+        buffers, addresses, digests, errors = Files().read(extents(paths, indexed))
+        assert [*map(ctypes.string_at, addresses.tolist(), map(len, data))] == data
         assert ([*map(bytes, buffers)], errors) == (data, {})
         assert digests.tolist() == singly.digests.tolist()
 
 
 def test_one_failure_leaves_the_other_files(tmp_path):
     (tmp_path / "a").write_bytes(b"abc")
-    buffers, _, errors = Files().read(
+    buffers, _, _, errors = Files().read(
         extents([tmp_path / "gone", "", tmp_path, tmp_path / "a"], [3, 0, 3, 3])
     )
     assert {at: type(error) for at, error in errors.items()} == {0: FileNotFoundError, 2: IsADirectoryError}

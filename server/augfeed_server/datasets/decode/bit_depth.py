@@ -8,14 +8,14 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from .headers import FormatError
+from .headers import Data, FormatError
 
 _GAP = rb"(?:\s|#[^\r\n]*+)++"
 _PPM_HEADER = re.compile(rb"P([2356])%b\d+%b\d+%b(\d{1,5})\s" % (_GAP, _GAP, _GAP))
 _DARK = 1 << 14
 
 
-def ppm_white(data: bytes) -> int | None:
+def ppm_white(data: Data) -> int | None:
     """A PPM's maxval, if it is not the whole range. OpenCV applies it only to small numbers in text."""
     match = _PPM_HEADER.match(data, 0, 4096)
     if match is None or (white := int(match[2])) in (0, 255, 65535):

@@ -37,6 +37,8 @@ _PFM_HEADER = re.compile(rb"P([fF])\s+(?:#.*\n)*(\d{1,9})\s+(\d{1,9})\s+(-?)[+\d
 CHECKED_BYTES = 2048
 _TIFF_BITS = 258
 
+Data = bytes | memoryview  # a file as decoders take it, since to copy it would hold the GIL
+
 
 class FormatError(Exception):
     """Bytes that are not what they should be. Whoever catches it knows the file's name."""
@@ -147,7 +149,12 @@ def probe_stream(stream: BinaryIO, length: int) -> FileHeader:
     return FileHeader(header, checksum_of(start, length), length)
 
 
-def checksum_of(start: bytes | memoryview, length: int) -> int:
+def magic_of(data: Data) -> bytes:
+    """Enough of a file's start to tell its format."""
+    return bytes(data[:16])
+
+
+def checksum_of(start: Data, length: int) -> int:
     """Of a file's first CHECKED_BYTES and its length."""
     return zlib.crc32(start, length & 0xFFFFFFFF)
 

@@ -14,7 +14,7 @@ from PIL import Image
 
 from .arrays import NPY_MAGIC, read_tiff, tiff_oddity
 from .bit_depth import eight_bits, ppm_white
-from .headers import GIF_MAGIC, JPEG_MAGIC, PNG_MAGIC, TIFF_MAGICS, FormatError, size_text
+from .headers import GIF_MAGIC, JPEG_MAGIC, PNG_MAGIC, TIFF_MAGICS, Data, FormatError, magic_of, size_text
 from .png import decode_plain_png
 from .shrinking import Size, jpeg_reduction, shrink_image
 
@@ -52,15 +52,15 @@ class Wanted(NamedTuple):
     note: Callable[[str], None]  # takes what was guessed
 
 
-def decode_with_flags(data: bytes, flags: int) -> NDArray[Any]:
+def decode_with_flags(data: Data, flags: int) -> NDArray[Any]:
     if not data:
         raise FormatError("the file is empty")
-    # Caught here because libpng would write to stderr.
-    if data.startswith(PNG_MAGIC) and data.rfind(b"IEND") < 0:
-        raise FormatError(_DAMAGED)
-    is_png = data.startswith(PNG_MAGIC) and flags in (_DEEP_COLOUR, cv2.IMREAD_UNCHANGED)
-    if is_png and (plain := decode_plain_png(data, colour=flags == _DEEP_COLOUR)) is not None:
-        return plain
+    if (magic := magic_of(data)).startswith(PNG_MAGIC):
+        is_deep = flags in (_DEEP_COLOUR, cv2.IMREAD_UNCHANGED)
+        if is_deep and (plain := decode_plain_png(data, colour=flags == _DEEP_COLOUR)) is not None:
+            return plain
+        if bytes(data).rfind(b"IEND") < 0:  # caught here because libpng would write to stderr
+            raise FormatError(_DAMAGED)
     try:
         pixels = cv2.imdecode(np.frombuffer(data, np.uint8), flags)
     except cv2.error as error:
@@ -69,18 +69,18 @@ def decode_with_flags(data: bytes, flags: int) -> NDArray[Any]:
         pixels = None
     if pixels is not None:
         # OpenCV paints black, without a word, the parts of an 8-bit TIFF that it cannot decode.
-        if data.startswith(TIFF_MAGICS) and pixels.dtype == np.uint8 and _BLACK_RUN in pixels.tobytes():
+        if magic.startswith(TIFF_MAGICS) and pixels.dtype == np.uint8 and _BLACK_RUN in pixels.tobytes():
             second_opinion = _decode_with_pillow(data, flags)
             return pixels if pixels.any() else second_opinion
         return pixels
-    if data.startswith((GIF_MAGIC, *TIFF_MAGICS)):
+    if magic.startswith((GIF_MAGIC, *TIFF_MAGICS)):
         return _decode_with_pillow(data, flags)
-    raise FormatError("a NumPy array is read only as truth" if data.startswith(NPY_MAGIC) else _DAMAGED)
+    raise FormatError("a NumPy array is read only as truth" if magic.startswith(NPY_MAGIC) else _DAMAGED)
 
 
-def _decode_with_pillow(data: bytes, flags: int) -> NDArray[Any]:
+def _decode_with_pillow(data: Data, flags: int) -> NDArray[Any]:
     """OpenCV's builds differ in the GIFs and the TIFF compressions that they read."""
-    kind = "GIF" if data.startswith(GIF_MAGIC) else "TIFF"
+    kind = "GIF" if magic_of(data).startswith(GIF_MAGIC) else "TIFF"
     try:
         with Image.open(io.BytesIO(data), formats=[kind]) as image:
             if kind == "TIFF":
@@ -102,12 +102,12 @@ def _decode_with_pillow(data: bytes, flags: int) -> NDArray[Any]:
     return grey if flags in (cv2.IMREAD_UNCHANGED, cv2.IMREAD_GRAYSCALE) else np.dstack([grey] * 3)
 
 
-def decode_deep(data: bytes) -> NDArray[Any]:
+def decode_deep(data: Data) -> NDArray[Any]:
     """(H, W, 3) with the values that the file holds."""
-    oddity = data.startswith(TIFF_MAGICS) and tiff_oddity(data)
+    oddity = magic_of(data).startswith(TIFF_MAGICS) and tiff_oddity(bytes(data))
     if oddity == "layout":
         try:
-            values = read_tiff(data)
+            values = read_tiff(bytes(data))
         except ValueError as error:
             raise FormatError(f"{error}; save it as PNG") from None
         kind = np.float32 if values.dtype.kind == "f" else values.dtype
@@ -115,12 +115,12 @@ def decode_deep(data: bytes) -> NDArray[Any]:
     return (_decode_with_pillow if oddity else decode_with_flags)(data, _DEEP_COLOUR)
 
 
-def decode_image(data: bytes, wanted: Wanted) -> NDArray[np.uint8]:
+def decode_image(data: Data, wanted: Wanted) -> NDArray[np.uint8]:
     """(H, W, 3) of exactly the wanted size, after the turn that the index chose."""
     size, smaller = wanted.size, wanted.decoded_size
     if wanted.orientation >= 5:
         size, smaller = size[::-1], smaller[::-1]
-    if data.startswith(JPEG_MAGIC):
+    if magic_of(data).startswith(JPEG_MAGIC):
         reduction = 1 if size == smaller else jpeg_reduction(size, smaller)
         pixels = decode_with_flags(data, _COLOUR | _REDUCED[reduction])
         if pixels.item(-1) == 128 and _stops_early(data, pixels[-1, -4 // reduction :]):
@@ -161,13 +161,14 @@ def _turn(pixels: NDArray[Any], orientation: int) -> NDArray[Any]:
     return cv2.flip(pixels, _FLIPS[orientation]) if orientation in _FLIPS else pixels
 
 
-def _stops_early(data: bytes, last_pixels: NDArray[Any]) -> bool:
+def _stops_early(data: Data, last_pixels: NDArray[Any]) -> bool:
     """Whether a JPEG's end marker comes before its last blocks, which libjpeg then paints mid-grey.
 
     A picture may really end in that grey. But bytes put before the marker change only one that lacks some.
     """
     if not (last_pixels == 128).all():
         return False
+    data = bytes(data)
     end = data.rfind(_JPEG_END)
     try:
         return _thumbnail(data) != _thumbnail(data[:end] + bytes(range(1, 255)) + data[end:])

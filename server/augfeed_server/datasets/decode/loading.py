@@ -15,8 +15,9 @@ from augfeed_server.storage.disk_cache import DiskCache
 from augfeed_server.storage.files import Files
 from augfeed_server.storage.spans import SpannedFiles
 from augfeed_server.storage.store import Extents, IndexedFiles
+from augfeed_server.system.tuples import named_rows
 
-from .headers import CHECKED_BYTES, FormatError, checksum_of
+from .headers import CHECKED_BYTES, Data, FormatError, checksum_of
 from .images import Wanted, decode_image
 from .planes import decode_plane
 from .records import decode_annotated_record, decode_pair_record, open_records
@@ -88,17 +89,18 @@ class SampleLoader:
             if index.files_per_sample == 1
             else np.ravel(samples[:, None] * index.files_per_sample + roles)
         )
-        buffers, digests, errors = self._files.read(
+        buffers, addresses, digests, errors = self._files.read(
             Extents(index.files, rows, index.file_lengths[rows].astype(np.int64))
         )
         width = len(roles)
-        files = [buffers[first : first + width] for first in range(0, len(buffers), width)]
-        hashes = digests.reshape(-1, width).tolist()
+        files, hashes = [buffers[at::width] for at in range(width)], digests.reshape(-1, width).tolist()
         for role in self._skipped:
-            for own, own_hashes in zip(files, hashes, strict=True):
-                own.insert(role, own[FIRST][:0])
-                own_hashes.insert(role, 0)
-        stored: list[Stored | OSError] = [*map(Stored, files, hashes)]
+            files.insert(role, [np.empty(0, np.uint8)] * len(samples))
+            for own in hashes:
+                own.insert(role, 0)
+        stored: list[Stored | OSError] = [
+            *named_rows(Stored, zip(*files, strict=True), hashes, addresses[::width].tolist())
+        ]
         for at, error in errors.items():
             if samples.item(at // width) not in index.unreadable:  # `decode` gives the index's reason
                 stored[at // width] = error
@@ -123,7 +125,7 @@ class SampleLoader:
                 return self._files.place(index.files[row])
         return None
 
-    def decode(self, sample: int, stored: Sequence[bytes], image: Any = None) -> DecodedSource:
+    def decode(self, sample: int, stored: Sequence[Data], image: Any = None) -> DecodedSource:
         """`image` is a detection sample's, if that is decoded already."""
         index = self._index
         if sample in index.unreadable:
@@ -133,11 +135,13 @@ class SampleLoader:
         wanted = self._wanted(sample, FIRST)
         try:
             if index.task == "detection":
-                decode = decode_annotated_record if index.database else decode_image
-                image = decode(stored[FIRST], wanted) if image is None else image
+                if image is None and index.database:
+                    image = decode_annotated_record(bytes(stored[FIRST]), wanted)
+                elif image is None:
+                    image = decode_image(stored[FIRST], wanted)
                 return DecodedSource((image,), self._decode_planes(sample, stored, wanted))
             assert index.database
-            images, truth = decode_pair_record(stored[FIRST], wanted.size, index.database)
+            images, truth = decode_pair_record(bytes(stored[FIRST]), wanted.size, index.database)
             images = tuple(shrink_image(image, wanted.size, 1, wanted.decoded_size) for image in images)
             if truth is None:
                 return DecodedSource(images)
@@ -146,13 +150,13 @@ class SampleLoader:
         except FormatError as error:
             raise self._bad_file(sample, FIRST, error) from None
 
-    def _decode_planes(self, sample: int, stored: Sequence[bytes], wanted: Wanted) -> dict[str, NDArray[Any]]:
+    def _decode_planes(self, sample: int, stored: Sequence[Data], wanted: Wanted) -> dict[str, NDArray[Any]]:
         planes = {}
         for role in self._roles[1:]:
             if self._index.files_of(sample)[role]:
                 kind = LABEL_KINDS[self._index.roles[role]]
                 try:
-                    plane = decode_plane(kind, stored[role], wanted.size)
+                    plane = decode_plane(kind, bytes(stored[role]), wanted.size)
                 except FormatError as error:
                     raise self._bad_file(sample, role, error) from None
                 planes[kind.name] = shrink_plane(plane, wanted.decoded_size)
@@ -174,7 +178,7 @@ class SampleLoader:
             ),
         )
 
-    def _decode_pair(self, sample: int, stored: Sequence[bytes]) -> DecodedSource:
+    def _decode_pair(self, sample: int, stored: Sequence[Data]) -> DecodedSource:
         files, rules = self._index.files_of(sample), self._index.rules
         images, truths = [], {}
         role = FIRST

@@ -1,5 +1,6 @@
 """Plain PNGs in half of OpenCV's time or less. Most stereo and flow sets are PNG, and cost most to decode."""
 
+import functools
 import struct
 import sys
 from collections.abc import Callable
@@ -16,21 +17,22 @@ from augfeed_augment.cpu.jit import Array, exact, u64
 from augfeed_augment.cpu.simd import primitive
 from augfeed_augment.cpu.simd_memory import copy_bytes
 
-from .headers import PNG_MAGIC
+from .headers import Data
+from .png_chunks import header_and_stream
 
 _CHANNELS = {0: 1, 2: 3, 6: 4}  # by colour type
 _MOST_GROWTH = 1032  # of any deflated stream
 _BYTES, _WIDE = (ir.VectorType(ir.IntType(bits), 8) for bits in (8, 16))  # room for any pixel
 
 
-def decode_plain_png(data: bytes, *, colour: bool) -> NDArray[Any] | None:
+def decode_plain_png(data: Data, *, colour: bool) -> NDArray[Any] | None:
     """What OpenCV gives, at the stored depth: three channels, or else those stored.
 
     None for a file that OpenCV has to judge: one that is damaged, animated or interlaced, or has a palette, a
     transparent colour, grey with alpha, or fewer than 8 bits.
     """
     try:
-        header, stream = _header_and_stream(memoryview(data))
+        header, stream = header_and_stream(memoryview(data))
         width, height, bits, kind, methods = struct.unpack(">IIBB3s", header)
         channels = _CHANNELS.get(kind, 0)
         size = height * (1 + width * channels * bits // 8)
@@ -39,11 +41,7 @@ def decode_plain_png(data: bytes, *, colour: bool) -> NDArray[Any] | None:
         rows = np.frombuffer(deflate.zlib_decompress(stream, size), np.uint8).reshape(height, -1)
     except (ValueError, struct.error, deflate.DeflateError):
         return None
-    # Values are stored with their high byte first, and colours as R, G, B.
-    places = np.arange(channels * bits // 8).reshape(channels, -1)[
-        :, :: -1 if sys.byteorder == "little" else 1
-    ]
-    picks = places[[0] * (3 if colour else 1) if channels == 1 else [2, 1, 0, 3][: 3 if colour else channels]]
+    picks = _picks(channels, bits, colour=colour)
     out = np.empty((height, width, picks.size), np.uint8)
     if rows.size != size or not _restore(rows, picks.ravel(), out):
         return None
@@ -51,20 +49,13 @@ def decode_plain_png(data: bytes, *, colour: bool) -> NDArray[Any] | None:
     return pixels[..., 0] if len(picks) == 1 else pixels
 
 
-def _header_and_stream(data: memoryview) -> tuple[memoryview, bytes]:
-    start, kind, chunks = len(PNG_MAGIC), b"", []
-    while kind != b"IEND":
-        length, kind = struct.unpack_from(">I4s", data, start)
-        end = start + 8 + length
-        if kind in (b"tRNS", b"acTL") or struct.unpack_from(">I", data, end)[0] != deflate.crc32(
-            data[start + 4 : end]
-        ):
-            raise ValueError
-        if kind in (b"IHDR", b"IDAT"):
-            chunks.append(data[start + 8 : end])
-        start = end + 4
-    header, *parts = chunks
-    return header, b"".join(parts)
+@functools.cache
+def _picks(channels: int, bits: int, *, colour: bool) -> Array:
+    """Which of a stored pixel's bytes make each channel. Those have the high byte first, and R, G, B."""
+    places = np.arange(channels * bits // 8).reshape(channels, -1)[
+        :, :: -1 if sys.byteorder == "little" else 1
+    ]
+    return places[[0] * (3 if colour else 1) if channels == 1 else [2, 1, 0, 3][: 3 if colour else channels]]
 
 
 def _paeth(builder: Any, left: Any, above: Any, corner: Any) -> Any:

@@ -36,3 +36,4 @@ class Stored(NamedTuple):
 
     files: Sequence[Buffer]  # as from `Dataset.read`
     digests: list[int]  # a hash of each, which is not 0 for the first
+    address: int  # of the first, for compiled code

@@ -11,7 +11,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .arrays import NPY_MAGIC, npy_holds_floats, read_npy, read_tiff
-from .headers import FLO_MAGIC, PFM_MAGICS, TIFF_MAGICS, FormatError, Header, float_header, probe_stream
+from .headers import (
+    FLO_MAGIC,
+    PFM_MAGICS,
+    TIFF_MAGICS,
+    Data,
+    FormatError,
+    Header,
+    float_header,
+    magic_of,
+    probe_stream,
+)
 from .images import decode_with_flags, require_size
 
 Planes = NDArray[np.float32]
@@ -74,11 +84,9 @@ def scale_of(start: bytes, header: Header, rules: TruthRules) -> Scale:
     return Scale(rules.scale or _KITTI_DISPARITY_SCALE, "disparity_scale", not rules.scale)
 
 
-def decode_truth(
-    data: bytes, size: tuple[int, int], rules: TruthRules, note: Callable[[str], None]
-) -> Planes:
+def decode_truth(data: Data, size: tuple[int, int], rules: TruthRules, note: Callable[[str], None]) -> Planes:
     """(1 or 2, H, W), with the stored sign."""
-    if data.startswith((FLO_MAGIC, *PFM_MAGICS)):
+    if magic_of(data).startswith((FLO_MAGIC, *PFM_MAGICS)):
         return _from_floats(data, size, rules)
     pixels = _stored_values(data, size)
     require_size(pixels.shape[:2], size)
@@ -86,16 +94,16 @@ def decode_truth(
     rules.check(Header(*size, pixels.shape[2], 8 * pixels.itemsize))
     if not rules.flow:
         return _disparity_from_image(pixels, rules, note)
-    is_array = pixels.dtype.kind == "f" or data.startswith(NPY_MAGIC)
+    is_array = pixels.dtype.kind == "f" or magic_of(data).startswith(NPY_MAGIC)
     return _flow_from_array(pixels) if is_array else _flow_from_image(pixels, rules)
 
 
-def _stored_values(data: bytes, size: tuple[int, int]) -> NDArray[Any]:
+def _stored_values(data: Data, size: tuple[int, int]) -> NDArray[Any]:
     try:
-        if data.startswith(NPY_MAGIC):
-            return read_npy(data)
+        if magic_of(data).startswith(NPY_MAGIC):
+            return read_npy(bytes(data))
         if (
-            data.startswith(TIFF_MAGICS)
+            magic_of(data).startswith(TIFF_MAGICS)
             and (header := probe_stream(io.BytesIO(data), len(data)).header).floats
         ):
             require_size(header.size, size)
@@ -103,7 +111,7 @@ def _stored_values(data: bytes, size: tuple[int, int]) -> NDArray[Any]:
                 with suppress(FormatError):  # OpenCV knows more compressions, but fewer layouts
                     if (values := decode_with_flags(data, cv2.IMREAD_UNCHANGED)).dtype.kind == "f":
                         return values
-            return read_tiff(data)
+            return read_tiff(bytes(data))
     except ValueError as error:
         raise FormatError(str(error)) from None
     return decode_with_flags(data, cv2.IMREAD_UNCHANGED)
@@ -123,12 +131,12 @@ def _flow_from_array(values: NDArray[Any]) -> Planes:
     return planes
 
 
-def _from_floats(data: bytes, size: tuple[int, int], rules: TruthRules) -> Planes:
-    header, offset, dtype = float_header(data, len(data))
+def _from_floats(data: Data, size: tuple[int, int], rules: TruthRules) -> Planes:
+    header, offset, dtype = float_header(bytes(data[:1024]), len(data))
     require_size(header.size, size)
     rules.check(header)
     values = np.frombuffer(data, dtype, offset=offset).reshape(*size, header.channels)
-    is_flo = data.startswith(FLO_MAGIC)
+    is_flo = magic_of(data).startswith(FLO_MAGIC)
     top_down = values if is_flo else values[::-1]
     planes = np.array(top_down.transpose(2, 0, 1)[:2], np.float32, order="C")
     forget_beyond(planes, _FLO_UNKNOWN if is_flo else _LARGEST_FLOAT)
@@ -186,7 +194,7 @@ def forget_beyond(planes: Planes, limit: float = _LARGEST_FLOAT) -> None:
             np.copyto(planes, np.nan, where=~(np.abs(planes) <= limit).all(axis=0))
 
 
-def forget_masked(planes: Planes, mask: bytes, rules: TruthRules) -> None:
+def forget_masked(planes: Planes, mask: Data, rules: TruthRules) -> None:
     pixels = decode_with_flags(mask, cv2.IMREAD_GRAYSCALE)
     require_size(pixels.shape, (planes.shape[1], planes.shape[2]))
     np.copyto(planes, np.nan, where=pixels != rules.visible)
