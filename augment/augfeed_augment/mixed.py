@@ -117,7 +117,7 @@ def _require_alike(first: Program, other: Program) -> None:
     def form(program: Program) -> object:
         fixed = None if program.block_size == 1 else 1  # rows of one block have one size
         tensors = [
-            (spec.name, spec.dtype, spec.shape if fixed or not spec.is_plane else spec.shape[0])
+            (spec.name, spec.dtype, spec.ratio, spec.shape if fixed or not spec.is_plane else spec.shape[0])
             for spec in program.outputs
         ]
         return tensors, program.pixels, program.truth_scale, program.block_size, program.pools_block

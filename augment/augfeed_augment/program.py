@@ -25,6 +25,9 @@ Role = Literal[
     "keypoints",
     "mask_windows",
     "mask_bits",
+    "mask_spans",
+    "span_counts",
+    "index_runs",
 ]
 
 
@@ -40,6 +43,7 @@ class TensorSpec:
     shape: tuple[int, ...] = ()  # the largest of one row; (channels, height, width) for a plane
     per_box: bool = False
     padding: float = 0
+    ratio: int = 0  # of a picture's sides to those of reduced masks
 
     @property
     def is_plane(self) -> bool:
@@ -90,7 +94,7 @@ class Plan(NamedTuple):
     labels: dict[str, Array]
     draws: dict[str, Array]  # a row for each sample, for the jobs that ask what was drawn
     details: Any  # for the program's own `render`
-    # The outputs that have neither a row for each sample nor one for each box, such as the bits of masks.
+    # The outputs that have neither a row for each sample nor one for each box, such as the spans of masks.
     ragged: Mapping[str, Ragged] = MappingProxyType({})
     # Only with plug-ins: why a sample could not be made. `render` may add to them.
     failures: dict[int, str] | None = None

@@ -1,4 +1,4 @@
-"""The tensors that have a row for each box: in a padded batch, in fixed shapes, and masks from their bits."""
+"""The tensors that have a row for each box: in a padded batch, in fixed shapes, and masks as pixels."""
 
 import math
 
@@ -8,6 +8,8 @@ from augfeed.batch import Array, Batch
 from augfeed.buffers import Buffers
 from augfeed.tensors import Tensors
 from augfeed_protos.v1 import feeder_pb2 as pb
+
+_OF_MASKS = (pb.ROLE_MASK_WINDOWS, pb.ROLE_MASK_BITS, pb.ROLE_INDEX_RUNS)
 
 
 def scale(labels: dict[str, Array], tensors: Tensors, shares: Array) -> None:
@@ -29,12 +31,11 @@ def mark_masks(labels: dict[str, Array], tensors: Tensors) -> None:
 def arrange(
     batch: Batch, tensors: Tensors, shape: tuple[int, ...], max_boxes: int | None, buffers: Buffers
 ) -> None:
-    """Applies `max_boxes`, and unpacks masks. The shape is the batch's rows, height and width."""
-    windows_name = tensors.by_role.get(pb.ROLE_MASK_WINDOWS)
-    if max_boxes is None and windows_name is None:
+    """Applies `max_boxes`, and fills masks. The shape is the batch's rows, height and width."""
+    sent = {role: batch.pop(name) for role in _OF_MASKS if (name := tensors.by_role.get(role, "")) in batch}
+    if max_boxes is None and not sent:
         return
     owners = batch[tensors.by_role[pb.ROLE_BOX_OWNER]]
-    windows = batch.pop(windows_name) if windows_name else None
     kept = slots = np.arange(len(owners))  # the boxes that stay, and their rows in the flattened tensors
     rows: tuple[int, ...] = (len(owners),)
     if max_boxes is not None:
@@ -45,12 +46,29 @@ def arrange(
             batch[name] = _spread(batch[name][kept], slots, rows)
         batch["box_valid"] = _spread(np.ones(len(kept), bool), slots, rows)
         batch.dropped_boxes = len(owners) - len(kept)
-    if windows is not None:
-        bits = batch.pop(tensors.by_role[pb.ROLE_MASK_BITS])
+    size = tuple(max(side // tensors.mask_ratio, 1) for side in shape[1:])
+    if pb.ROLE_INDEX_RUNS in sent:
+        sizes = np.maximum(batch["out_sizes"] // tensors.mask_ratio, 1)
+        most = np.bincount(owners[kept]).max(initial=0)
+        batch["index_map"] = _index_maps(sent[pb.ROLE_INDEX_RUNS], sizes, size, most)
+    elif sent:
+        windows = sent[pb.ROLE_MASK_WINDOWS]
         lengths = (windows[:, 2].astype(np.int64) + 7) // 8 * windows[:, 3]
         table = np.zeros((math.prod(rows), 5), np.int64)
         table[slots] = np.column_stack([windows, lengths.cumsum() - lengths])[kept]
-        batch["masks"] = buffers.unpack_masks(table, bits, shape[1:]).reshape(*rows, *shape[1:])
+        batch["masks"] = buffers.unpack_masks(table, sent[pb.ROLE_MASK_BITS], size).reshape(*rows, *size)
+
+
+def _index_maps(runs: Array, sizes: Array, size: tuple[int, ...], most_boxes: int) -> Array:
+    """Maps of these sizes, padded to one. A box past `most_boxes` was dropped, so its pixels are cleared."""
+    values = runs[:, 0] * (runs[:, 0] <= most_boxes)
+    pixels = values.astype(np.uint8 if most_boxes < 256 else np.int32).repeat(runs[:, 1])
+    if (sizes == size).all():
+        return pixels.reshape(-1, *size)
+    maps, at = np.zeros((len(sizes), *size), pixels.dtype), 0
+    for padded, (height, width) in zip(maps, sizes.tolist(), strict=True):
+        padded[:height, :width] = pixels[at : (at := at + height * width)].reshape(height, width)
+    return maps
 
 
 def _spread(values: Array, slots: Array, rows: tuple[int, ...]) -> Array:

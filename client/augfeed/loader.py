@@ -194,6 +194,8 @@ class Loader:
                 and not finish.changes_values,
                 choices=chosen if chosen.ByteSize() else None,
                 knows_roles=True,
+                knows_ratio=True,
+                mask_spans=cuda is not None,
                 job=secrets.token_hex(8),
             )
             step_size = self.batch_size * self.world_size if described.draws_per_step else None

@@ -80,6 +80,8 @@ class _Boxes:
 
     def __init__(self, batch: Batch, tensor: ToTensor) -> None:
         labels, (count, _, height, width) = batch.labels_on_host, batch["images"].shape
+        if "index_map" in batch or ("masks" in batch and tuple(batch["masks"].shape[1:]) != (height, width)):
+            raise OptionError("targets have masks at the picture's size: remove output.reduced_masks")
         self._tensor, self.extent = tensor, (width, height)
         self.out_sizes: Array = labels.get("out_sizes", np.tile([height, width], (count, 1)))
         self.corners: Array = labels["boxes"] * np.array(2 * self.extent, np.float32)

@@ -23,6 +23,7 @@ class Tensors:
         self.points = [spec.name for spec in specs if spec.role in (pb.ROLE_KEYPOINTS, pb.ROLE_POINTS)]
         self.maps = [spec.name for spec in specs if spec.role == pb.ROLE_MAP]
         self.by_role = {spec.role: spec.name for spec in specs}  # for the roles that only one can have
+        self.mask_ratio = max(1, *(spec.ratio for spec in specs))
         self._paddings = {spec.name: spec.padding for spec in specs}
         self.of_steps = "out_sizes" in self._paddings
         # Matching networks see less of a false edge that way. Detectors are trained with zeros.

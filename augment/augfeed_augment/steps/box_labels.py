@@ -4,22 +4,21 @@ import numpy as np
 
 from augfeed_augment.cpu.jit import Array, Record, brief, helper
 from augfeed_augment.labels import LabelKind
+from augfeed_augment.mask_spans import COUNTS, SPANS, WINDOWS, by_sample
 from augfeed_augment.program import Column, Masks, Points, Ragged, TensorSpec, Values
 from augfeed_augment.steps.draft import Draft
 from augfeed_augment.steps.layers import HORIZON, determinant, map_point
-from augfeed_augment.steps.masks import fill_windows
+from augfeed_augment.steps.masks import find_spans
 from augfeed_augment.steps.placing import Placed
+from augfeed_augment.steps.reduced_masks import mask_outputs
+from augfeed_protos.v1.steps_pb2 import ReducedMasks
 
 _SLACK = 0.01  # pixels, for a keypoint that lies on an edge of its picture
-_MASKS = (
-    TensorSpec("mask_windows", "mask_windows", np.dtype(np.int32), (4,), per_box=True),
-    TensorSpec("mask_bits", "mask_bits", np.dtype(np.uint8)),
-)
 
 
-def box_outputs(kind: LabelKind, column: Column) -> tuple[TensorSpec, ...]:
+def box_outputs(kind: LabelKind, column: Column, reduced: ReducedMasks | None) -> tuple[TensorSpec, ...]:
     if isinstance(column, Masks):
-        return _MASKS
+        return mask_outputs(reduced)
     dtype, shape = column[0].dtype, column[0].shape[1:]
     if isinstance(column, Values):
         return (TensorSpec(kind.name, "label", dtype, shape, per_box=True),)
@@ -27,18 +26,28 @@ def box_outputs(kind: LabelKind, column: Column) -> tuple[TensorSpec, ...]:
 
 
 def move_box_labels(
-    columns: dict[LabelKind, Column], draft: Draft, placed: Placed, boxes: Array, clamp_keypoints: bool
+    columns: dict[LabelKind, Column],
+    draft: Draft,
+    placed: Placed,
+    boxes: Array,
+    *,
+    clamp_keypoints: bool,
+    outlined: bool,
 ) -> tuple[Array, dict[str, Array], dict[str, Ragged]]:
     """The boxes that stay, and their part of a plan's labels and of its ragged ones.
 
     A box goes if it has a mask of which no pixel shows. So an empty window is that of a box without a mask.
     """
-    labels, ragged = {}, {}
+    labels: dict[str, Array] = {}
+    ragged = {}
     for column in columns.values():
         if isinstance(column, Masks):
-            windows, ragged["mask_bits"] = _fill_masks(draft, placed, boxes, column)
-            stays = (windows[:, 2] > 0) | ~column.given(boxes["row"])
-            boxes, labels["mask_windows"] = boxes.compress(stays), windows[stays]
+            rows, maps = boxes["row"].copy(), _maps(draft, placed, boxes)
+            windows, counts, spans = find_spans(rows, *maps, placed.layers, column, outlined=outlined)
+            ragged[SPANS.name] = by_sample(spans, counts, boxes["owner"], len(draft))
+            stays = (counts > 0) | ~column.given(rows)
+            boxes = boxes.compress(stays)
+            labels |= {WINDOWS.name: windows[stays], COUNTS.name: counts[stays]}
     for kind, column in columns.items():
         if isinstance(column, Values):
             labels[kind.name] = column.values[boxes["row"]]
@@ -102,10 +111,3 @@ def _shows(layer: Record, x: float, y: float) -> bool:
         if min(own - crop[axis], crop[axis + 2] - own) < -_SLACK:
             return False
     return True
-
-
-def _fill_masks(draft: Draft, placed: Placed, boxes: Array, masks: Masks) -> tuple[Array, Ragged]:
-    """The boxes' windows, and each sample's bits, as feeder.proto describes them."""
-    matrices, rows = _maps(draft, placed, boxes)
-    windows, starts, bits = fill_windows(boxes["row"].copy(), matrices, rows, placed.layers, *masks)
-    return windows, Ragged(bits, starts[boxes["owner"].searchsorted(np.arange(len(draft) + 1))])

@@ -1,146 +1,138 @@
-"""Fills masks at the output's size, as rows of bits. A pixel is in a polygon if its centre is."""
+"""Finds the spans of masks at the output's size. A pixel is in a polygon if its centre is."""
 
 import numpy as np
+from numba.cpython.unsafe.numbers import trailing_zeros
 
-from augfeed_augment.cpu.jit import Array, Record, exact, helper, inlined
-from augfeed_augment.steps.layers import TINY, map_point, map_rectangle
+from augfeed_augment.cpu.jit import Array, Record, exact, helper, u64
+from augfeed_augment.mask_spans import Spans, add_span, byte_counts, resized, to_bits
+from augfeed_augment.program import Masks
+from augfeed_augment.steps.layers import TINY, map_rectangle
+from augfeed_augment.steps.mask_edges import Window, bound_points, mark_polygon, mark_runs, words_of
+from augfeed_augment.steps.mask_outlines import OUTLINE_POINTS, mark_outlined
 from augfeed_augment.steps.placing import first_pixel, span
 
 
-@helper
-def _add_edge(m: Array, x0: float, y0: float, x1: float, y1: float, window: Array, marks: Array) -> None:
-    """Toggles the first pixel right of the edge on each row that it crosses.
+def find_spans(
+    boxes: Array, matrices: Array, rows: Array, layers: Array, masks: Masks, *, outlined: bool = False
+) -> Spans:
+    """Of these rows of `masks`, each under its matrix and cut to its row of the layers.
 
-    Without `marks`, widens the window to the edge instead. Here a window is x0, y0, x1, y1.
+    A mask of which no pixel shows has a window of zeros. `outlined` adds the pixels that a polygon's outline
+    passes, as Ultralytics does.
     """
-    (ax, ay), (bx, by) = map_point(m, x0, y0), map_point(m, x1, y1)
-    if ay > by:
-        ax, ay, bx, by = bx, by, ax, ay
-    top, bottom = first_pixel(ay), first_pixel(by)
-    if not len(marks):
-        window[0], window[1] = min(window[0], first_pixel(min(ax, bx))), min(window[1], top)
-        window[2], window[3] = max(window[2], first_pixel(max(ax, bx))), max(window[3], bottom)
-        return
-    slope, width = (bx - ax) / (by - ay), window[2] - window[0]
-    for y in range(max(top, window[1]), min(bottom, window[3])):
-        x = max(first_pixel(ax + (y + 0.5 - ay) * slope) - window[0], 0)
-        if x < width:
-            marks[(y - window[1]) * ((width + 7) >> 3) + (x >> 3)] ^= 0x80 >> (x & 7)
+    return Spans(*_find_spans(boxes, matrices, rows, layers, outlined, *masks))
+
+
+def fill_windows(
+    boxes: Array, matrices: Array, rows: Array, layers: Array, *table: Array
+) -> tuple[Array, Array, Array]:
+    """As `find_spans`, but gives the windows, where each one's bits start, and the bits."""
+    found = find_spans(boxes, matrices, rows, layers, Masks(*table))
+    return found.windows, np.append(0, byte_counts(found.windows).cumsum()), to_bits(*found)
 
 
 @helper
-def _add_polygon(m: Array, points: Array, window: Array, marks: Array) -> None:
-    for n in range(len(points)):
-        last, point = points[n - 1], points[n]
-        _add_edge(m, float(last[0]), float(last[1]), float(point[0]), float(point[1]), window, marks)
+def _find_window(
+    m: Array, box: int, table: tuple[Array, ...], layer: Record, margin: int, scratch: Array, no_marks: Array
+) -> Window:
+    """Around the mask, and within the layer without any edges that it repeats."""
+    polygon_offsets, point_offsets, points, run_offsets, runs, run_sizes = table
+    own, shown = scratch[:4], scratch[4:]
+    own[0], own[1], own[2], own[3] = np.inf, np.inf, -np.inf, -np.inf
+    bound_points(
+        m, points[point_offsets[polygon_offsets[box]] : point_offsets[polygon_offsets[box + 1]]], own
+    )
+    mark_runs(m, runs[run_offsets[box] : run_offsets[box + 1]], run_sizes[box], (0, 0, 0, 0), no_marks, own)
+    for side in range(4):
+        shown[side] = layer["crop"][side] / layer["source_size"][side & 1]
+    map_rectangle(m, shown, shown)
+    bounds = layer["bounds"]
+    if layer["projective"]:  # its corners may lie beyond the horizon
+        shown[0], shown[1], shown[2], shown[3] = bounds[0], bounds[1], bounds[2], bounds[3]
+    return (
+        max(first_pixel(own[0]) - margin, bounds[0], first_pixel(shown[0] - TINY)),
+        max(first_pixel(own[1]) - margin, bounds[1], first_pixel(shown[1] - TINY)),
+        min(first_pixel(own[2]) + margin, bounds[2], first_pixel(shown[2])),
+        min(first_pixel(own[3]) + margin, bounds[3], first_pixel(shown[3])),
+    )
 
 
 @helper
-def _add_runs(m: Array, runs: Array, size: Array, window: Array, marks: Array) -> None:
-    """Each column's part of a run is a rectangle. They do not overlap, so together they are one polygon."""
-    height, width, at = size[0], size[1], 0
-    for n in range(len(runs) * (height > 0)):
-        end = min(at + runs[n], height * width)
-        while n & 1 and at < end:
-            column = at // height
-            stop = min(end, (column + 1) * height)
-            x0, x1 = column / width, (column + 1) / width
-            y0, y1 = (at - column * height) / height, (stop - column * height) / height
-            _add_edge(m, x0, y0, x1, y0, window, marks)
-            _add_edge(m, x1, y0, x1, y1, window, marks)
-            _add_edge(m, x0, y1, x1, y1, window, marks)
-            _add_edge(m, x0, y0, x0, y1, window, marks)
-            at = stop
-        at = end
-
-
-@inlined
-def _from_bit(first: int) -> int:
-    """The bits of a byte from this one on, counted from the highest."""
-    return 0xFF >> min(max(first, 0), 8)
-
-
-@helper
-def _sweep(layer: Record, window: Array, marks: Array, bits: Array) -> None:
-    """Sets the bits that have an odd number of marks up to them and show the layer, and clears the marks."""
-    length = (window[2] - window[0] + 7) >> 3
-    for row in range(window[3] - window[1]):
-        left, right = span(layer, window[1] + row)
-        left, right, inside = left - window[0], min(right, window[2]) - window[0], 0
-        marked, out = marks[row * length :], bits[row * length :]
-        for n in range(length):
-            byte = marked[n] + 0
-            byte ^= byte >> 1
-            byte ^= byte >> 2
-            byte ^= (byte >> 4) ^ inside
-            inside, marked[n] = -(byte & 1) & 0xFF, 0
-            if 8 * n < left or 8 * n + 8 > right:
-                byte &= _from_bit(left - 8 * n) & ~_from_bit(right - 8 * n)
-            out[n] |= byte
+def _sweep(layer: Record, window: Window, marks: Array, spans: Array, count: int) -> int:
+    """Adds what lies between pairs of marks and shows the layer, and clears the marks. Returns the count."""
+    words, at = words_of(window), 0
+    for y in range(window[1], window[3]):
+        left, right = span(layer, y)
+        right, start = min(right, window[2]), -1
+        for n in range(words):
+            word, marks[u64(at)], at = marks[u64(at)], 0, at + 1
+            while word:
+                x = window[0] + 64 * n + trailing_zeros(word)
+                word &= word - 1
+                if start < 0:
+                    start = max(x, left)
+                else:
+                    count, start = add_span(spans, count, y, start, min(x, right)), -1
+        if start >= 0:
+            count = add_span(spans, count, y, start, right)
+    return count
 
 
 @helper
 def _trace(
-    m: Array, box: int, table: tuple[Array, ...], layer: Record, window: Array, marks: Array, bits: Array
-) -> None:
-    """Sets the bits of each part in turn, so that they unite. Without `marks`, only finds the window."""
+    m: Array,
+    box: int,
+    table: tuple[Array, ...],
+    layer: Record,
+    window: Window,
+    room: tuple[Array, Array, Array],
+    spans: Array,
+    count: int,
+) -> int:
+    """Adds the spans of each part in turn, so that they unite. Returns the count."""
     polygon_offsets, point_offsets, points, run_offsets, runs, run_sizes = table
+    marks, outline, chain = room
     for part in range(polygon_offsets[box], polygon_offsets[box + 1]):
-        _add_polygon(m, points[point_offsets[part] : point_offsets[part + 1]], window, marks)
-        if len(marks):
-            _sweep(layer, window, marks, bits)
+        corners = points[point_offsets[part] : point_offsets[part + 1]]
+        if len(corners) and len(outline):
+            mark_outlined(m, corners, window, marks, outline, chain)
+        elif len(corners):
+            mark_polygon(m, corners, window, marks)
+        count = _sweep(layer, window, marks, spans, count)
     if run_offsets[box] < run_offsets[box + 1]:
-        _add_runs(m, runs[run_offsets[box] : run_offsets[box + 1]], run_sizes[box], window, marks)
-        if len(marks):
-            _sweep(layer, window, marks, bits)
-
-
-@helper
-def _cut_window(m: Array, layer: Record, window: Array, shown: Array) -> int:
-    """To the layer, without any edges that it repeats. Returns the window's bytes."""
-    for side in range(4):
-        shown[side] = layer["crop"][side] / layer["source_size"][side & 1]
-    map_rectangle(m, shown, shown)
-    for axis in range(2):
-        window[axis] = max(window[axis], layer["bounds"][axis], first_pixel(shown[axis] - TINY))
-        window[axis + 2] = min(window[axis + 2], layer["bounds"][axis + 2], first_pixel(shown[axis + 2]))
-    if window[2] <= window[0] or window[3] <= window[1]:
-        window[0] = window[1] = window[2] = window[3] = 0
-    return int(((window[2] - window[0] + 7) >> 3) * (window[3] - window[1]))
-
-
-@helper
-def _is_blank(bits: Array) -> bool:
-    at = 0
-    while at < len(bits) and not bits[at]:
-        at += 1
-    return at == len(bits)
+        mark_runs(m, runs[run_offsets[box] : run_offsets[box + 1]], run_sizes[box], window, marks, m)
+        count = _sweep(layer, window, marks, spans, count)
+    return count
 
 
 @exact
-def fill_windows(
-    boxes: Array, matrices: Array, rows: Array, layers: Array, *table: Array
+def _find_spans(
+    boxes: Array, matrices: Array, rows: Array, layers: Array, outlined: bool, *table: Array
 ) -> tuple[Array, Array, Array]:
-    """Each box's window as x, y, width and height; where its bits start; the bits. `table` is a `Masks`.
-
-    A mask of which no pixel shows has a window of zeros.
-    """
-    windows, starts = np.zeros((len(boxes), 4), np.int32), np.zeros(len(boxes) + 1, np.int64)
-    nothing, scratch, largest = np.zeros(0, np.uint8), np.empty(4), 0
+    windows, counts = np.zeros((len(boxes), 4), np.int32), np.zeros(len(boxes), np.int32)
+    scratch, no_marks, largest, heights, corners = np.empty(8), np.zeros(0, np.int64), 0, 0, 0
     for n in range(len(boxes)):
-        size, window = 0, windows[n]
         if rows[n] >= 0:
-            window[0] = window[1] = 1 << 30
-            _trace(matrices[n], boxes[n], table, layers[rows[n]], window, nothing, nothing)
-            size = _cut_window(matrices[n], layers[rows[n]], window, scratch)
-        starts[n + 1], largest = starts[n] + size, max(largest, size)
-    marks, bits = np.zeros(largest, np.uint8), np.zeros(starts[-1], np.uint8)
-    for n in range(len(boxes)):
-        window, start = windows[n], starts[n]
-        size = ((window[2] - window[0] + 7) >> 3) * (window[3] - window[1])
-        if size:
-            _trace(matrices[n], boxes[n], table, layers[rows[n]], window, marks, bits[start:])
-        if _is_blank(bits[start : start + size]):
-            size = window[0] = window[1] = window[2] = window[3] = 0
-        starts[n + 1], window[2], window[3] = start + size, window[2] - window[0], window[3] - window[1]
-    return windows, starts, bits[: starts[-1]]
+            window = _find_window(
+                matrices[n], boxes[n], table, layers[rows[n]], outlined + 0, scratch, no_marks
+            )
+            x0, y0, x1, y1 = window
+            if x0 < x1 and y0 < y1:
+                windows[n, 0], windows[n, 1], windows[n, 2], windows[n, 3] = x0, y0, x1 - x0, y1 - y0
+                largest, heights = max(largest, words_of(window) * (y1 - y0)), heights + y1 - y0
+                corners = max(corners, table[1][table[0][boxes[n] + 1]] - table[1][table[0][boxes[n]]])
+    chain = np.empty(max(OUTLINE_POINTS, corners + 1), np.int64)
+    room = np.zeros(largest, np.int64), np.zeros(largest * outlined, np.int64), chain
+    spans, count, n = np.empty((2 * heights, 3), np.uint16), 0, 0
+    while n < len(boxes):
+        x0, y0, end = windows[n, 0] + 0, windows[n, 1] + 0, count
+        if windows[n, 2]:
+            window = x0, y0, x0 + windows[n, 2], y0 + windows[n, 3]
+            end = _trace(matrices[n], boxes[n], table, layers[rows[n]], window, room, spans, count)
+        if end > len(spans):  # the box is traced again, with more room
+            spans = resized(spans, 2 * end)
+            continue
+        if end == count:
+            windows[n, 0] = windows[n, 1] = windows[n, 2] = windows[n, 3] = 0
+        counts[n], count, n = end - count, end, n + 1
+    return windows, counts, resized(spans, count)

@@ -12,11 +12,12 @@ from numpy.typing import NDArray
 
 from augfeed_augment.addresses import array_at
 from augfeed_augment.gpu import Gpu
+from augfeed_augment.mask_spans import BITS, COUNTS, SPANS, WINDOWS, by_sample, from_bits, with_bits
 from augfeed_augment.plugins import processes
 from augfeed_augment.plugins.packing import Packed
 from augfeed_augment.plugins.registry import Plugin
 from augfeed_augment.plugins.worker import Call, Failure, Item
-from augfeed_augment.program import PixelTable, Plan, Ragged, TensorSpec
+from augfeed_augment.program import PixelTable, Plan, TensorSpec
 
 _ROUNDING = 1e-5  # of a box's corner, as a share of the picture
 _KEY_WEIGHTS = np.sqrt([2, 3, 5, 7])  # irrational, so that boxes on a grid get different keys
@@ -129,19 +130,17 @@ def _has_moved(before: Packed, after: Packed) -> bool:
 
 def _split(plan: Plan, outputs: Sequence[TensorSpec]) -> list[dict[str, NDArray[Any]]]:
     starts = plan.labels["box_image"].searchsorted(np.arange(1, len(plan.sizes)))
-    per_box = [spec.name for spec in outputs if spec.per_box and spec.role != "box_owner"]
-    parts = {name: np.split(plan.labels[name], starts) for name in per_box}
+    per_box = {spec.name for spec in (*outputs, COUNTS) if spec.per_box and spec.role != "box_owner"}
+    parts = {name: np.split(array, starts) for name, array in plan.labels.items() if name in per_box}
     parts |= {name: np.split(values, offsets[1:-1]) for name, (values, offsets) in plan.ragged.items()}
-    return [dict(zip(parts, own, strict=True)) for own in zip(*parts.values(), strict=True)]
+    return [with_bits(dict(zip(parts, own, strict=True))) for own in zip(*parts.values(), strict=True)]
 
 
 def _join(labels: list[dict[str, NDArray[Any]]], plan: Plan) -> None:
     assert isinstance(plan.ragged, dict)
-    for name in labels[0]:
-        values = np.concatenate([own[name] for own in labels])
-        if name in plan.ragged:
-            plan.ragged[name] = Ragged(values, np.cumsum([0, *(len(own[name]) for own in labels)]))
-        else:
-            plan.labels[name] = values
-    plan.labels["box_image"] = np.arange(len(labels)).repeat([len(own["boxes"]) for own in labels])
-    plan.labels["out_sizes"] = plan.sizes
+    joined = {name: np.concatenate([own[name] for own in labels]) for name in labels[0]}
+    owners = np.arange(len(labels)).repeat([len(own["boxes"]) for own in labels])
+    if BITS.name in joined:
+        _, joined[COUNTS.name], spans = from_bits(joined[WINDOWS.name], joined.pop(BITS.name))
+        plan.ragged[SPANS.name] = by_sample(spans, joined[COUNTS.name], owners, len(labels))
+    plan.labels.update(joined, box_image=owners, out_sizes=plan.sizes)

@@ -36,7 +36,7 @@ from augfeed_protos.v1.recipe_pb2 import Recipe
 
 
 class _Details(NamedTuple):
-    plain: object
+    in_full: Plan
     pixel_steps: list[PixelStep]
 
 
@@ -66,14 +66,18 @@ class PluggedProgram:
         return self.plain.sources(at, ids)
 
     def plan(self, at: Positions, sources: Ragged, annotations: Annotations) -> Plan:
-        plan = self.plain.plan(at, sources, annotations, planning := _Planning(self, annotations))
-        details = _Details(plan.details, planning.pixel_steps)
-        return plan._replace(details=details, ragged=dict(plan.ragged), failures=planning.failures)
+        plan = self.plain.plan_in_full(at, sources, annotations, planning := _Planning(self, annotations))
+        plan = plan._replace(failures=planning.failures)
+        return self.plain.reduce(plan)._replace(details=_Details(plan, planning.pixel_steps))
 
     def render(self, plan: Plan, pixels: PixelTable, out: PixelTable, device: Gpu | None) -> None:
-        self.plain.render(plan._replace(details=plan.details.plain), pixels, out, device)
-        if plan.details.pixel_steps:
-            run_pixel_steps(plan.details.pixel_steps, self.outputs, plan, out, device, self._turns)
+        in_full, pixel_steps = plan.details
+        self.plain.render(in_full, pixels, out, device)
+        if pixel_steps:
+            run_pixel_steps(pixel_steps, self.outputs, in_full, out, device, self._turns)
+            changed = self.plain.reduce(in_full)
+            plan.labels.update(changed.labels)
+            plan.ragged.update(changed.ragged)  # type: ignore[attr-defined]
 
 
 def plugins_in(program: Program) -> set[Plugin]:

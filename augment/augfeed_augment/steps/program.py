@@ -28,6 +28,7 @@ from augfeed_augment.steps.layers import TINY
 from augfeed_augment.steps.placing import Placed
 from augfeed_augment.steps.planes import plane_outputs, render_plane
 from augfeed_augment.steps.planner import Planner, served_boxes
+from augfeed_augment.steps.reduced_masks import reduce_masks
 from augfeed_augment.steps.rendering import render
 from augfeed_augment.steps.step import KINDS, RunPlugin
 from augfeed_protos import wire
@@ -79,6 +80,8 @@ class StepProgram:
         self._planes = [kind for kind in self.kinds if kind.per == "pixel"]
         self.needs = frozenset(kind.name for kind in self._planes)
         self._crowds = distinct_crowds(annotations)
+        is_reduced = MASKS in self.kinds and recipe.output.HasField("reduced_masks")
+        self._reduced = reduced = recipe.output.reduced_masks if is_reduced else None
         size = int(planner.bound.height), int(planner.bound.width)
         self.outputs: tuple[TensorSpec, ...] = (
             TensorSpec("images", "image", np.dtype(np.uint8), (3, *size)),
@@ -87,7 +90,7 @@ class StepProgram:
             OUT_SIZES,
             *_BOXES,
             *[CROWDS] * (self._crowds is not None),
-            *(spec for kind, column in self.columns.items() for spec in box_outputs(kind, column)),
+            *(spec for kind, column in self.columns.items() for spec in box_outputs(kind, column, reduced)),
         )
         for column in self.columns.values():
             if isinstance(column, Points):
@@ -96,14 +99,29 @@ class StepProgram:
     def sources(self, at: Positions, ids: NDArray[np.int64]) -> Ragged:
         return self._planner.sources(at, ids)
 
-    def plan(
+    def plan(self, at: Positions, sources: Ragged, annotations: Annotations) -> Plan:
+        return self.reduce(self.plan_in_full(at, sources, annotations))
+
+    def reduce(self, plan: Plan) -> Plan:
+        """Gives masks the form that the recipe asks for."""
+        return plan if self._reduced is None else reduce_masks(plan, self.outputs, self._reduced)
+
+    def plan_in_full(
         self, at: Positions, sources: Ragged, annotations: Annotations, run_plugin: RunPlugin | None = None
     ) -> Plan:
+        """With masks at the picture's size, as pixel steps take them."""
         draft, placed = self._planner.plan(at, sources, run_plugin)
         corners, sizes = draft.boxes["corners"], draft.sizes[:, ::-1].astype(np.int32, order="C")
         sides = corners[:, 2:] - corners[:, :2]
         boxes = draft.boxes.compress(draft.boxes["kept"] & (np.minimum(sides[:, 0], sides[:, 1]) >= TINY))
-        boxes, labels, ragged = move_box_labels(self.columns, draft, placed, boxes, self._clamp_keypoints)
+        boxes, labels, ragged = move_box_labels(
+            self.columns,
+            draft,
+            placed,
+            boxes,
+            clamp_keypoints=self._clamp_keypoints,
+            outlined=self._reduced is not None,
+        )
         owners, rows = boxes["owner"].astype(np.int64), boxes["row"]
         shares = boxes["corners"].reshape(-1, 2, 2) / draft.sizes[owners, None]
         labels |= {

@@ -13,7 +13,7 @@ from augfeed_augment.program import Masks
 from augfeed_protos import wire
 from augfeed_protos.v1 import feeder_pb2 as pb
 from augfeed_server.drawing import labels as draw
-from augfeed_server.drawing.instances import sent_masks, stored_mask
+from augfeed_server.drawing.instances import enlarged, sent_masks, stored_mask
 from augfeed_server.drawing.sheet import Tile
 from augfeed_server.drawing.text import Image
 from augfeed_server.feeds.feed import Feed
@@ -53,8 +53,13 @@ def batch_tiles(
         for name in DRAWINGS
         if name in arrays
     }
-    for windows, bits in zip(by_role[pb.ROLE_MASK_WINDOWS], by_role[pb.ROLE_MASK_BITS], strict=True):
-        values[MASKS.name] = sent_masks(windows, bits, own, image.shape[:2])
+    ratio = max(1, *(spec.ratio for spec in feed.tensors))
+    size = [max(side // ratio, 1) for side in image.shape[:2]]
+    for windows, bits in zip(by_role[pb.ROLE_MASK_WINDOWS], by_role[pb.ROLE_MASK_BITS], strict=False):
+        values[MASKS.name] = enlarged(sent_masks(windows, bits, own, size), image.shape[:2])
+    for runs in by_role[pb.ROLE_INDEX_RUNS]:
+        index_map = runs[:, 0].repeat(runs[:, 1]).reshape(-1, *size)[row]
+        values[MASKS.name] = enlarged((index_map == 1 + n for n in range(len(boxes))), image.shape[:2])
     return [_labelled_tile(image, boxes, labels, difficult, values, feed.classes)]
 
 
@@ -92,7 +97,7 @@ def source_tiles(feed: Feed, index: int) -> list[Tile]:
         return _view_tiles(sample.images, feed.description) + truths
     image, served = (
         sample.images[0],
-        {MASKS.name if spec.role == pb.ROLE_MASK_BITS else spec.name for spec in feed.description.tensors},
+        {MASKS.name if spec.role == pb.ROLE_MASK_WINDOWS else spec.name for spec in feed.description.tensors},
     )
     own = np.arange(dataset.boxes.offsets[index], dataset.boxes.offsets[index + 1])
     boxes, labels = dataset.boxes.corners[own], dataset.boxes.labels[own]

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from augfeed_augment.cpu.jit import Array
+from augfeed_augment.mask_spans import SPANS, WINDOWS, byte_counts, with_bits
 from augfeed_augment.program import Ragged, TensorSpec
 from augfeed_server.system.errors import SetupError
 
@@ -42,12 +43,19 @@ class Labels(NamedTuple):
 
     @property
     def nbytes(self) -> int:
+        """With the bits that masks may be sent as, since messages hold those."""
+        bits = int(byte_counts(self.per_box[WINDOWS.name]).sum()) if SPANS.name in self.ragged else 0
         ragged = (each.values for each in self.ragged.values())
         arrays = (*self.per_sample.values(), *self.draws.values(), *self.per_box.values(), *ragged)
-        return sum(array.nbytes for array in arrays)
+        return bits + sum(array.nbytes for array in arrays)
 
-    def of(self, start: int, stop: int, first_row: int, *, with_draws: bool) -> dict[str, Array]:
-        """Those of samples start:stop, as the rows of a batch from `first_row` on."""
+    def of(
+        self, start: int, stop: int, first_row: int, *, with_draws: bool, with_spans: bool = False
+    ) -> dict[str, Array]:
+        """Those of samples start:stop, as the rows of a batch from `first_row` on.
+
+        Masks are filled into bits here, unless they are wanted as spans.
+        """
         per_sample = self.per_sample | self.draws if with_draws else self.per_sample
         arrays = {name: array[start:stop] for name, array in per_sample.items()}
         if self.owner:
@@ -56,7 +64,7 @@ class Labels(NamedTuple):
             arrays[self.owner] = arrays[self.owner] + (first_row - start)
         for name, (values, offsets) in self.ragged.items():
             arrays[name] = values[offsets[start] : offsets[stop]]
-        return arrays
+        return arrays if with_spans else with_bits(arrays)
 
 
 @dataclass(slots=True)

@@ -6,6 +6,7 @@ import numpy as np
 
 from augfeed_augment.draws import SAMPLING_VERSION
 from augfeed_augment.family import digest
+from augfeed_augment.mask_spans import BITS, SPANS
 from augfeed_augment.program import Program, TensorSpec
 from augfeed_protos import wire
 from augfeed_protos.v1 import feeder_pb2 as pb
@@ -23,6 +24,7 @@ _LONGEST_MESSAGE = 1000
 
 
 def describe_tensors(program: Program, *, is_joined: bool) -> list[pb.TensorSpec]:
+    bits = [BITS] * (SPANS in program.outputs)
     return [
         pb.TensorSpec(
             name=spec.name,
@@ -31,8 +33,9 @@ def describe_tensors(program: Program, *, is_joined: bool) -> list[pb.TensorSpec
             per_box=spec.per_box,
             shape=spec.shape,
             padding=spec.padding,
+            ratio=spec.ratio,
         )
-        for spec in (*program.outputs, *_OWN_TENSORS, *[_DATASETS] * is_joined)
+        for spec in (*program.outputs, *bits, *_OWN_TENSORS, *[_DATASETS] * is_joined)
     ]
 
 

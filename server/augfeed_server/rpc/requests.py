@@ -42,6 +42,8 @@ def check_open(request: pb.Open, feed: Feed) -> None:
     pixels, roles = feed.description.pixels, [tensor.role for tensor in feed.description.tensors]
     if not request.knows_roles and (pixels.std or pixels.rgb or max(roles) > pb.ROLE_BOX_OWNER):
         raise ValueError("this client is too old for a recipe of steps: upgrade augfeed-client")
+    if not request.knows_ratio and any(tensor.ratio for tensor in feed.description.tensors):
+        raise ValueError("this client is too old for reduced masks: upgrade augfeed-client")
     if len(request.buckets) > BUCKETS:
         raise ValueError(f"there are only {BUCKETS} buckets")
     if request.half_precision and not feed.description.pixels.normalised:

@@ -51,7 +51,7 @@ class _Export:
         self._image_ids = image_ids(dataset)
         self._category_ids: dict[int, Id] = category_ids(dataset, feed.numbering)
         roles = {spec.role for spec in feed.program.outputs}
-        self._with_masks, self._with_keypoints = "mask_bits" in roles, "keypoints" in roles
+        self._with_masks, self._with_keypoints = "mask_windows" in roles, "keypoints" in roles
 
     def images(self) -> Iterator[Record]:
         for sample in self._samples:

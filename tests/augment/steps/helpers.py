@@ -8,6 +8,7 @@ import numpy as np
 from augfeed_augment.addresses import launch_on, output_address, source_address
 from augfeed_augment.draws import sample_keys
 from augfeed_augment.labels import LABEL_KINDS
+from augfeed_augment.mask_spans import by_sample, byte_counts, to_bits
 from augfeed_augment.program import Annotations, Masks, PixelTable, Positions
 from augfeed_augment.programs import build_program
 from augfeed_augment.recipes import recipe_from_job
@@ -97,9 +98,19 @@ def _run_lengths(bitmap):
     return np.diff([0, *changes, bitmap.size])
 
 
+def bits_of(plan):
+    """Each sample's masks, as a client on a CPU gets them."""
+    (spans, offsets), owners = plan.ragged["mask_spans"], plan.labels["box_image"]
+    windows, counts = plan.labels["mask_windows"], plan.labels["span_counts"]
+    assert np.diff(offsets).tolist() == np.bincount(owners, counts, len(plan.sizes)).tolist()
+    (y, left, right), (x0, y0, width, height) = spans.T, windows.repeat(counts, axis=0).T
+    assert ((y0 <= y) & (y < y0 + height) & (x0 <= left) & (left < right) & (right <= x0 + width)).all()
+    return by_sample(to_bits(windows, counts, spans), byte_counts(windows), owners, len(plan.sizes))
+
+
 def windows_of(plan):
     """Each box's window: its left, its top and its pixels."""
-    (bits, offsets), owners, at = plan.ragged["mask_bits"], plan.labels["box_image"], 0
+    (bits, offsets), owners, at = bits_of(plan), plan.labels["box_image"], 0
     for (x, y, width, height), owner in zip(plan.labels["mask_windows"].tolist(), owners, strict=True):
         end = at + (width + 7) // 8 * height
         assert offsets[owner] <= at <= end <= offsets[owner + 1]
@@ -109,10 +120,10 @@ def windows_of(plan):
     assert at == len(bits) == offsets[-1]
 
 
-def masks_of(plan):
-    """Each box's mask, at its picture's size."""
+def masks_of(plan, ratio=1):
+    """Each box's mask, at its picture's size over the ratio."""
     for (x, y, window), owner in zip(windows_of(plan), plan.labels["box_image"], strict=True):
-        mask = np.zeros(plan.sizes[owner], bool)
+        mask = np.zeros(np.maximum(plan.sizes[owner] // ratio, 1), bool)
         mask[y : y + window.shape[0], x : x + window.shape[1]] = window
         yield mask
 

@@ -9,7 +9,7 @@ from augfeed_augment.program import Points
 from augfeed_augment.programs import requirements_of
 from augfeed_augment.recipes import load_recipe
 from augfeed_augment.recipes.schedules import for_epochs
-from tests.augment.steps.helpers import Server, polygon_masks, positions, recipe_of
+from tests.augment.steps.helpers import Server, bits_of, polygon_masks, positions, recipe_of
 from tests.server.test_pinned import noise, picture
 
 SIZES = [(375, 500), (500, 333), (120, 97), (300, 300), (700, 1100)]
@@ -64,10 +64,10 @@ def test_a_seed_gives_the_pinned_samples(name):
     plan, pictures = server_of(recipe, phase == "train").serve(
         positions(20 if phase == "train" else 5, seed=7, step_size=2)
     )
-    labels = [each[key] for each in (plan.labels, plan.draws) for key in sorted(each)]
+    labels = [each[key] for each in (plan.labels, plan.draws) for key in sorted(each) if key != "span_counts"]
     found = (
         requirements_of(recipe).digest[:16],
-        digest([*labels, *plan.ragged["mask_bits"]]),
+        digest([*labels, *bits_of(plan)]),
         digest(pictures),
     )
     assert found == PINNED[name]
