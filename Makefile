@@ -11,7 +11,7 @@ demo: .venv/.base
 # These start many feeders, or wait for timeouts to pass.
 SLOW := tests/server/monitoring $(patsubst %,tests/client/test_%.py,failover local unequal_replicas validation) \
 	$(patsubst %,tests/server/test_%.py,access any_recipe bad_samples changing_truth commands doctor plugins sharing storage streams \
-		token)
+		recent_partners token)
 
 test: .venv/.test
 	$(BIN)/pytest --numprocesses=2 $(addprefix --ignore=,$(SLOW))
