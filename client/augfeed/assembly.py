@@ -1,21 +1,38 @@
 """Puts batches together from pieces, which several threads receive, and hands them out in order."""
 
+import contextlib
 import queue
 import threading
+from collections.abc import Callable
+from typing import Protocol
 
 from augfeed.batch import Batch
-from augfeed.buffers import Buffers
-from augfeed.draft import Draft, Form, Target
+from augfeed.draft import Draft, Form, Landing, Target
 from augfeed.errors import FeedError
 from augfeed.state import Cursor
 from augfeed_protos.v1 import feeder_pb2 as pb
 
 
+class Delivery(Landing, Protocol):
+    """Where a job's batches are made, and how they pass to the trainer."""
+
+    def working(self) -> contextlib.AbstractContextManager[None]:
+        """A lane's thread stays inside this."""
+
+    def complete(self, draft: Draft) -> Batch:
+        """Is called on the thread of the lane that filled the last piece."""
+
+    def hand_over(self, batch: Batch, following: Callable[[], Batch | None]) -> Batch:
+        """Is called on the trainer's thread. `following` gives the next batch, if that is there."""
+
+    def close(self) -> None: ...
+
+
 class Assembly:
     """The batches of one opening of a job's streams."""
 
-    def __init__(self, form: Form, buffers: Buffers) -> None:
-        self._form, self._buffers, self._last_was_padded = form, buffers, False
+    def __init__(self, form: Form, delivery: Delivery) -> None:
+        self._form, self.delivery, self._last_was_padded = form, delivery, False
         self._lock = threading.Lock()  # among the lanes; the trainer takes none, as Ctrl-C could keep it
         self._drafts: dict[int, Draft] = {}
         self._arrivals: queue.SimpleQueue[tuple[int, tuple[Batch, Cursor]] | None] = queue.SimpleQueue()
@@ -28,7 +45,7 @@ class Assembly:
         """Where each of the piece's planes goes."""
         with self._lock:
             if (draft := self._drafts.get(piece.batch)) is None:
-                draft = Draft(self._form, self._buffers, expects_padding=self._last_was_padded)
+                draft = Draft(self._form, self.delivery, expects_padding=self._last_was_padded)
                 self._drafts[piece.batch] = draft
             return draft.targets(piece)
 
@@ -41,7 +58,7 @@ class Assembly:
             if draft.rows < piece.batch_rows:
                 return False
             del self._drafts[piece.batch]
-        batch, after = self._buffers.complete(draft.join), piece.next
+        batch, after = self.delivery.complete(draft), piece.next
         self._last_was_padded = draft.is_padded
         self._arrivals.put((piece.batch, (batch, Cursor(after.epoch, after.position))))
         return True
@@ -65,3 +82,10 @@ class Assembly:
             self.awaited = None
         self._taken += 1
         return self._complete.pop(self._taken - 1)
+
+    def peek(self) -> Batch | None:
+        """The next batch, if it is there. It is not taken."""
+        while not self._arrivals.empty():
+            if arrival := self._arrivals.get():
+                self._complete[arrival[0]] = arrival[1]
+        return self._complete[self._taken][0] if self._taken in self._complete else None

@@ -1,9 +1,9 @@
 """Memory for batches on a GPU. CuPy is imported only when this is used."""
 
 import contextlib
+import ctypes
 import functools
 import importlib
-import itertools
 import math
 import weakref
 from collections.abc import Callable, Iterator
@@ -15,12 +15,16 @@ import numpy as np
 from augfeed import cuda_driver
 from augfeed.batch import Array, Batch
 from augfeed.cuda_readers import Readers, Streams, joined
+from augfeed.draft import Draft
 from augfeed.errors import FeedError, OptionError
+from augfeed.finishing import Finish
 
 _ALIGNMENT = 256  # as DLPack asks
+_PADDINGS = [bytes(size) for size in range(_ALIGNMENT)]
 _THREADS = 256
 _PIXELS_A_THREAD = 8
 _MOST_BLOCKS = 65535  # along y
+_address_of = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object)(("PyBytes_AsString", ctypes.pythonapi))
 
 
 class Gpu:
@@ -30,16 +34,16 @@ class Gpu:
         self.cupy, self.index = cupy, index
         self.pci_bus_id: str = cupy.cuda.runtime.deviceGetPCIBusId(index)
         self.context = cuda_driver.Context(index)
-        with self.context.entered():
+        with self.context.relaxed():
             self.stream = cupy.cuda.Stream(non_blocking=True)
-        self.readers = Readers(cupy, index, self.context, self.stream.ptr)
+        own = cuda_driver.Stream(self.stream.ptr)
+        self.finish, self.readers = own.finish, Readers(cupy, index, self.context, own)
 
     @contextlib.contextmanager
     def working(self) -> Iterator[None]:
-        """CuPy's work goes to our stream, and is done by the end of the block."""
-        with self.context.entered(), self.stream:
+        """CuPy's work goes to our stream. All other methods, and those of CudaBuffers' lanes, need this."""
+        with self.context.relaxed(), self.stream:
             yield
-            cuda_driver.finish(self.stream.ptr)
 
     def upload(self, array: Array) -> Any:
         """Without pinned memory, whose events CuPy would later query on the trainer's thread."""
@@ -47,6 +51,9 @@ class Gpu:
         uploaded = self.cupy.empty(array.shape, array.dtype)
         uploaded.data.copy_from_host_async(array.ctypes.data, array.nbytes, self.stream)
         return uploaded
+
+    def write(self, memory: Any, data: bytes) -> None:
+        memory.copy_from_host_async(_address_of(data), len(data), self.stream)
 
     def launch(self, kernel: str, planes: int, area: int, *arguments: object) -> None:
         """Runs a kernel of finishing.cu over so many planes, of so many pixels each."""
@@ -63,7 +70,7 @@ def _kernel(cupy: Any, name: str) -> Any:
 
 
 class CudaBuffers:
-    on_host = False
+    on_host = finishes_at_the_take = False
 
     def __init__(self, index: int | None) -> None:
         try:
@@ -74,9 +81,14 @@ class CudaBuffers:
         self._readers: dict[int, Streams] = {}  # by address, for memory that the trainer has
         self._closed = False
 
+    def working(self) -> contextlib.AbstractContextManager[None]:
+        return self.gpu.working()
+
     def empty(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Any:
-        with self.gpu.context.entered(), self.gpu.stream:
-            return self.gpu.cupy.ndarray(shape, dtype, self._allocate(math.prod(shape) * dtype.itemsize))
+        return self.gpu.cupy.ndarray(shape, dtype, self._allocate(math.prod(shape) * dtype.itemsize))
+
+    def finish(self, rows: Any, finish: Finish, out: Any) -> None:
+        raise AssertionError("rows are finished as they are copied out of the feeder's memory")
 
     def unpack_masks(self, table: Array, bits: Array, size: tuple[int, ...]) -> Any:
         gpu, masks = self.gpu, self.empty((len(table), *size), np.dtype(bool))
@@ -85,22 +97,21 @@ class CudaBuffers:
             gpu.launch("unpack_masks", len(table), math.prod(size), *arguments)
         return masks
 
-    def complete(self, join: Callable[[], Batch]) -> Batch:
+    def complete(self, draft: Draft) -> Batch:
         """Also puts the labels on the GPU, in one copy. Any stream may then read the batch."""
-        with self.gpu.working():
-            batch = join()
-            labels = {name: array for name, array in batch.items() if isinstance(array, np.ndarray)}
-            labels.pop("plans", None)  # records, which CuPy has no type for
-            parts = [array.tobytes() + bytes(-array.nbytes % _ALIGNMENT) for array in labels.values()]
-            packed = np.frombuffer(b"".join(parts), np.uint8)
-            memory = self._allocate(len(packed))
-            memory.copy_from_host_async(packed.ctypes.data, len(packed), self.gpu.stream)
-            starts = itertools.accumulate(map(len, parts), initial=0)
-            for (name, array), start in zip(labels.items(), starts, strict=False):
-                batch[name] = self.gpu.cupy.ndarray(array.shape, array.dtype, memory + start)
+        batch, ndarray = draft.join(self), self.gpu.cupy.ndarray
+        # Plans are records, which CuPy has no type for.
+        labels = [each for each in batch.items() if type(each[1]) is np.ndarray and each[0] != "plans"]
+        parts = [array.tobytes() + _PADDINGS[-array.nbytes % _ALIGNMENT] for _, array in labels]
+        memory, start = self._allocate(len(packed := b"".join(parts))), 0
+        self.gpu.write(memory, packed)
+        for (name, array), part in zip(labels, parts, strict=True):
+            batch[name] = ndarray(array.shape, array.dtype, memory + start)
+            start += len(part)
+        self.gpu.finish()
         return batch
 
-    def hand_over(self, batch: Batch) -> None:
+    def hand_over(self, batch: Batch, following: Callable[[], Batch | None]) -> Batch:
         streams = self.gpu.readers.current_streams()
         for array in batch.values():
             if not isinstance(array, np.ndarray):
@@ -109,6 +120,7 @@ class CudaBuffers:
             self.gpu.readers.step(streams)
         except OSError as error:
             raise FeedError(f"GPU {self.gpu.index} has failed: {error}") from None
+        return batch
 
     def close(self) -> None:
         self._closed = True

@@ -43,22 +43,23 @@ class Context:
         _call("cuDeviceGet", byref(device), index)
         _call("cuDevicePrimaryCtxRetain", byref(self._handle), device)
 
-    @contextlib.contextmanager
-    def entered(self) -> Iterator[None]:
-        """Works on any thread, and leaves it as it was.
-
-        Meanwhile the thread may allocate and wait, even if the trainer is capturing a graph.
-        """
-        mode = c_int(_CAPTURE_MODE_RELAXED)
+    def __enter__(self) -> None:
+        """Works on any thread, and leaves it as it was."""
         _call("cuCtxPushCurrent_v2", self._handle)
-        try:
+
+    def __exit__(self, *_: object) -> None:
+        _call("cuCtxPopCurrent_v2", byref(c_void_p()))
+
+    @contextlib.contextmanager
+    def relaxed(self) -> Iterator[None]:
+        """Enters it. Meanwhile the thread may allocate and wait, even if the trainer is capturing a graph."""
+        mode = c_int(_CAPTURE_MODE_RELAXED)
+        with self:
             _call("cuThreadExchangeStreamCaptureMode", byref(mode))
             try:
                 yield
             finally:
                 _call("cuThreadExchangeStreamCaptureMode", byref(mode))
-        finally:
-            _call("cuCtxPopCurrent_v2", byref(c_void_p()))
 
 
 def open_ipc(handle: bytes) -> int:
@@ -79,25 +80,32 @@ def is_capturing(stream: int) -> bool:
     return bool(implicit or status.value)
 
 
-def record_event(stream: int) -> c_void_p:
-    """An event at the stream's present end, for one call of `queue_wait`."""
-    event = c_void_p()
-    _call("cuEventCreate", byref(event), _EVENT_BLOCKING_SYNC | _EVENT_DISABLE_TIMING)
-    _call("cuEventRecord", event, c_void_p(stream))
-    return event
+class Stream:
+    """One of ours. Its events are used again, which spares two calls for each."""
 
+    def __init__(self, handle: int) -> None:
+        self._handle = c_void_p(handle)
+        self._spare: list[c_void_p] = []
 
-def queue_wait(stream: int, event: c_void_p) -> None:
-    """Makes the stream's later work wait for the event, and destroys the event. The host does not wait."""
-    _call("cuStreamWaitEvent", c_void_p(stream), event, 0)
-    _call("cuEventDestroy_v2", event)
+    def mark(self, stream: int | None) -> c_void_p:
+        """An event at another stream's present end, for one call of `queue_wait`."""
+        try:
+            event = self._spare.pop()
+        except IndexError:
+            _call("cuEventCreate", byref(event := c_void_p()), _EVENT_BLOCKING_SYNC | _EVENT_DISABLE_TIMING)
+        _call("cuEventRecord", event, c_void_p(stream))
+        return event
 
+    def queue_wait(self, event: c_void_p) -> None:
+        """Makes later work wait for the event. The host does not wait."""
+        _call("cuStreamWaitEvent", self._handle, event, 0)
+        self._spare.append(event)
 
-def finish(stream: int) -> None:
-    """Sleeps until the stream's work is done. Synchronising the stream itself would spin on a core."""
-    event = record_event(stream)
-    _call("cuEventSynchronize", event)
-    _call("cuEventDestroy_v2", event)
+    def finish(self) -> None:
+        """Sleeps until the work is done. Synchronising the stream itself would spin on a core."""
+        event = self.mark(self._handle.value)
+        _call("cuEventSynchronize", event)
+        self._spare.append(event)
 
 
 def finish_all() -> None:

@@ -1,5 +1,6 @@
 """Copies rows out of the memory of a feeder on the same GPU."""
 
+import array
 import contextlib
 import math
 import weakref
@@ -14,6 +15,11 @@ from augfeed.draft import Target
 from augfeed.finishing import Finish
 from augfeed.shared_memory import SharedMemory
 from augfeed_protos.v1 import feeder_pb2 as pb
+
+_MOST_KNOWN = 64
+
+# A row's bytes, channels and area, and the kernel's last arguments.
+_Settings = tuple[int, int, int, tuple[Any, ...]]
 
 
 class CudaMemory(SharedMemory):
@@ -30,12 +36,13 @@ class CudaMemory(SharedMemory):
             raise OSError("the feeder's driver has no CUDA IPC")
         self._device = gpu
         self._constants: dict[Finish, list[Any]] = {}
+        self._known: dict[tuple[Any, ...], _Settings] = {}
         try:
             with gpu.working():
                 self._mapping = _mappings.get(handle) or _mappings.setdefault(handle, _Mapping(gpu, handle))
                 trial = gpu.cupy.empty((1, len(self.signature)), np.uint8)
                 trial.data.memset_async(0, trial.nbytes, gpu.stream)
-                self._launch([0], Target(trial, Finish(trial.dtype), trial.dtype))
+                self._launch([(0, 1)], Target(trial, Finish(trial.dtype), trial.dtype))
                 found = trial.get().tobytes()
         except OSError:
             raise
@@ -45,39 +52,49 @@ class CudaMemory(SharedMemory):
             raise OSError("a trial copy from the feeder's GPU memory gives wrong bytes")
 
     def copy(self, piece: pb.Piece, targets: Sequence[Target]) -> bool:
-        with self._device.working():
-            for plane, target in enumerate(targets):
-                size = math.prod(target.rows.shape[1:]) * target.sent_as.itemsize
-                starts = [(place.offsets[plane], place.rows) for place in piece.places]
-                self._launch([start + row * size for start, rows in starts for row in range(rows)], target)
+        places = [(place.offsets, place.rows) for place in piece.places]
+        for plane, target in enumerate(targets):
+            self._launch([(offsets[plane], rows) for offsets, rows in places], target)
+        self._device.finish()
         # What a dead process shared is undefined.
         return self.is_intact(piece) and self.is_alive()
 
-    def _launch(self, starts: Sequence[int], target: Target) -> None:
-        """Fills the target from the rows that start at these offsets of the feeder's memory."""
+    def _launch(self, runs: Sequence[tuple[int, int]], target: Target) -> None:
+        """Fills the target from runs of rows, each an offset in the feeder's memory and a count."""
         out, finish, sent_as = target
-        channels, sizes = 1, (sent_as.itemsize, out.itemsize)
+        if (settings := self._known.get(key := (out.shape[1:], finish, sent_as))) is None:
+            if len(self._known) >= _MOST_KNOWN:  # pictures that keep their own sizes have no end of shapes
+                self._known.clear()
+            settings = self._known[key] = self._settings(*key)
+        row_bytes, channels, area, arguments = settings
+        starts = array.array("Q")
+        for offset, count in runs:
+            start = self._mapping.address + offset
+            starts.extend(range(start, start + count * row_bytes, row_bytes))
+        rows = self._device.cupy.cuda.alloc(starts.itemsize * len(starts))
+        self._device.write(rows, starts.tobytes())
+        self._device.launch("finish", len(starts) * channels, area, rows, out, *arguments)
+
+    def _settings(self, shape: tuple[int, ...], finish: Finish, sent_as: np.dtype[Any]) -> _Settings:
+        row_bytes = math.prod(shape) * sent_as.itemsize
+        channels, sizes = 1, (sent_as.itemsize, finish.dtype.itemsize)
         if not finish.only_copies(sent_as):
-            channels = out.shape[1]
+            channels = shape[0]
         elif sent_as != np.float32:
             sizes = 1, 1
-        area = out.nbytes // (len(out) * channels * sizes[1])
-        offsets, factors = self._constants_of(finish, channels)
-        rows = self._device.upload(np.array(starts, np.uint64) + np.uint64(self._mapping.address))
+        area = row_bytes // (channels * sizes[0])
         per_pixel = finish.offset is not None and finish.offset[0].size > 1
         numbers = map(np.int32, (channels, finish.reverse, per_pixel, *sizes))
-        self._device.launch(
-            "finish", len(out) * channels, area, rows, out, offsets, factors, np.int64(area), *numbers
-        )
+        return row_bytes, channels, area, (*self._constants_of(finish, channels), np.int64(area), *numbers)
 
     def _constants_of(self, finish: Finish, channels: int) -> list[Any]:
         """Its offsets and its factors on the GPU, or a null pointer for a step that it skips."""
         if finish not in self._constants:
             self._constants[finish] = [
                 np.uint64(0)
-                if array is None
-                else self._device.upload(np.broadcast_to(array, (channels, *array.shape[1:])))
-                for array in (finish.offset, finish.factor)
+                if values is None
+                else self._device.upload(np.broadcast_to(values, (channels, *values.shape[1:])))
+                for values in (finish.offset, finish.factor)
             ]
         return self._constants[finish]
 
@@ -98,5 +115,5 @@ class _Mapping:
 
 
 def _unmap(gpu: Gpu, address: int) -> None:
-    with contextlib.suppress(OSError), gpu.context.entered():  # fails after a fault, or in a forked child
+    with contextlib.suppress(OSError), gpu.context.relaxed():  # fails after a fault, or in a forked child
         cuda_driver.close_ipc(address)

@@ -25,8 +25,8 @@ _DEFAULT_STREAMS = (0, 1, 2)
 class Readers:
     """The memory that trainers on one GPU have dropped, and the streams that may yet read it."""
 
-    def __init__(self, cupy: Any, index: int, context: cuda_driver.Context, own_stream: int) -> None:
-        self._cupy, self._index, self._context, self._own_stream = cupy, index, context, own_stream
+    def __init__(self, cupy: Any, index: int, context: cuda_driver.Context, own: cuda_driver.Stream) -> None:
+        self._cupy, self._index, self._context, self._own = cupy, index, context, own
         self.dropped: deque[tuple[Any, Streams]] = deque()
         self._marked: deque[tuple[list[Any], list[Any]]] = deque()  # memory, and the events that end its use
 
@@ -47,10 +47,10 @@ class Readers:
     def step(self, current: Streams) -> None:
         """Memory is freed a step after it was marked, so that our copies seldom have to wait for it."""
         if self._marked or self.dropped:
-            with self._context.entered():
+            with self._context:
                 for _memory, events in _drain(self._marked):
                     for event in events:
-                        cuda_driver.queue_wait(self._own_stream, event)
+                        self._own.queue_wait(event)
                 self._mark(current)
 
     def _mark(self, current: Streams) -> None:
@@ -65,7 +65,7 @@ class Readers:
             if len(alive) < len(streams):
                 cuda_driver.finish_all()  # nothing else reaches a stream that may be gone
             else:
-                events = [cuda_driver.record_event(stream) for stream in (0, *alive)]
+                events = [self._own.mark(stream) for stream in (0, *alive)]
                 self._marked.append(([memory for memory, _ in dropped], events))
             dropped = []
         finally:

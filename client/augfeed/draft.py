@@ -1,7 +1,8 @@
 """One batch, from its first piece until its tensors have the shapes that the job asked for."""
 
+import operator
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -16,6 +17,8 @@ from augfeed_protos.v1 import feeder_pb2 as pb
 Size = tuple[int, ...]  # height and width
 
 _UNCHANGED = {code: Finish(dtype) for code, dtype in wire.DTYPES.items()}
+_WHOLE = -1  # in place of a first row, for an array that has all of the batch's
+_FIRST_ROW = operator.attrgetter("first_row")
 
 
 class Form(NamedTuple):
@@ -34,9 +37,21 @@ class Target(NamedTuple):
     sent_as: np.dtype[Any]
 
 
+class Landing(Protocol):
+    """The memory that lanes copy rows into."""
+
+    on_host: bool
+    finishes_at_the_take: bool
+
+    def empty(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array: ...
+
+
 class _Part(NamedTuple):
     rows: Array
     finish: Finish | None  # that is still to be applied
+
+
+_Parts = dict[tuple[int, str], _Part]  # by first row and name
 
 
 class Draft:
@@ -46,45 +61,63 @@ class Draft:
     are finished into the padded arrays. With `expects_padding` all wait, which spares copying floats.
     """
 
-    def __init__(self, form: Form, buffers: Buffers, *, expects_padding: bool) -> None:
-        self._form, self._buffers, self._expects_padding = form, buffers, expects_padding
+    def __init__(self, form: Form, landing: Landing, *, expects_padding: bool) -> None:
+        self._form, self._landing, self._expects_padding = form, landing, expects_padding
         self._size: Size | None = None  # of the arrays for the whole batch
-        self._planes: dict[str, Array] = {}
-        self._waiting: dict[tuple[int, str], _Part] = {}  # by first row and name
+        self._parts: _Parts = {}
+        self._sizes: set[Size] = set()
         self.pieces: list[pb.Piece] = []  # those that are filled
         self.rows = 0
-        self.is_padded = False
+
+    @property
+    def is_padded(self) -> bool:
+        return len(self._sizes) > 1
 
     def targets(self, piece: pb.Piece) -> list[Target]:
         """Where each of the piece's planes goes."""
-        if self._size is None and (piece.rows == piece.batch_rows or not self._expects_padding):
-            self._size = _size(piece)
-            self._planes = {
-                plane.name: self._buffers.empty(
-                    (piece.batch_rows, *plane.shape[1:]), self._finish(plane).dtype
+        size, is_all = _size(piece), piece.rows == piece.batch_rows
+        self._sizes.add(size)
+        if self._size is None and (is_all or not self._expects_padding):
+            self._size = size
+        waits = size != self._size
+        first, count = (piece.first_row, piece.rows) if waits else (_WHOLE, piece.batch_rows)
+        is_raw = self._landing.finishes_at_the_take or (waits and self._landing.on_host)
+        targets = []
+        for plane in piece.planes:
+            key, finish = (first, plane.name), self._finish(plane)
+            now, later = (_UNCHANGED[plane.type], finish) if is_raw else (finish, None)
+            if key not in self._parts:
+                self._parts[key] = _Part(
+                    self._landing.empty((count, plane.shape[1], *size), now.dtype), later
                 )
-                for plane in piece.planes
-            }
-        if _size(piece) != self._size:
-            return [self._waiting_target(piece, plane) for plane in piece.planes]
-        return [
-            Target(self._planes[plane.name][_rows(piece)], self._finish(plane), wire.DTYPES[plane.type])
-            for plane in piece.planes
-        ]
+            rows = self._parts[key].rows
+            targets.append(
+                Target(rows if waits or is_all else rows[_rows(piece)], now, wire.DTYPES[plane.type])
+            )
+        return targets
 
-    def join(self) -> Batch:
-        self.pieces.sort(key=lambda piece: piece.first_row)
-        tensors, labels, planes = self._form.tensors, _labels(self.pieces), self._planes
-        size = tuple(map(max, zip(*map(_size, self.pieces), strict=True)))
-        if self._waiting:
-            planes = {plane.name: self._padded(plane, size) for plane in self.pieces[0].planes}
-            self.is_padded = any(_size(piece) != size for piece in self.pieces)
+    def landed(self) -> list[Array]:
+        return [part.rows for part in self._parts.values()]
+
+    def join(self, buffers: Buffers, copies: Sequence[Any] | None = None) -> Batch:
+        """`copies` are the `landed` arrays on the device of the buffers, if that is another."""
+        self.pieces.sort(key=_FIRST_ROW)
+        tensors, labels, parts = self._form.tensors, _labels(self.pieces), self._parts
+        if copies is not None:
+            parts = {key: _Part(rows, parts[key].finish) for key, rows in zip(parts, copies, strict=True)}
+        size = tuple(map(max, zip(*self._sizes, strict=True)))
+        if all(first == _WHOLE for first, _ in parts):
+            planes = {name: _finished(part, buffers) for (_, name), part in parts.items()}
+        else:
+            planes = {
+                plane.name: self._padded(plane, size, parts, buffers) for plane in self.pieces[0].planes
+            }
         if self.is_padded and tensors.of_steps:
-            planes["pixel_mask"] = self._pixel_mask(size)
+            planes["pixel_mask"] = self._pixel_mask(size, buffers)
             boxes.scale(labels, tensors, labels["out_sizes"] / size)
         boxes.mark_masks(labels, tensors)
         batch = from_labels(labels)
-        boxes.arrange(batch, tensors, (self.rows, *size), self._form.max_boxes, self._buffers)
+        boxes.arrange(batch, tensors, (self.rows, *size), self._form.max_boxes, buffers)
         batch.update(planes)
         for name in tensors.maps:
             batch[name] = batch[name].reshape(self.rows, *size)
@@ -93,36 +126,41 @@ class Draft:
     def _finish(self, plane: pb.Tensor) -> Finish:
         return self._form.finish if plane.name in self._form.tensors.images else _UNCHANGED[plane.type]
 
-    def _waiting_target(self, piece: pb.Piece, plane: pb.Tensor) -> Target:
-        finish = self._finish(plane)
-        now, later = (_UNCHANGED[plane.type], finish) if self._buffers.on_host else (finish, None)
-        rows = self._buffers.empty(tuple(plane.shape), now.dtype)
-        self._waiting[piece.first_row, plane.name] = _Part(rows, later)
-        return Target(rows, now, wire.DTYPES[plane.type])
-
-    def _padded(self, plane: pb.Tensor, size: Size) -> Array:
+    def _padded(self, plane: pb.Tensor, size: Size, parts: _Parts, buffers: Buffers) -> Array:
         """Pads right and bottom."""
         name, tensors = plane.name, self._form.tensors
-        padded = self._buffers.empty((self.rows, plane.shape[1], *size), self._finish(plane).dtype)
+        padded = buffers.empty((self.rows, plane.shape[1], *size), self._finish(plane).dtype)
         edges, padding = tensors.repeats_edges and name in tensors.images, tensors.padding(name)
         for piece in self.pieces:
             (height, width), rows = _size(piece), padded[_rows(piece)]
-            part = self._waiting.get((piece.first_row, name)) or _Part(self._planes[name][_rows(piece)], None)
+            if (part := parts.get((piece.first_row, name))) is None:
+                whole = parts[_WHOLE, name]
+                part = _Part(whole.rows[_rows(piece)], whole.finish)
             if part.finish:
-                part.finish.apply(part.rows, rows[..., :height, :width])
+                buffers.finish(part.rows, part.finish, rows[..., :height, :width])
             else:
                 rows[..., :height, :width] = part.rows
-            rows[..., height:, :width] = rows[..., height - 1 : height, :width] if edges else padding
-            rows[..., width:] = rows[..., width - 1 : width] if edges else padding
+            if height < size[0]:
+                rows[..., height:, :width] = rows[..., height - 1 : height, :width] if edges else padding
+            if width < size[1]:
+                rows[..., width:] = rows[..., width - 1 : width] if edges else padding
         return padded
 
-    def _pixel_mask(self, size: Size) -> Array:
-        mask = self._buffers.empty((self.rows, *size), np.dtype(bool))
-        mask.fill(False)
+    def _pixel_mask(self, size: Size, buffers: Buffers) -> Array:
+        mask = buffers.empty((self.rows, *size), np.dtype(bool))
+        mask[...] = False
         for piece in self.pieces:
             height, width = _size(piece)
             mask[_rows(piece), :height, :width] = True
         return mask
+
+
+def _finished(part: _Part, buffers: Buffers) -> Array:
+    if part.finish is None:
+        return part.rows
+    out = buffers.empty(tuple(part.rows.shape), part.finish.dtype)
+    buffers.finish(part.rows, part.finish, out)
+    return out
 
 
 def _size(piece: pb.Piece) -> Size:

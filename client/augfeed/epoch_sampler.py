@@ -7,7 +7,7 @@ from typing import Any
 
 from augfeed import frameworks
 from augfeed.batch import Batch
-from augfeed.loader import Loader
+from augfeed.device_loader import DeviceLoader
 
 log = logging.getLogger("augfeed")
 
@@ -20,7 +20,7 @@ class EpochSampler:
     so a restored feed goes on from its own place, whatever Lightning calls the epoch.
     """
 
-    def __init__(self, loader: Loader) -> None:
+    def __init__(self, loader: DeviceLoader) -> None:
         self.batch_size = loader.batch_size  # Lightning reads it for DeepSpeed
         self.loader = loader
         self._restored = False
@@ -53,7 +53,7 @@ class EpochSampler:
                 epoch,
             )
         most, self._most_batches = self._most_batches, None
-        return itertools.islice(self.loader, most)
+        return itertools.islice(self.loader.on_device(), most)
 
     def _report_skipped(self, trainer: Any, epoch: int) -> None:
         """Lightning counts an epoch that was stopped early as done, and has no room for its rest later."""

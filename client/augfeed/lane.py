@@ -116,8 +116,9 @@ class Lane:
             self._answer.put(None)
             room = self._room
             cast("grpc.Future[None]", responses).add_done_callback(lambda _: room.put(False))
-            while self._receive(pb.StreamResponse.FromString(next(responses)), responses):
-                pass
+            with self._assembly.delivery.working():
+                while self._receive(pb.StreamResponse.FromString(next(responses)), responses):
+                    pass
             failure: FeedError = UnreachableError(
                 f"{self._address} took back memory that we were slow to copy"
             )

@@ -1,28 +1,28 @@
 """The Loader: epochs of batches from a feeder."""
 
-import functools
 import logging
 import os
 import secrets
 import socket
 import weakref
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NoReturn, Self
 
 from numpy.typing import ArrayLike, DTypeLike
 
 from augfeed import choices, coco, forking, options, security, state
-from augfeed.batch import Batch
+from augfeed.assembly import Delivery
+from augfeed.buffers import HostBuffers
 from augfeed.classes import Classes
 from augfeed.cluster import Cluster
 from augfeed.cuda_buffers import CudaBuffers
 from augfeed.draft import Form
+from augfeed.epochs import Epochs
 from augfeed.errors import FeedError, OptionError
+from augfeed.feed_info import FeedInfo
 from augfeed.finishing import choose_finish
-from augfeed.problems import Problem
 from augfeed.receiver import Receiver
 from augfeed.replicas import Directory
-from augfeed.state import Cursor
 from augfeed.tensors import Tensors
 from augfeed_protos import wire
 from augfeed_protos.v1 import feeder_pb2 as pb
@@ -42,7 +42,7 @@ _INHERITED = (
 )
 
 
-class Loader:
+class Loader(FeedInfo, Epochs):
     """Each loop over it is one epoch. Use it from one thread at a time.
 
     Args:
@@ -150,10 +150,10 @@ class Loader:
         )
         if _validates is not None:
             chosen = choices.validating(chosen, _validates._chosen, _validates._feed.name)
-        self._chosen: pb.Choices = chosen
+        self._chosen = chosen
         self._cluster = cluster = Cluster(directory, feed, timeout, chosen)
         described = cluster.feed
-        self._feed: pb.Feed = described
+        self._feed = described
         self._close = weakref.finalize(self, cluster.close)
         self._scoring = coco.Scoring(cluster, chosen, timeout)
         try:
@@ -171,8 +171,6 @@ class Loader:
                 described.pixels, dtype, channels, mean, std, scales_first=tensors.of_steps
             )
             form = Form(tensors, finish, options.max_boxes(max_boxes, self.task))
-            self.dropped_boxes = 0  # past `max_boxes`, in the batches that the trainer has had
-            self.replaced_samples = 0  # in those batches: stand-ins for samples that could not be decoded
             job = pb.Open(
                 feed=described.name,
                 fingerprint=described.fingerprint,
@@ -202,13 +200,10 @@ class Loader:
             self._identity = state.Identity(
                 described.fingerprint, self.seed, self.shuffle, choices.recorded(chosen), step_size
             )
-            self._cursor = Cursor(0, 0)  # after the last batch that the trainer had
-            self._upcoming = self._cursor  # where the next loop starts
-            self._loop: Cursor | None = None  # where the running loop started; compared by identity
-            self._restored: Cursor | None = None  # is `_upcoming` until a loop or a move replaces that
-            self._breaks = state.Breaks()
+            Epochs.__init__(self)
+            delivery = cuda or self._through_host()
             self._receiver = Receiver(
-                cluster, job, form, transport=transport, cuda=cuda, connections=lanes, timeout=timeout
+                cluster, job, form, transport=transport, delivery=delivery, connections=lanes, timeout=timeout
             )
             self._close = weakref.finalize(self, self._receiver.close)
             self._receiver.start(self._cursor)
@@ -222,69 +217,7 @@ class Loader:
             if not described.training and self.world_size > 1:
                 log.warning(_IN_PARTS, described.name, self.world_size)
 
-    def __iter__(self) -> Iterator[Batch]:
-        self._require_usable()
-        self._loop = start = self._cursor = Cursor(*self._upcoming)
-        self._upcoming = Cursor(start.epoch + 1, 0)
-        try:
-            for _ in range(self._steps_from(start.position)):
-                try:
-                    batch, self._cursor = self._receiver.take(self._cursor)
-                except FeedError:
-                    self._upcoming = self._cursor  # a caller that tries again loses nothing
-                    raise
-                self._count_dropped(batch.dropped_boxes)
-                self.replaced_samples += int(batch.labels_on_host["replaced"].sum())
-                batch.data_id = self._scoring.data_id
-                yield batch
-                self._require_usable()
-                if self._loop is not start:
-                    raise OptionError(
-                        "this loop is stale: the Loader has since been moved, or looped over again"
-                    )
-            self._cursor = self._upcoming
-        except GeneratorExit:
-            if self._loop is start and self._cursor.position:
-                self._breaks.note(self._cursor)
-            raise
-        finally:
-            if self._loop is start:
-                self._loop = None
-
-    def __len__(self) -> int:
-        """Batches in a whole epoch."""
-        return self._steps_from(0)
-
-    @property
-    def epoch(self) -> int:
-        """That of the running loop or, between loops, of the next."""
-        return (self._loop or self._upcoming).epoch
-
-    def set_epoch(self, epoch: int) -> None:
-        """Makes the next loop this epoch. A position restored into that epoch is kept.
-
-        Between `load_state_dict()` and the next loop, an earlier epoch is refused and a later one logged.
-        """
-        epoch = options.whole("epoch", epoch, 0, 2**63 - 1)
-        if self._upcoming is self._restored:
-            state.check_epoch(self._upcoming, epoch)
-        self._move(self._upcoming if epoch == self._upcoming.epoch else Cursor(epoch, 0))
-
-    def state_dict(self) -> dict[str, Any]:
-        """A small JSON value that counts what the trainer has had. Any rank's restores all ranks."""
-        return state.save(self._identity, self._breaks.place_to_save(self._cursor))
-
-    def load_state_dict(self, state_dict: Mapping[str, Any], strict: bool = True) -> None:
-        """Makes the next loop start at the saved sample, under any batch size and world size.
-
-        A state of another recipe or of changed data is refused. With `strict=False`, the first keeps its
-        place, and the second resumes at the start of its epoch.
-        """
-        corrections = {each.fingerprint: each.change for each in self._feed.corrections}
-        self._move(state.restore(state_dict, self._identity, self._feed.samples, corrections, strict=strict))
-        self._restored = self._upcoming
-
-    def validation(self, **options: Any) -> "Loader":
+    def validation(self, **options: Any) -> Self:
         """A Loader for the test phase, on the validation split or else on what this job's subset leaves out.
 
         It has this job's size, normalisation, classes, kinds of label, ranks and connection. `options` are a
@@ -308,79 +241,9 @@ class Loader:
         return other
 
     @property
-    def task(self) -> str:
-        """One of detection, stereo and flow."""
-        return pb.Task.Name(self._feed.task).removeprefix("TASK_").lower()
-
-    @property
-    def samples(self) -> int:
-        """In one epoch. A subset has fewer than there are `sample_names`, and a mix may have more."""
-        return self._feed.samples
-
-    @property
-    def datasets(self) -> list[str]:
-        """The titles of those that the feed joins. If there are several, a batch's `datasets` index them."""
-        return list(self._feed.datasets)
-
-    @property
-    def problems(self) -> list[Problem]:
-        """What was repaired, guessed, noted or dropped when the dataset was read, one for each code."""
-        return [Problem(each.code, each.outcome, each.count, each.message) for each in self._feed.problems]
-
-    @property
-    def classes(self) -> list[str]:
-        """The name of each label."""
-        return list(self._feed.classes)
-
-    @property
-    def background(self) -> bool:
-        """Whether label 0 is the background, and so no class."""
-        return not self._chosen.without_background
-
-    @property
-    def source_class_ids(self) -> list[str]:
-        """What the dataset calls each label, such as COCO's category id."""
-        return list(self._feed.source_class_ids)
-
-    @property
-    def truth_scale(self) -> float:
-        """Disparity and flow are in pixels times this."""
-        return self._feed.truth_scale
-
-    @property
-    def sample_names(self) -> list[str]:
-        """Unique names, which a batch's `ids` index."""
-        return self._listing[0]
-
-    @property
-    def source_ids(self) -> list[str]:
-        """What the dataset calls each sample: VOC stems, COCO image ids."""
-        return self._listing[1]
-
-    @property
     def transport(self) -> str:
         """The one in use."""
         return self._receiver.transport
-
-    def coco_results(
-        self,
-        predictions: Sequence[coco.Fields],
-        targets: coco.Fields | Sequence[coco.Fields],
-        iou_type: str | None = None,
-    ) -> list[coco.Record]:
-        """One batch's records for pycocotools or a results file. Filler is left out.
-
-        Args:
-            predictions: for each image, `boxes` in its pixels, `labels` and `scores`, and perhaps `masks` or
-                `keypoints`. That is what torchvision's detectors return.
-            targets: the batch, or its targets from a FeedDataset.
-            iou_type: what is to be scored: "bbox", "segm" or "keypoints". By default, masks if there are any.
-        """
-        return self._scoring.results(predictions, targets, iou_type)
-
-    def coco_ground_truth(self, path: str | os.PathLike[str] | None = None) -> coco.Record:
-        """The feed's annotations in COCO's form, with the ids of `coco_results`. `path` also saves them."""
-        return self._scoring.ground_truth(path)
 
     def close(self) -> None:
         self._close()
@@ -394,28 +257,8 @@ class Loader:
     def __reduce__(self) -> NoReturn:
         raise FeedError(f"a Loader cannot be copied or pickled. Save its state_dict(); and {forking.ADVICE}")
 
-    @functools.cached_property
-    def _listing(self) -> tuple[list[str], list[str]]:
-        forking.require_unforked()
-        return self._cluster.list_samples()
-
     def _ambient_ranks(self) -> Mapping[str, str]:
         return os.environ
 
-    def _steps_from(self, position: int) -> int:
-        return wire.steps_left(
-            self._feed.samples, position, self.batch_size * self.world_size, drop_last=self.drop_last
-        )
-
-    def _count_dropped(self, boxes: int) -> None:
-        if boxes and not self.dropped_boxes:
-            log.warning("a sample has more boxes than max_boxes; loader.dropped_boxes counts those left out")
-        self.dropped_boxes += boxes
-
-    def _move(self, cursor: Cursor) -> None:
-        self._cursor, self._upcoming, self._loop = cursor, cursor, None
-
-    def _require_usable(self) -> None:
-        forking.require_unforked()
-        if not self._close.alive:
-            raise OptionError("the Loader is closed")
+    def _through_host(self) -> Delivery:
+        return HostBuffers()

@@ -5,9 +5,8 @@ import math
 import os
 import time
 
-from augfeed.assembly import Assembly
+from augfeed.assembly import Assembly, Delivery
 from augfeed.batch import Batch
-from augfeed.buffers import Buffers, HostBuffers
 from augfeed.cluster import Cluster
 from augfeed.cuda_buffers import CudaBuffers
 from augfeed.cuda_memory import CudaMemory
@@ -40,12 +39,12 @@ class Receiver:
         form: Form,
         *,
         transport: str,
-        cuda: CudaBuffers | None,
+        delivery: Delivery,
         connections: int,
         timeout: float,
     ) -> None:
-        self._cluster, self._job, self._form, self._cuda = cluster, job, form, cuda
-        self._buffers: Buffers = cuda or HostBuffers()
+        self._cluster, self._job, self._form, self._delivery = cluster, job, form, delivery
+        self._cuda = delivery if isinstance(delivery, CudaBuffers) else None
         self._wanted_transport, self._connections, self._timeout = transport, connections, timeout
         self.transport = transport
         self._assembly = self._new_assembly()
@@ -82,7 +81,7 @@ class Receiver:
                     patience.pause_after(error)
                     continue
                 if taken:
-                    self._buffers.hand_over(taken[0])
+                    taken = self._delivery.hand_over(taken[0], self._assembly.peek), taken[1]
                 now = time.monotonic()
                 for lane in self._lanes:
                     lane.acknowledge(batches=int(taken is not None), wait_seconds=now - reported)
@@ -103,7 +102,7 @@ class Receiver:
             self._close_lanes()
             self._memories.clear()
             self._assembly = self._new_assembly()  # lets go of the batches that were received ahead
-            self._buffers.close()
+            self._delivery.close()
             self._cluster.close()  # last, as it may stop a private feeder
 
     def _leave_hung(self, stall: Stall, cursor: Cursor) -> bool:
@@ -161,7 +160,7 @@ class Receiver:
         return None
 
     def _new_assembly(self) -> Assembly:
-        return Assembly(self._form, self._buffers)
+        return Assembly(self._form, self._delivery)
 
     def _attach(self, replica: Replica) -> SharedMemory | None:
         if self._wanted_transport == "grpc" or replica.description.instance in self._memories:

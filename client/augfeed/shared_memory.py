@@ -1,6 +1,7 @@
 """Copies rows out of the memory of a feeder on this host."""
 
 import mmap
+import os
 import re
 import struct
 from collections.abc import Sequence
@@ -51,8 +52,11 @@ class SharedMemory:
         import fcntl  # not on Windows, where gRPC alone serves
 
         try:
-            with self._path.open("rb") as file:
+            file = os.open(self._path, os.O_RDONLY)
+            try:
                 fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+            finally:
+                os.close(file)
         except OSError as error:
             return isinstance(error, BlockingIOError)
         return False

@@ -1,30 +1,21 @@
 """Batches as PyTorch tensors. Importing `augfeed` does not import this, or torch."""
 
-import contextlib
 import copy
-import logging
 import os
-import sys
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, Literal, Self, cast
+from typing import Any, Literal, Self
 
-import numpy as np
 import torch
 import torch.distributed
 import torch.utils.data
 
 from augfeed import forking, frameworks
 from augfeed.batch import Batch
+from augfeed.device_loader import in_group, open_loader
 from augfeed.epoch_sampler import EpochSampler
-from augfeed.errors import FeedError, OptionError, UnreachableError
-from augfeed.loader import Loader
+from augfeed.errors import FeedError, OptionError
 from augfeed.local import with_feeder
-from augfeed.options import whole
 from augfeed.targets import for_hugging_face, for_torchvision, loader_options
-
-log = logging.getLogger("augfeed")
-
-_ASKING_SECONDS = 10
 
 
 class FeedDataset(torch.utils.data.IterableDataset[Any]):
@@ -36,6 +27,7 @@ class FeedDataset(torch.utils.data.IterableDataset[Any]):
         address, options: as for `augfeed.Loader`. If torch.distributed is initialised by now, its rank
             and world size stand in for RANK and WORLD_SIZE.
         device: where the tensors go. If the feeder renders on that GPU, they never touch the host.
+            Otherwise they go to a GPU as they travel, a batch ahead, and are finished there.
         targets: True yields (images, targets) as torchvision's detectors take them. Images are RGB in 0..1.
             Each target has `boxes` in pixels, `labels`, `difficult`, `iscrowd`, `image_id` (an index into
             `loader.source_ids`), `to_source`, `size`, `filler` and `replaced`, and `masks` and `keypoints` if
@@ -58,7 +50,7 @@ class FeedDataset(torch.utils.data.IterableDataset[Any]):
         self.device, self.targets, self._pixel_mask = torch.device(device), targets, pixel_mask
         self._follows_group = options.get("world_size") is None
         self._options = self._for_loader(options)
-        self.loader = _open(address, self.device, self._options)
+        self.loader = open_loader(address, self.device, self._options)
         # By this name, since Lightning expects one beside a `sampler`.
         self.batch_sampler = EpochSampler(self.loader)
         if targets and self.loader.task != "detection":
@@ -79,7 +71,7 @@ class FeedDataset(torch.utils.data.IterableDataset[Any]):
                 f"validation() keeps training's {own[0]}; for another, give phase='test' instead"
             )
         other = copy.copy(self)
-        other.loader = cast(_DistributedLoader, self.loader.validation(**self._for_loader(options)))
+        other.loader = self.loader.validation(**self._for_loader(options))
         other.batch_sampler, other._follows_group = EpochSampler(other.loader), False
         return other
 
@@ -91,7 +83,7 @@ class FeedDataset(torch.utils.data.IterableDataset[Any]):
         if self._options.get("epochs") is not None or not self.loader.changes_with(epochs):
             return
         old, place = self.loader, self.loader.state_dict()
-        self.loader = _open(old.address, self.device, self._options | {"epochs": epochs})
+        self.loader = open_loader(old.address, self.device, self._options | {"epochs": epochs})
         self.batch_sampler.loader = self.loader
         self.loader.set_epoch(place["epoch"])
         if place["position"]:
@@ -102,13 +94,13 @@ class FeedDataset(torch.utils.data.IterableDataset[Any]):
         if torch.utils.data.get_worker_info() is not None:
             raise FeedError(f"each DataLoader worker would repeat the same batches: {forking.ADVICE}")
         frameworks.refuse_harmful_wrappers(self)
-        if self._follows_group and _in_group():
+        if self._follows_group and in_group():
             self._require_group_size()
         for batch in self.batch_sampler.batches():
             if self.targets == "hf":
-                yield for_hugging_face(batch, self._tensor, masks_padding=self._pixel_mask)
+                yield for_hugging_face(batch, self.loader.tensor, masks_padding=self._pixel_mask)
             else:
-                yield for_torchvision(batch, self._tensor) if self.targets else self._tensors(batch)
+                yield for_torchvision(batch, self.loader.tensor) if self.targets else self._tensors(batch)
 
     def __len__(self) -> int:
         return len(self.loader)
@@ -160,65 +152,10 @@ class FeedDataset(torch.utils.data.IterableDataset[Any]):
                 f"has {ranks} ranks: make it after init_process_group(), or give rank and world_size"
             )
 
-    def _tensor(self, array: Any) -> torch.Tensor:
-        tensor = torch.from_numpy(array) if isinstance(array, np.ndarray) else torch.from_dlpack(array)
-        return tensor.to(self.device)
-
     def _tensors(self, batch: Batch) -> dict[str, Any]:
         # Plans are records, which torch has no type for.
         plans = batch.pop("plans", None)
-        tensors: dict[str, Any] = {name: self._tensor(array) for name, array in batch.items()}
+        tensors: dict[str, Any] = {name: self.loader.tensor(array) for name, array in batch.items()}
         if plans is not None:
-            tensors["plans"] = {name: self._tensor(plans[name].copy()) for name in plans.dtype.names}
+            tensors["plans"] = {name: self.loader.tensor(plans[name].copy()) for name in plans.dtype.names}
         return tensors
-
-
-def _open(
-    address: str | Sequence[str], device: torch.device, options: dict[str, Any]
-) -> "_DistributedLoader":
-    if device.type != "cuda":
-        return _DistributedLoader(address, **options)
-    options = {"gpu": torch.cuda.current_device() if device.index is None else device.index} | options
-    if options.get("transport", "auto") != "auto":
-        return _DistributedLoader(address, **options)
-    try:
-        on_gpu: dict[str, Any] = options | {"transport": "cuda"}
-        return _DistributedLoader(address, **on_gpu)
-    except UnreachableError:
-        raise  # the host's transports would wait as long again
-    except FeedError as error:
-        reason = str(error)
-    # An error that has nothing to do with the GPU comes again here, and is then not logged as the reason.
-    loader = _DistributedLoader(address, **options)
-    # A trainer without CuPy expects nothing else.
-    level = logging.WARNING if sys.modules.get("cupy") else logging.INFO
-    log.log(level, "batches come through the host: %s", reason)
-    return loader
-
-
-def _in_group() -> bool:
-    return bool(torch.distributed.is_available() and torch.distributed.is_initialized())
-
-
-class _DistributedLoader(Loader):
-    _idle_epochs: tuple[int | None, ...] = ()  # the lengths of a run that change nothing
-
-    def changes_with(self, epochs: int | None) -> bool:
-        """Whether a run of this length may get other samples."""
-        if not self._feed.training or self._chosen.epochs == (epochs or 0) or epochs in self._idle_epochs:
-            return False
-        choices = copy.copy(self._chosen)
-        choices.epochs = whole("epochs", epochs, 1) if epochs else 0
-        with contextlib.suppress(UnreachableError):  # a new Loader waits for the feeder
-            other = self._cluster.replicas[0].derived(self._feed.name, choices, _ASKING_SECONDS)
-            if other.fingerprint == self._feed.fingerprint:
-                self._idle_epochs += (epochs,)
-        return epochs not in self._idle_epochs
-
-    def _ambient_ranks(self) -> Mapping[str, str]:
-        if not _in_group():
-            return super()._ambient_ranks()
-        return {
-            "RANK": str(torch.distributed.get_rank()),
-            "WORLD_SIZE": str(torch.distributed.get_world_size()),
-        }

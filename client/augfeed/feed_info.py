@@ -1,0 +1,94 @@
+"""What a Loader tells of its feed."""
+
+import functools
+import os
+from collections.abc import Sequence
+
+from augfeed import coco, forking
+from augfeed.cluster import Cluster
+from augfeed.problems import Problem
+from augfeed_protos.v1 import feeder_pb2 as pb
+
+
+class FeedInfo:
+    """A part of `Loader`, which sets these."""
+
+    _feed: pb.Feed
+    _chosen: pb.Choices
+    _cluster: Cluster
+    _scoring: coco.Scoring
+
+    @property
+    def task(self) -> str:
+        """One of detection, stereo and flow."""
+        return pb.Task.Name(self._feed.task).removeprefix("TASK_").lower()
+
+    @property
+    def samples(self) -> int:
+        """In one epoch. A subset has fewer than there are `sample_names`, and a mix may have more."""
+        return self._feed.samples
+
+    @property
+    def datasets(self) -> list[str]:
+        """The titles of those that the feed joins. If there are several, a batch's `datasets` index them."""
+        return list(self._feed.datasets)
+
+    @property
+    def problems(self) -> list[Problem]:
+        """What was repaired, guessed, noted or dropped when the dataset was read, one for each code."""
+        return [Problem(each.code, each.outcome, each.count, each.message) for each in self._feed.problems]
+
+    @property
+    def classes(self) -> list[str]:
+        """The name of each label."""
+        return list(self._feed.classes)
+
+    @property
+    def background(self) -> bool:
+        """Whether label 0 is the background, and so no class."""
+        return not self._chosen.without_background
+
+    @property
+    def source_class_ids(self) -> list[str]:
+        """What the dataset calls each label, such as COCO's category id."""
+        return list(self._feed.source_class_ids)
+
+    @property
+    def truth_scale(self) -> float:
+        """Disparity and flow are in pixels times this."""
+        return self._feed.truth_scale
+
+    @property
+    def sample_names(self) -> list[str]:
+        """Unique names, which a batch's `ids` index."""
+        return self._listing[0]
+
+    @property
+    def source_ids(self) -> list[str]:
+        """What the dataset calls each sample: VOC stems, COCO image ids."""
+        return self._listing[1]
+
+    def coco_results(
+        self,
+        predictions: Sequence[coco.Fields],
+        targets: coco.Fields | Sequence[coco.Fields],
+        iou_type: str | None = None,
+    ) -> list[coco.Record]:
+        """One batch's records for pycocotools or a results file. Filler is left out.
+
+        Args:
+            predictions: for each image, `boxes` in its pixels, `labels` and `scores`, and perhaps `masks` or
+                `keypoints`. That is what torchvision's detectors return.
+            targets: the batch, or its targets from a FeedDataset.
+            iou_type: what is to be scored: "bbox", "segm" or "keypoints". By default, masks if there are any.
+        """
+        return self._scoring.results(predictions, targets, iou_type)
+
+    def coco_ground_truth(self, path: str | os.PathLike[str] | None = None) -> coco.Record:
+        """The feed's annotations in COCO's form, with the ids of `coco_results`. `path` also saves them."""
+        return self._scoring.ground_truth(path)
+
+    @functools.cached_property
+    def _listing(self) -> tuple[list[str], list[str]]:
+        forking.require_unforked()
+        return self._cluster.list_samples()
