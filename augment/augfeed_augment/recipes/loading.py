@@ -25,6 +25,7 @@ PRESETS = (
     "flownet",
     "rtdetr",
     "detr",
+    "rfdetr",
     "lsj",
     "yolo",
     "yolox",
