@@ -4,13 +4,16 @@ import re
 import shutil
 
 import cv2
+import grpc
 import numpy as np
 import pytest
 
 from augfeed import Loader, OptionError, SampleError
+from augfeed_protos.v1 import feeder_pb2 as pb
+from augfeed_protos.v1.feeder_pb2_grpc import FeederStub
 from augfeed_server.engine.devices import GpuBudget
 from augfeed_server.system.errors import SetupError
-from tests.feeders import SAMPLES, digests, epochs, take
+from tests.feeders import SAMPLES, augfeed, digests, epochs, feed, take, write_yaml
 from tests.harness import endless, eventually
 
 MEMORY, SENT = "augfeed_gpu_memory_bytes", "augfeed_sent_bytes_total"
@@ -19,6 +22,12 @@ MISSES, RENDERED = "augfeed_cache_misses_total", "augfeed_samples_rendered_total
 
 def on_host(batches):
     return [{name: array.get() for name, array in batch.items()} for batch in batches]
+
+
+def decoders(feeder):
+    with grpc.insecure_channel(feeder.address) as channel:
+        feeds = FeederStub(channel).Describe(pb.DescribeRequest(), metadata=feeder.metadata).feeds
+    return {each.name: each.decoder for each in feeds}
 
 
 def assert_nearly_equal(ours, cpus, levels):
@@ -49,13 +58,14 @@ def test_gpu_decoding_gives_the_same_bytes_from_every_cache(serve, connect, data
     files = sorted((tmp_path / "voc/JPEGImages").iterdir())
     for file in files[::3]:
         cv2.imwrite(str(file), cv2.imread(str(file)), [cv2.IMWRITE_JPEG_PROGRESSIVE, 1])
+    cv2.imwrite(str(files[1]), np.zeros_like(cv2.imread(str(files[1]))))  # as if the engine had skipped it
     files[4].write_bytes(files[4].read_bytes()[:3000])
     common = (tmp_path / "voc", "--recipe", data / "ssd.yaml", "--queue-memory", "4M")
     cpu = serve(*common)
     uncached, partly, whole = (
         serve(*common, "--device", cuda, *more) for more in (("--cache", 0), ("--gpu-memory", "16M"), ())
     )
-    assert "JPEG decoder nvjpeg" in whole.log
+    assert [[*decoders(own).values()] for own in (uncached, partly, whole)] == [["nvjpeg-hardware"]] * 3
     assert epochs(uncached.address, 4) == epochs(partly.address, 4, batch_size=3) == epochs(whole.address, 4)
     assert [uncached.metric(MEMORY, use="cache"), whole.metric("augfeed_cache_overflows_total")] == [0, 0]
     assert 0 < partly.metric(MEMORY, use="cache") <= 8 << 20
@@ -69,13 +79,42 @@ def test_gpu_decoding_gives_the_same_bytes_from_every_cache(serve, connect, data
 
 
 @pytest.mark.parametrize(
-    ("lacking", "said"),
-    [("HW_GPU_ONLY", "JPEG decoder nvjpeg;"), ("HW_GPU_ONLY,HYBRID_CPU_GPU", "decoded on the CPU")],
+    ("switch", "said"),
+    [
+        ("NO_ENGINE=1", r"\d JPEG files are decoded on the CPU: nvJPEG finds no JPEG engine"),
+        ("WRONG_PICTURES=60", r"warning: feed \S+ JPEG files are decoded on the CPU: cuda:0 differs .*\.jpg"),
+        ("BLACK_PICTURES=1", r"warning: feed \S+ JPEG files are decoded on the CPU: .* skips pictures"),
+    ],
+    ids=["absent from one GPU", "wrong late in a batch", "black"],
 )
-def test_without_a_hardware_engine_the_next_decoder_serves(serve_ssd, cuda_on_cpu, lacking, said):
-    own = serve_ssd("--device", "cuda", env={"CUDA_ON_CPU_LACKS_BACKENDS": lacking})
-    assert said in own.log
-    assert len(set(epochs(own.address))) == 2 * SAMPLES
+def test_without_a_sound_engine_the_cpu_decodes(serve_ssd, cuda_on_cpu, switch, said):
+    own = serve_ssd("--device", "cuda:0,cuda:1", env=dict([f"CUDA_ON_CPU_{switch}".split("=")]))
+    assert re.search(said, own.log)
+    assert [*decoders(own).values()] == ["cpu"]
+    assert epochs(own.address) == epochs(serve_ssd("--device", "cuda", "--cpu-decoding").address)
+
+
+def test_a_later_feed_is_tried_too_and_takes_no_pixels_of_the_other_decoder(
+    serve, serve_ssd, data, tmp_path, cuda_on_cpu
+):
+    ssd = feed(data / "ssd.yaml", data / "voc")
+    config = write_yaml(tmp_path / "feeds.yaml", {"feeds": {"first": ssd}})
+    # The first feed's trial and its samples are 84 pictures, so this one is in the second feed's trial.
+    own = serve("--config", config, "--device", "cuda", env={"CUDA_ON_CPU_WRONG_PICTURES": "140"})
+    first = epochs(own.address)
+    write_yaml(config, {"feeds": {"first": ssd, "later": ssd}})
+    assert augfeed("reload", own.address).returncode == 0
+    assert decoders(own) == {"first": "nvjpeg-hardware", "later": "cpu"}
+    assert "feed later: JPEG files are decoded on the CPU: cuda:0 differs" in own.log
+    on_cpu = epochs(serve_ssd("--device", "cuda", "--cpu-decoding").address)
+    assert epochs(own.address, feed="later") == on_cpu != first == epochs(own.address, feed="first")
+
+
+def test_an_engine_that_skips_pictures_changes_no_sample(serve_ssd, cuda_on_cpu):
+    faults = {"CUDA_ON_CPU_SKIPPED_PICTURES": "7", "CUDA_ON_CPU_BLACK_PICTURES": "11"}
+    faulty, sound = (serve_ssd("--device", "cuda", "--cache", 0, env=env) for env in (faults, {}))
+    assert "decoded on the CPU" not in faulty.log
+    assert epochs(faulty.address) == epochs(sound.address)
 
 
 def test_no_room_to_decode_is_an_error_and_never_other_pixels(serve_ssd, connect, cuda_on_cpu, tmp_path):

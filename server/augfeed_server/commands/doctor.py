@@ -39,7 +39,6 @@ def _examine() -> Iterator[Finding]:
     yield machine.shared_memory(min(1 << 30, usable_memory() // 4))
     gpus, findings = machine.gpus()
     yield from findings
-    has_decoder = any("nvimgcodec" in name for name in machine.installed())
     with contextlib.ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="augfeed-")))
         config = write_feeds(folder, for_gpus=bool(gpus))
@@ -48,5 +47,5 @@ def _examine() -> Iterator[Finding]:
             cpu.address()  # on a new machine it compiles the CPU's kernels, which the others then only load
         feeders = {gpu: stack.enter_context(start_feeder(config, f"cuda:{gpu.index}")) for gpu in gpus}
         for gpu, feeder in feeders.items():
-            yield from check_gpu(gpu, feeder, cpu, has_decoder=has_decoder)
+            yield from check_gpu(gpu, feeder, cpu)
         yield from check_cpu(cpu)  # last, when no feeder is still starting

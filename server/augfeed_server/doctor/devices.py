@@ -13,9 +13,9 @@ from augfeed_server.doctor.feeders import Feeder
 from augfeed_server.doctor.findings import Finding
 from augfeed_server.monitoring.remote import grpc_feeders
 from augfeed_server.monitoring.trial import run_trial
+from augfeed_server.sources.jpeg_check import MOST_LEVELS
 
 _RATE_SECONDS = 1
-_MOST_DECODER_LEVELS = 2  # on average; decoders differ in how they upsample colour
 _REPORT = "Report it, with this output."
 _USE_THE_CPU = f"Use --device cpu for now. {_REPORT}"
 
@@ -28,17 +28,19 @@ def check_cpu(cpu: Feeder) -> Iterator[Finding]:
     yield _try("cpu rate", partial(_rate, cpu), _REPORT)
 
 
-def check_gpu(device: Gpu, gpu: Feeder, cpu: Feeder, *, has_decoder: bool) -> Iterator[Finding]:
+def check_gpu(device: Gpu, gpu: Feeder, cpu: Feeder) -> Iterator[Finding]:
     name = f"cuda:{device.index}"
     yield (kernels := _try(f"{name} kernels", partial(_kernels, gpu, cpu), _USE_THE_CPU))
     if kernels.status == "failed":
         return
-    if has_decoder:
-        advice = "Use --cpu-decoding for now. Docker needs NVIDIA_DRIVER_CAPABILITIES=compute,utility,video."
-        yield _try(f"{name} JPEG decoder", partial(_decoder, gpu, cpu), advice)
+    video = "Docker needs NVIDIA_DRIVER_CAPABILITIES=compute,utility,video."
+    if absence := gpu.said(r"JPEG files are decoded on the CPU: (nvJPEG (finds no|is not installed).*)"):
+        advice = f"Only some GPUs have a JPEG engine, such as the A100 and H100. {video}"
+        yield Finding(f"{name} JPEG decoder", "absent", absence, advice)
     else:
-        advice = "The CPU will decode. augfeed's extras cuda12 and cuda13 bring it."
-        yield Finding(f"{name} JPEG decoder", "absent", "nvImageCodec is not installed", advice)
+        yield _try(
+            f"{name} JPEG decoder", partial(_decoder, gpu, cpu), f"Use --cpu-decoding for now. {video}"
+        )
     advice = 'Leave out transport="cuda" for now. It needs room in /dev/shm, and a driver with CUDA IPC.'
     yield (ipc := _try(f"{name} CUDA IPC", partial(_ipc, gpu, device), advice))
     options = {"transport": "cuda", "gpu": device.index} if ipc.status == "ok" else {}
@@ -74,7 +76,7 @@ def _decoder(gpu: Feeder, cpu: Feeder) -> str:
         raise _WrongError(reason)
     levels = _differences(gpu, cpu, "jpeg", dtype="uint8").mean()
     detail = f"{gpu.said('JPEG decoder ([^;]+)')}, {levels:.2f} levels from OpenCV on average"
-    if levels > _MOST_DECODER_LEVELS:
+    if levels > MOST_LEVELS:
         raise _WrongError(detail)
     return detail
 

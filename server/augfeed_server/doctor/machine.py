@@ -13,7 +13,7 @@ from augfeed_server.doctor.findings import Finding
 from augfeed_server.system.resources import format_size, usable_cpus, usable_memory
 
 _PACKAGES = re.compile(
-    r"augfeed|numpy|numba|opencv-.*|grpcio|protobuf|torch|cupy.*|nvidia-(cuda-nvrtc|nvimgcodec|nvjpeg)(-cu\d+)?"
+    r"augfeed|numpy|numba|opencv-.*|grpcio|protobuf|torch|cupy.*|nvidia-(cuda-nvrtc|nvjpeg)(-cu\d+)?"
 )
 _INSTALL = (
     'Install augfeed with the extra that fits the CUDA version in nvidia-smi: "[cuda12]" or "[cuda13]".'

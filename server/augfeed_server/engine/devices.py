@@ -14,6 +14,8 @@ from augfeed_server.sources.cache import DecodedCache
 from augfeed_server.sources.device import LEAST_WORK_BYTES, WORKER_BYTES, Device
 from augfeed_server.sources.gpu_cache import GpuCache
 from augfeed_server.sources.gpu_jpeg import GpuJpegs
+from augfeed_server.sources.gpu_pages import PAGE_BYTES
+from augfeed_server.sources.nvjpeg import NoEngineError
 from augfeed_server.sources.recent import RecentSources
 from augfeed_server.system.errors import SetupError
 from augfeed_server.system.resources import format_size
@@ -71,7 +73,7 @@ def equip_gpus(
     gpus: list[Gpu], budget: GpuBudget, spill: DecodedCache, threads: int, *, decode: bool
 ) -> list[Device]:
     """Gives each GPU its cache and decoder, and all of them the CPU threads."""
-    helpers, decoders = DaemonPool(threads, "decoder"), _decoders(gpus) if decode else {}
+    helpers, decoders = DaemonPool(threads, "decoder"), _decoders(gpus, budget) if decode else {}
     recent = RecentSources()
     return [
         Device(
@@ -88,17 +90,16 @@ def equip_gpus(
     ]
 
 
-def _decoders(gpus: list[Gpu]) -> dict[Gpu, GpuJpegs]:
+def _decoders(gpus: list[Gpu], budget: GpuBudget) -> dict[Gpu, GpuJpegs]:
+    """For all or for none, since any GPU may render any block."""
     try:
-        decoders = {gpu: GpuJpegs(gpu) for gpu in gpus}
-        if len({decoder.name for decoder in decoders.values()}) > 1:
-            raise DeviceError("the GPUs have different decoders, which would give different pixels")
+        return {gpu: GpuJpegs(gpu, min(budget.work // 8, PAGE_BYTES)) for gpu in gpus}
     except (GpuLostError, GpuMemoryError):
         raise  # the load must not pick the decoder
     except DeviceError as error:
-        log.warning("JPEG files are decoded on the CPU: %s", error)
+        level = logging.INFO if isinstance(error, NoEngineError) else logging.WARNING
+        log.log(level, "JPEG files are decoded on the CPU: %s", error)
         return {}
-    return decoders
 
 
 @contextlib.contextmanager

@@ -61,7 +61,6 @@ class Serving:
     """How a feeder serves a feed, whatever its samples."""
 
     device: str = "cpu"
-    decoder: str = "cpu"
     prefetch: int = 1
     replaces: bool | None = None  # samples that do not decode; by default, in training
 
@@ -99,7 +98,7 @@ def build_feed(data: FeedData, design: Design, serving: Serving) -> Feed:
         pixels=program.pixels,
         truth_scale=program.truth_scale,
         device=serving.device,
-        decoder=serving.decoder if is_detection else "cpu",
+        decoder=loader.decoder_name if is_detection else "cpu",
         tensors=describe_tensors(program, is_joined=len(dataset.part_titles) > 1),
         datasets=dataset.part_titles,
         draws_per_step=program.draws_per_step,

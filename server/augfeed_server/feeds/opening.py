@@ -150,7 +150,6 @@ class FeedOpener:
         first = self.devices[0] if self.devices else Device(self.cache)
         return Serving(
             "cuda" if first.gpu else "cpu",
-            first.jpegs.name if first.jpegs else "cpu",
             config.prefetch or recipe.prefetch,
             config.on_error == "replace" if config.on_error else None,
         )

@@ -19,6 +19,7 @@ class AddressTable:
 
     def __init__(self, samples: int, parts: int) -> None:
         self.needs_no_file = np.zeros(samples, bool)
+        self.has_overflowed = np.zeros(samples, bool)  # was decoded, and found no room
         self._lacking = samples  # how many samples need their file
         self.elsewhere = samples  # how many samples have no address here
         self._addresses = np.zeros((samples, parts), np.int64)

@@ -1,25 +1,27 @@
 """Turns fetched files into pixels, and judges those that do not decode or are not what they were."""
 
 import io
-import itertools
 import logging
 import operator
 import threading
 import time
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from augfeed_server.datasets import Dataset, DecodedSource, DecodeError
 from augfeed_server.datasets.decode.headers import FormatError, probe_stream
-from augfeed_server.datasets.decode.images import decode_plain_jpegs
 from augfeed_server.datasets.decode.source import Stored
 from augfeed_server.monitoring.metrics import Metrics
 from augfeed_server.sources.device import Device
 from augfeed_server.sources.errors import DamagedError, PendingError, UnavailableError
 from augfeed_server.sources.fetch import Fetched, Fetcher
+from augfeed_server.sources.gpu_pages import Placed
+from augfeed_server.sources.plain_jpegs import PlainJpegs, first_files
 
 log = logging.getLogger(__name__)
 
@@ -27,7 +29,6 @@ Decoded = dict[int, DecodedSource | UnavailableError]
 
 _SETTLE_SECONDS = 5  # that a changed file must stay as it is, to count as more than half written
 _WORKING_BYTES_PER_PIXEL = 16  # more than any decoder takes
-_JPEG_END = b"\xff\xd9"
 
 
 @dataclass
@@ -42,7 +43,10 @@ class _Fault:
 class Decoder:
     """No verdict is kept. A bad sample is read and decoded at each use, so it returns once it is mended."""
 
-    def __init__(self, feed: str, dataset: Dataset, fetcher: Fetcher, metrics: Metrics) -> None:
+    def __init__(
+        self, feed: str, dataset: Dataset, fetcher: Fetcher, metrics: Metrics, devices: Sequence[Device]
+    ) -> None:
+        self.jpegs = PlainJpegs(feed, dataset, fetcher, devices)
         self._feed, self._dataset, self._fetcher, self._metrics = feed, dataset, fetcher, metrics
         self._errors = {reason: metrics.errors.labels(feed, reason) for reason in ("decode", "changed")}
         files = dataset.files_per_sample
@@ -50,6 +54,27 @@ class Decoder:
         self._faults: dict[int, _Fault] = {}
         self._unfinished: dict[int, list[int]] = {}  # lengths of the files that were indexed half written
         self._lock = threading.Lock()
+
+    def decode_on_gpu(self, ids: NDArray[np.int64], fetched: Fetched, device: Device) -> Placed:
+        """Takes from `fetched` the samples that are one plain JPEG, and makes no object for any.
+
+        The others get no address, and are left for `decode`. So are all about which there is any doubt.
+        """
+        if self._dataset.files_per_sample > 1 or not self.jpegs.uses_gpu(device):
+            return Placed(np.zeros(len(ids), np.int64), [])
+        started, stored = time.perf_counter(), [*map(fetched.get, ids.tolist())]
+        files = first_files(stored)
+        for at in np.flatnonzero(files["digest"] != self._digests[ids, 0]).tolist():
+            if isinstance(each := stored[at], Stored) and self._changed_file(ids.item(at), each):
+                files["length"][at] = 0
+        placed = self.jpegs.decode_on_gpu(ids, files, device)
+        if len(done := np.flatnonzero(placed.addresses)):
+            self._digests[ids[done], 0] = files["digest"][done]
+            for index in ids[done].tolist():
+                fetched.pop(index, None)
+                self._faults.pop(index, None)
+            self._metrics.decode.observe(time.perf_counter() - started, len(done))
+        return placed
 
     def decode(self, fetched: Fetched, device: Device) -> Decoded:
         known = dict(zip(fetched, self._digests[list(fetched)].tolist(), strict=True))
@@ -86,7 +111,7 @@ class Decoder:
 
     def _decode(self, stored: dict[int, Stored], device: Device) -> dict[int, DecodedSource | Exception]:
         started = time.perf_counter()
-        images, samples = self._decode_jpegs(stored, device), dict[int, DecodedSource | Exception]()
+        images, samples = self.jpegs.decode(stored, device), dict[int, DecodedSource | Exception]()
         if self._dataset.files_per_sample == 1:
             samples = {index: DecodedSource((image,)) for index, image in images.items()}
         others = [
@@ -101,28 +126,9 @@ class Decoder:
             self._metrics.decode.observe(time.perf_counter() - started, len(stored))
         return samples
 
-    def _decode_jpegs(self, stored: dict[int, Stored], device: Device) -> dict[int, Any]:
-        """The plain JPEGs, in one call. Decoders differ in their last bits, so only the file may pick one."""
-        is_plain = self._dataset.plain_jpegs[list(stored)].tolist()
-        files = {index: stored[index].files[0] for index in itertools.compress(stored, is_plain)}
-        if files and device.jpegs:
-            # A GPU decodes a file that is cut short without a word.
-            files = {index: file for index, file in files.items() if file[-2:].tobytes() == _JPEG_END}
-            images: list[Any] = device.jpegs.decode(list(files.values()))
-        elif files and not device.helpers:
-            images = decode_plain_jpegs(list(files.values()))
-        else:
-            return {}
-        shapes = self._dataset.decoded_sizes[list(files)].tolist()
-        return {
-            index: image
-            for index, image, (height, width) in zip(files, images, shapes, strict=True)
-            if image is not None and image.shape == (height, width, 3)
-        }
-
     def _decode_one(self, index: int, stored: Stored, image: Any) -> DecodedSource | Exception:
         try:
-            return self._dataset.decode(index, [file.tobytes() for file in stored.files], image)
+            return self._dataset.decode(index, [file.data for file in stored.files], image)
         except (DecodeError, MemoryError) as error:
             return error.with_traceback(None)
 

@@ -1,170 +1,129 @@
-"""Decodes JPEG files on a GPU, with nvImageCodec.
+"""Decodes JPEG files on a GPU's engines, many in a call, and does not take nvJPEG's word for the result.
 
 Decoders differ in their last bits, so which one a file gets must depend on the file alone.
 """
 
 import contextlib
-import importlib
-import os
-import re
-import sys
-import tempfile
-import traceback
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Iterator
 
 import cv2
 import numpy as np
+from numpy.typing import NDArray
 
 from augfeed_augment.cpu.jit import Array
-from augfeed_augment.gpu import DeviceArray, DeviceError, Gpu, GpuLostError, GpuMemoryError, on_host
-from augfeed_augment.gpu.errors import first_line
+from augfeed_augment.gpu import DeviceArray, DeviceError, Gpu, GpuMemoryError, Launch
+from augfeed_server.sources.gpu_pages import PAGE_BYTES, Pages, Placed
+from augfeed_server.sources.nvjpeg import STATUS_ALLOCATOR_FAILURE, BatchDecoder
 
-_BACKENDS = {"nvjpeg-hardware": "HW_GPU_ONLY", "nvjpeg": "HYBRID_CPU_GPU"}
-_THREADS = 2  # for parsing
-_ROOM_TO_DECODE = 64 << 20
-_BYTE = np.dtype(np.uint8)
-_FINEST = [
-    cv2.IMWRITE_JPEG_QUALITY,
-    100,
-    cv2.IMWRITE_JPEG_SAMPLING_FACTOR,
-    cv2.IMWRITE_JPEG_SAMPLING_FACTOR_444,
-]
-_UNUSED_CODECS = re.compile("nvjpeg2k|nvjpeg2000|nvtiff", re.IGNORECASE)
+_PICTURE = np.dtype([("file", np.int64), ("length", np.int64), ("size", np.int64, 2), ("image", np.int64)])
+_JOB = np.dtype([("image", np.int64), ("pixels", np.int64)])  # Job in blank.cu
+_THREADS = (32, 8)
+_MOST_PICTURES = 1024  # in one batch
+_TRIES, _PROOFS = 8, 3  # for one file alone: at most, and until it counts as refused
+_FULL_COLOUR = [cv2.IMWRITE_JPEG_SAMPLING_FACTOR, cv2.IMWRITE_JPEG_SAMPLING_FACTOR_444]
 
 
 class GpuJpegs:
-    """Raises DeviceError unless a backend decodes a test picture as OpenCV does."""
+    """Raises DeviceError if the GPU has no engine.
 
-    def __init__(self, gpu: Gpu) -> None:
-        self._gpu = gpu
-        try:
-            with gpu.context:
-                self._library = _import_nvimgcodec()
-            self._settings = self._library.DecodeParams(
-                apply_exif_orientation=False, sample_format=self._library.SampleFormat.I_BGR
-            )
-        except (ImportError, AttributeError, TypeError) as error:
-            raise DeviceError(f"nvImageCodec 0.9 or newer is needed ({error})") from error
-        # One backend at a time: with several, the load would pick among them.
-        for name, backend in _BACKENDS.items():
-            self.name, self._backend = name, getattr(self._library.BackendKind, backend)
-            self._idle: list[Any] = []
-            if self._works():
-                return
-            gpu.allocate(_ROOM_TO_DECODE, "decoder")  # raises if the cause may have been lack of memory
-        raise DeviceError(f"nvImageCodec decodes no JPEG on {gpu.name} (PYNVIMGCODEC_VERBOSITY=2 shows why)")
+    There nvJPEG would undo Huffman's code on the CPU, or take the GPU's time from the trainer.
+    """
 
-    def decode(self, files: Sequence[Array | bytes]) -> list[DeviceArray | None]:
-        """(H, W, 3) BGR, or None for a file that it refuses whatever the load. Any thread may call this.
+    name = "nvjpeg-hardware"
 
-        The images of one call are freed together, with the last of them.
+    def __init__(self, gpu: Gpu, page_bytes: int = PAGE_BYTES) -> None:
+        self._gpu, self._pages = gpu, Pages(gpu, page_bytes)
+        self._idle = [_GuardedDecoder(gpu)]
+        self.width = self._idle[0].nvjpeg.width  # how many pictures the GPU decodes at once
+
+    def decode(self, files: Array, lengths: Array, sizes: Array) -> Placed:
+        """Packed BGR, from the files at these addresses, which should have these heights and widths.
+
+        A file that the engine refuses, whatever the load, gets no address. Several threads should call this
+        at once: each has a batch of its own in the engines' queue, and sleeps until that is done.
         """
-        with self._gpu.launch() as launch, self._decoder() as decoder:
-            return self._decode(decoder, launch.stream.ptr, files)
-
-    def _decode(self, decoder: Any, stream: int, files: Sequence[Array | bytes]) -> list[DeviceArray | None]:
-        sources = [self._parse(file) for file in files]
-        parsed = [source for source in sources if source is not None]
-        decoded = iter(decoder.decode(parsed, params=self._settings, cuda_stream=stream) if parsed else ())
-        images = [None if source is None else next(decoded) for source in sources]
-        for at, source in enumerate(sources):
-            if images[at] is None and source is not None:
-                images[at] = self._retry(decoder, stream, files[at], source)
-        owner = _Images(self._gpu, images)
-        return [None if image is None else self._wrap(image, owner) for image in images]
-
-    def _retry(self, decoder: Any, stream: int, file: Array | bytes, source: Any) -> Any:
-        """The library gives None both for a bad file and for lack of memory. This tells which it was.
-
-        The file is tried in the memory that a sound copy of it has just been decoded in. Only if it fails
-        there, and the copy then decodes again, is the file to blame.
-        """
-        flags = cv2.IMREAD_COLOR | cv2.IMREAD_IGNORE_ORIENTATION
-        if (pixels := cv2.imdecode(np.frombuffer(file, np.uint8), flags)) is None:
-            return None
-        sound = self._parse(cv2.imencode(".jpg", pixels, _FINEST)[1])
-        options = {"params": self._settings, "cuda_stream": stream}
-        if (room := decoder.decode(sound, **options)) is not None:
-            if (image := decoder.decode(source, image=room, **options)) is not None:
-                return image
-            if decoder.decode(sound, image=room, **options) is not None:
-                return None
-        raise GpuMemoryError(self._gpu, "decoding")
-
-    def _parse(self, file: Array | bytes) -> Any:
-        try:
-            return self._library.CodeStream(file)
-        except RuntimeError:
-            return None
+        pictures = np.empty(len(files), _PICTURE)
+        pictures["file"], pictures["length"], pictures["size"] = files, lengths, sizes
+        placed = self._pages.take(3 * pictures["size"][:, 0] * pictures["size"][:, 1])
+        pictures["image"] = placed.addresses
+        with self._decoder() as decoder, self._gpu.launch() as launch:
+            done = decoder.nvjpeg.takes(pictures["file"], pictures["length"], pictures["size"])
+            taken = np.flatnonzero(done)
+            for first in range(0, len(taken), _MOST_PICTURES):
+                batch = taken[first : first + _MOST_PICTURES]
+                done[batch] = decoder.decode(pictures[batch], launch)
+        placed.addresses[~done] = 0
+        return placed
 
     @contextlib.contextmanager
-    def _decoder(self) -> Iterator[Any]:
-        """One for this thread alone. The library's errors become DeviceError."""
+    def _decoder(self) -> Iterator["_GuardedDecoder"]:
         try:
-            try:
-                decoder = self._idle.pop()
-            except IndexError:
-                backends = [self._library.Backend(self._backend)]
-                decoder = self._library.Decoder(self._gpu.index, _THREADS, backends, ":fancy_upsampling=1")
-            try:
-                yield decoder
-            finally:
-                self._idle.append(decoder)
-        except RuntimeError as error:
-            traceback.clear_frames(error.__traceback__)  # frees their images now, inside the context
-            if isinstance(error, DeviceError):
-                raise
-            if "out of memory" in str(error):
-                raise GpuMemoryError(self._gpu, "decoding") from error
-            raise DeviceError(f"nvImageCodec failed ({first_line(error)})") from error
-
-    def _wrap(self, image: Any, owner: "_Images") -> DeviceArray:
-        layout = image.__cuda_array_interface__
-        _, width, channels = shape = layout["shape"]
-        if channels != 3 or layout.get("strides") not in (None, (3 * width, 3, 1)):
-            raise DeviceError(f"nvImageCodec gave an image that is not packed BGR: {layout}")
-        return DeviceArray(self._gpu, layout["data"][0], shape, _BYTE, owner)
-
-    def _works(self) -> bool:
-        y, x = np.indices((150, 203), np.uint8)
-        file = cv2.imencode(".jpg", np.dstack([x, y, 255 - x]))[1]
+            decoder = self._idle.pop()
+        except IndexError:
+            decoder = _GuardedDecoder(self._gpu)
         try:
-            (image,) = self.decode([file])
-        except GpuLostError:
-            raise
-        except (DeviceError, ValueError):
-            return False
-        expected = np.asarray(cv2.imdecode(file, cv2.IMREAD_COLOR), float)
-        return (
-            image is not None
-            and image.shape == expected.shape
-            and bool(np.abs(on_host(image) - expected).mean() < 2)
-        )
-
-
-class _Images:
-    """Frees the library's images inside their GPU's context, in whichever thread drops them."""
-
-    def __init__(self, gpu: Gpu, images: list[Any]) -> None:
-        self._context, self._images = gpu.context, images
-
-    def __del__(self) -> None:
-        with self._context:
-            self._images.clear()
-
-
-def _import_nvimgcodec() -> Any:
-    """As it loads, it writes errors straight to stderr about codecs that we never use. Those are left out."""
-    # It would also log each backend that a GPU lacks, and each file that it refuses.
-    os.environ.setdefault("PYNVIMGCODEC_VERBOSITY", "0")
-    with tempfile.TemporaryFile("w+", errors="replace") as said:
-        stderr = os.dup(2)
-        os.dup2(said.fileno(), 2)
-        try:
-            return importlib.import_module("nvidia.nvimgcodec")
+            yield decoder
         finally:
-            os.dup2(stderr, 2)
-            os.close(stderr)
-            said.seek(0)
-            sys.stderr.writelines(line for line in said if not _UNUSED_CODECS.search(line))
+            self._idle.append(decoder)
+
+
+class _GuardedDecoder:
+    """For one thread at a time."""
+
+    def __init__(self, gpu: Gpu) -> None:
+        self._gpu, self.nvjpeg = gpu, BatchDecoder(gpu)
+        # The kernel writes straight to the host's memory, and in a sound batch it writes nothing.
+        self._is_blank = flags = gpu.allocate_pinned(_MOST_PICTURES)
+        self._flags = DeviceArray(gpu, flags.ctypes.data, flags.shape, flags.dtype, flags)
+
+    def decode(self, pictures: Array, launch: Launch) -> NDArray[np.bool_]:
+        """Which of them it has decoded."""
+        status, done = self._try(pictures, launch)
+        if status and len(pictures) > 1:  # halves may fit in memory, and only one has the bad file
+            return np.concatenate([self.decode(half, launch) for half in np.array_split(pictures, 2)])
+        for at in np.flatnonzero(~done).tolist():
+            done[at] = self._decode_alone(pictures[at : at + 1], launch)
+        return done
+
+    def _try(self, pictures: Array, launch: Launch) -> tuple[int, NDArray[np.bool_]]:
+        jobs, sizes = np.empty(len(pictures), _JOB), pictures["size"]
+        jobs["image"], jobs["pixels"] = pictures["image"], sizes[:, 0] * sizes[:, 1]
+        self._is_blank[:] = 0
+        launch.run("mark_images", jobs, threads=_THREADS)
+        launch.upload()  # The host has to wait, as an H100's engine would write before the marks do.
+        status = self.nvjpeg.decode(
+            pictures["file"], pictures["length"], sizes, pictures["image"], launch.stream.ptr
+        )
+        launch.run("find_blank_images", jobs, self._flags, threads=_THREADS)
+        launch.upload()
+        return status, (self._is_blank[: len(pictures)] == 0) & (not status)
+
+    def _decode_alone(self, picture: Array, launch: Launch) -> bool:
+        """False if the file is to blame, which includes one that really has a single colour.
+
+        A status does not tell a bad file from lack of memory, and an engine may skip any picture by chance.
+        So the file must fail several times, while a sound one of its size decodes in the same memory.
+        """
+        sound, file, proofs = picture.copy(), None, 0
+        for _ in range(_TRIES):
+            status, done = self._try(picture, launch)
+            if done[0]:
+                return True
+            if status == STATUS_ALLOCATOR_FAILURE:
+                break
+            if proofs == _PROOFS:
+                return False
+            if file is None:
+                file = _demanding_jpeg(*picture["size"][0])
+                sound["file"], sound["length"] = file.ctypes.data, len(file)
+            status, done = self._try(sound, launch)
+            proofs += done[0]
+        if status:
+            raise GpuMemoryError(self._gpu, "decoding")
+        raise DeviceError(f"the JPEG engine of cuda:{self._gpu.index} skips pictures: use --cpu-decoding")
+
+
+def _demanding_jpeg(height: int, width: int) -> Array:
+    """Noise in full colour, for which a decoder needs as much memory as for any photo of this size."""
+    noise = np.random.default_rng(0).integers(256, size=(height, width, 3), dtype=np.uint8)
+    return cv2.imencode(".jpg", noise, _FULL_COLOUR)[1]

@@ -21,6 +21,7 @@ from augfeed_server.sources.decode import Decoded, Decoder
 from augfeed_server.sources.device import Device
 from augfeed_server.sources.errors import DamagedError, UnavailableError
 from augfeed_server.sources.fetch import Fetched, Fetcher
+from augfeed_server.sources.gpu_pages import Placed
 from augfeed_server.sources.readers import SharingReader
 
 Ids = NDArray[np.int64]
@@ -60,7 +61,8 @@ class SourceLoader:
         self.fetcher = Fetcher(feed, dataset, metrics)
         self.sharing_reader = SharingReader(self.fetcher)
         self._name = object()  # in the keys of recent sources, which must not keep the dataset alive
-        self._decoder = Decoder(feed, dataset, self.fetcher, metrics)
+        self._decoder = Decoder(feed, dataset, self.fetcher, metrics, devices)
+        self.decoder_name = self._decoder.jpegs.name
         self.host = Device(cache)
         self.devices = devices or [self.host]  # those whose workers render the feed
         self._hits, self._misses, self._overflows = (
@@ -125,6 +127,13 @@ class SourceLoader:
         with contextlib.ExitStack() as stack:
             if passes is None:
                 stack.enter_context(device.work.taking(int(self._decoded_bytes(ids[places]).sum())))
+                if device.jpegs and device.cache.is_full:
+                    placed = self._decode_unkept(ids[places], fetched, table, device)
+                    stack.callback(placed.pages.clear)
+                    addresses[places, 0] = placed.addresses
+                    if not len(places := places[placed.addresses == 0]):
+                        yield Loaded(ids, PixelTable(addresses, sizes[ids]), {}, {})
+                        return
                 found = self._find(ids[places].tolist(), fetched, device)
             else:
                 stack.enter_context(device.work.taking(int(self.work_bytes(ids, device, passes).sum())))
@@ -156,7 +165,9 @@ class SourceLoader:
 
     def cache_keys(self) -> Iterator[Hashable]:
         """All that it may ever ask a cache for."""
-        decoders = {device.jpegs is not None: device for device in (self.host, *self.devices)}.values()
+        decoders = {
+            self._decoder.jpegs.uses_gpu(device): device for device in (self.host, *self.devices)
+        }.values()
         return (self._key(index, device) for index in range(len(self._dataset.sizes)) for device in decoders)
 
     def _table(self, device: Device) -> AddressTable:
@@ -207,6 +218,16 @@ class SourceLoader:
         cause = f"{len(passed_over)} samples in a row do not decode; the first: {passed_over[index]}"
         return index, UnavailableError(cause), {}
 
+    def _decode_unkept(self, ids: Ids, fetched: Fetched, table: AddressTable, device: Device) -> Placed:
+        """The plain JPEGs among the sources that a full cache is known to lack. These need no objects."""
+        is_unkept = table.has_overflowed[ids] | (not device.cache.capacity)
+        distinct, inverse = np.unique(ids[is_unkept], return_inverse=True)
+        placed, addresses = self._decoder.decode_on_gpu(distinct, fetched, device), np.zeros_like(ids)
+        addresses[is_unkept] = placed.addresses[inverse]
+        self._misses.inc(decoded := int(np.count_nonzero(placed.addresses)))
+        self._overflows.inc(decoded)
+        return Placed(addresses, placed.pages)
+
     def _find(self, ids: list[int], fetched: Fetched, device: Device) -> Decoded:
         """Sources that the device's table lacks. Another feed, or another sample, may have cached them."""
         table, caches = self._table(device), [cache for cache in (device.cache, device.spill) if cache]
@@ -242,11 +263,13 @@ class SourceLoader:
         samples = {index: source for index, source in decoded.items() if isinstance(source, DecodedSource)}
         kept = self._keep(samples, keys, table, device) if keys else {}
         self._overflows.inc(len(samples) - len(kept))
+        if keys:
+            table.has_overflowed[[*samples.keys() - kept]] = True
         return decoded | kept
 
     def _key(self, index: int, device: Device) -> Hashable:
         # The host's own copy of a file may have had another decoder than a GPU gives it.
-        return self._dataset.cache_key(index), device.jpegs is not None
+        return self._dataset.cache_key(index), self._decoder.jpegs.uses_gpu(device)
 
     def _keep(
         self,
