@@ -3,6 +3,7 @@
 import contextlib
 import random
 import threading
+from collections import deque
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
@@ -11,7 +12,8 @@ import pytest
 
 from augfeed_protos.v1 import feeder_pb2 as pb
 from augfeed_server.engine.arena import HEADER_BYTES, Arena
-from augfeed_server.engine.queue import FullError, PrefetchQueue, Staffing
+from augfeed_server.engine.queue import FullError, PrefetchQueue
+from augfeed_server.engine.staffing import Staffing
 from augfeed_server.feeds.blocks import Block
 from augfeed_server.sources.recent import RecentSources
 
@@ -38,22 +40,23 @@ class Numbers:
 def read_files(queue):
     while chosen := queue.await_reads():
         reads = queue.start_reads(chosen[0], dict.fromkeys(chosen[1], 100))
-        queue.finish_reads({read: {} for read in reads.values()})
+        queue.finish_reads(chosen[0].pool, reads, {key: {} for key in reads})
+
+
+def fill(queue, memory, work, label_bytes=0):
+    for key, slot in work.slots.items():
+        work.pool.feed.buffer(memory, slot)[:] = work.pool.feed.content(key)
+    queue.finish(work, {key: Block(None, 0, (1, 1), label_bytes) for key in work.slots}, 0.001)
 
 
 def render(queue, memory, label_bytes=0, held=None):
-    def fill(work):
-        for key, slot in work.slots.items():
-            work.pool.feed.buffer(memory, slot)[:] = work.pool.feed.content(key)
-        queue.finish(work.pool, {key: Block(None, 0, (1, 1), label_bytes) for key in work.slots}, 0.001)
+    while work := queue.take():
+        if work.is_detached:
+            threading.Timer(0.002, fill, [queue, memory, work]).start()
+        else:
+            fill(queue, memory, work, label_bytes)
         if held is not None:
             held.append(len(work.pool.slots))
-
-    while work := queue.take():
-        if work.pool.feed.has_plugins:
-            threading.Timer(0.002, fill, [work]).start()
-        else:
-            fill(work)
 
 
 def consume(queue, memory, feed, request, *, shared):
@@ -83,7 +86,7 @@ def consume(queue, memory, feed, request, *, shared):
 def test_labels_limit_the_blocks_that_are_rendered_ahead_and_kept():
     memory, label_bytes = np.zeros(HEADER_BYTES + 40_000, np.uint8), 3 << 20
     queue = PrefetchQueue(
-        Arena(memory, pb.SharedMemory()), Staffing(1, 1, lambda _: 4), 3000, 64, RecentSources()
+        Arena(memory, pb.SharedMemory()), Staffing(1, 1, lambda _: 4, lambda _: 1), 3000, 64, RecentSources()
     )
     feed, held = Numbers(1, 1, 192, is_cached=True), []
     with ThreadPoolExecutor(1) as threads:
@@ -101,7 +104,7 @@ def test_every_job_that_is_admitted_gets_its_own_rows_in_order(seed):
     rng = random.Random(seed)
     memory = np.zeros(HEADER_BYTES + rng.choice((6_000, 12_000, 40_000)), np.uint8)
     queue = PrefetchQueue(
-        Arena(memory, pb.SharedMemory()), Staffing(2, 2, lambda _: 4), 3000, 64, RecentSources()
+        Arena(memory, pb.SharedMemory()), Staffing(2, 2, lambda _: 4, lambda _: 2), 3000, 64, RecentSources()
     )
     feeds = [
         Numbers(0, 8, 2560, is_cached=False),
@@ -134,3 +137,29 @@ def test_every_job_that_is_admitted_gets_its_own_rows_in_order(seed):
         finally:
             queue.close()
             assert [thread.result() for thread in engine] == [None] * 3
+
+
+def test_a_second_message_is_sent_before_the_ack_and_each_ack_frees_its_own():
+    memory = np.zeros(HEADER_BYTES + 100_000, np.uint8)
+    queue = PrefetchQueue(
+        Arena(memory, pb.SharedMemory()), Staffing(1, 1, lambda _: 32, lambda _: 1), 3000, 64, RecentSources()
+    )
+    feed, messages, rows, most_under_way = Numbers(1, 1, 192, is_cached=True), deque(), [], 0
+    lane = queue.admit(pb.Open(batch_size=4, window=2, in_bulk=True), feed, shared=True)
+    for copied in range(1, 100):
+        while lane.pool.missing and (work := queue._claim(lane)):
+            lane.pool.launches += 1
+            fill(queue, memory, work)
+        while any(lane.next_pieces()):
+            messages.append([lease for piece in queue.lease(lane) for lease in piece])
+        most_under_way = max(most_under_way, len(messages))
+        for span, slot, generation, _ in messages.popleft():
+            assert slot.generation[0] == generation
+            assert (feed.buffer(memory, slot) == feed.content(span.key)).all()
+            rows.append(span.key.number)
+        with pytest.raises(ValueError, match="never sent"):
+            queue.acknowledge(lane, pb.Ack(batches=len(rows) // 4, pieces=copied + len(messages) + 1))
+        queue.acknowledge(lane, pb.Ack(batches=len(rows) // 4, pieces=copied))
+    assert most_under_way == 2
+    assert len(rows) > 2 * lane.pool.size  # so slots were reused meanwhile
+    assert rows == list(range(len(rows)))

@@ -22,7 +22,8 @@ from augfeed_server.engine.devices import GpuBudget, choose_gpus, equip_cpu, equ
 from augfeed_server.engine.gpu_arenas import GpuArenas
 from augfeed_server.engine.queue import PrefetchQueue
 from augfeed_server.engine.readiness import watching_storage
-from augfeed_server.engine.workers import Workers, staffing
+from augfeed_server.engine.staffing import staffing
+from augfeed_server.engine.workers import Workers
 from augfeed_server.feeds.opening import FeedConfig, FeedOpener
 from augfeed_server.monitoring.health import Health
 from augfeed_server.monitoring.metrics import Metrics
@@ -36,7 +37,7 @@ from augfeed_server.status.viewers import Viewers
 from augfeed_server.status.web import Site, serve_http
 from augfeed_server.storage.disk_cache import DiskCache
 from augfeed_server.storage.private import make_private
-from augfeed_server.system.allocator import keep_freed_memory
+from augfeed_server.system.allocator import collect_garbage_rarely, keep_freed_memory
 from augfeed_server.system.errors import SetupError
 from augfeed_server.system.resources import format_size, usable_cpus, usable_memory
 
@@ -99,6 +100,7 @@ def run_feeder(configs: Configs, settings: Settings) -> Iterator[Running]:
 def _run(configs: Configs, settings: Settings) -> Iterator[Running]:
     cv2.setNumThreads(0)  # the workers are the parallelism
     keep_freed_memory()
+    collect_garbage_rarely()
     processes.set_width(settings.workers or usable_cpus())
     read_configs = configs if callable(configs) else lambda: configs
     first_configs = read_configs()

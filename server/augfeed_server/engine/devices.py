@@ -9,7 +9,7 @@ import numpy as np
 
 from augfeed_augment.devices import open_gpu
 from augfeed_augment.gpu import DeviceError, Gpu, GpuLostError, GpuMemoryError
-from augfeed_server.engine.workers import STREAMS
+from augfeed_server.engine.staffing import STREAMS
 from augfeed_server.sources.cache import DecodedCache
 from augfeed_server.sources.device import LEAST_WORK_BYTES, WORKER_BYTES, Device
 from augfeed_server.sources.gpu_cache import GpuCache

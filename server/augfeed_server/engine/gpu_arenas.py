@@ -4,15 +4,15 @@ A block is rendered into one of them. It is copied to the host or another GPU on
 """
 
 import contextlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from augfeed_augment.gpu import Gpu
 from augfeed_protos.v1 import feeder_pb2 as pb
 from augfeed_server.engine.arena import Arena
-from augfeed_server.engine.queue import Lease
+from augfeed_server.engine.leases import Lease
 from augfeed_server.engine.slots import Slot
-from augfeed_server.feeds.blocks import Block, Layout
+from augfeed_server.feeds.blocks import Block, BlockKey, Layout
 
 
 class GpuArenas:
@@ -31,17 +31,20 @@ class GpuArenas:
                 pb.GpuMemory(pci_bus_id=gpu.pci_bus_id, ipc_handle=gpu.ipc_handle(memory), size=len(memory))
             )
 
-    def address_for_rendering(self, slot: Slot, place: Gpu | None) -> int:
-        while slot.earlier_copies:
-            with slot.earlier_copies.pop():
-                pass
-        with slot.copying:  # waits for a copy of the slot's last block
-            slot.places = [place]
-        return self._addresses[place] + slot.offset
+    def for_rendering(self, slots: Mapping[BlockKey, Slot], place: Gpu | None) -> dict[BlockKey, int]:
+        """The address of each slot at this place."""
+        for slot in slots.values() if self.gpus else ():
+            while slot.earlier_copies:
+                with slot.earlier_copies.pop():
+                    pass
+            with slot.copying:  # waits for a copy of the slot's last block
+                slot.places = [place]
+        start = self._addresses[place]
+        return {key: start + slot.offset for key, slot in slots.items()}
 
     def bring(self, leases: Sequence[Lease], layout: Layout, place: Gpu | None) -> None:
         """Makes sure that the leased blocks are at this place."""
-        if not self.gpus:
+        if not self.gpus or [*self.gpus] == [place]:  # nothing is rendered anywhere else
             return
         with contextlib.ExitStack() as stack:
             lacking = []

@@ -1,15 +1,17 @@
 """A lane is one of a job's streams. Not thread-safe: the prefetch queue holds its lock around it."""
 
+import bisect
 import itertools
 import math
 import operator
 import secrets
 import threading
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Container, Iterator
 
 from augfeed_protos.v1 import feeder_pb2 as pb
 from augfeed_protos.wire import BUCKETS, MOST_WINDOW, RUN
+from augfeed_server.engine.leases import Lease, has_fault, ready_pieces
 from augfeed_server.engine.pool import Pool
 from augfeed_server.engine.schedule import Schedule, Span
 from augfeed_server.feeds.blocks import BlockKey
@@ -19,7 +21,8 @@ _MOST_READ_AHEAD = 512  # spans
 _EARNED = 10
 # A replica renders its next run while others serve theirs, so it looks this many runs ahead.
 _RUNS_AHEAD = 8
-_KEY, _SPANS = operator.attrgetter("key"), operator.itemgetter(1)
+_FIRST, _BATCH = operator.itemgetter(0), operator.attrgetter("step.number")
+_KEY = _SPAN = _FIRST  # of a span, and of a lease
 
 
 class Lane:
@@ -31,9 +34,10 @@ class Lane:
         self.job = request.job or secrets.token_hex(8)  # its name, which all its lanes have
         self.window = min(max(request.window, 1), feed.prefetch)
         self.in_bulk = request.in_bulk
-        self._lead = feed.prefetch if shared and self.in_bulk else self.window  # batches that may be sent
         self.wanted: deque[Span] = deque()
         self.leased = 0  # spans at the head of `wanted` that are being sent or copied
+        self._messages: deque[int] = deque()  # how many of those each message has, the oldest first
+        self._ahead = feed.prefetch  # the batches that it looks ahead
         self.prefetch = feed.prefetch  # batches; those that a wider window has under way come on top
         self.most_window = 0 if shared else MOST_WINDOW
         self.consumed = 0  # batches
@@ -45,6 +49,7 @@ class Lane:
         self._batch_blocks = max(request.batch_size / feed.program.block_size, 1)
         self._buckets = frozenset(request.buckets or range(BUCKETS))
         self._runs = frozenset(request.runs)  # empty if it has all
+        self._has_all = self._buckets >= frozenset(range(BUCKETS)) and not self._runs
         # Twice its prefetched batches, so that workers can render while the client copies.
         self.blocks_needed = math.ceil(2 * feed.prefetch * self._batch_blocks * len(self._buckets) / BUCKETS)
         program, samples = feed.program, feed.description.samples
@@ -76,85 +81,121 @@ class Lane:
         if self._runs:
             most_spans = min(most_spans, max(most_blocks, 1) * pool.feed.program.block_size)
             further = math.ceil(_RUNS_AHEAD * RUN / self._batch_blocks / max(self.request.world_size, 1))
-        end = self.consumed + prefetch + max(further, 0)
-        while (span := (later := self._read or self._unread)[0]).step.number < end:
-            if self._carries(span.key.number):
-                if len(wanted) >= most_spans:
-                    return
-                wanted.append(span)
-                pool.want(span.key)
+        self._ahead = prefetch + max(further, 0)
+        end, room, new = self.consumed + self._ahead, most_spans - len(wanted), list[Span]()
+        read, unread, has_all = self._read, self._unread, self._has_all
+        while (span := (later := read or unread)[0]).step.number < end:
+            if has_all or self._carries(span.key.number):
+                if len(new) >= room:
+                    break
+                new.append(span)
             later.popleft()
-            if not self._unread:
-                self._unread.append(next(self._spans))
+            if not unread:
+                unread.append(next(self._spans))
+        wanted += new
+        pool.want(map(_KEY, new))
 
-    def blocks(self) -> Iterator[tuple[int, Span]]:
-        """The first span of each wanted block, with its distance: how many others are needed before it."""
-        return enumerate(map(next, map(_SPANS, itertools.groupby(self.wanted, _KEY))))
+    def blocks(self) -> Iterator[BlockKey]:
+        """The wanted ones in order. A block's distance is its place among them."""
+        return map(_FIRST, itertools.groupby(map(_KEY, self.wanted)))
+
+    def blocks_needed_soon(self) -> Iterator[BlockKey]:
+        """Those of the `prefetch` batches."""
+        return map(_KEY, itertools.islice(self.wanted, self._spans_before(self.consumed + self.prefetch)))
 
     def is_short_of_reads(self) -> bool:
         return len(self._read) <= self._read_ahead // 2
 
-    def unread(self, is_seen_to: Callable[[BlockKey], bool], most: int) -> list[BlockKey]:
+    def unread(self, reading: Container[BlockKey], most: int) -> list[BlockKey]:
         """The next blocks after the wanted ones whose files have to be read."""
         keys: dict[BlockKey, None] = {}
-        at = 0
-        while len(keys) < most and len(self._read) + at < self._read_ahead:
-            if len(self._unread) < at + 2:
-                self._unread.append(next(self._spans))
-            key = self._unread[at].key
-            if self._carries(key.number) and not is_seen_to(key):
+        unread, slots, seen_to = self._unread, self.pool.slots, 0
+        room = max(self._read_ahead - len(self._read), 0)
+        unread += itertools.islice(self._spans, max(room + 1 - len(unread), 0))
+        for key in map(_KEY, itertools.islice(unread, room)):
+            if key not in reading and key not in slots and (self._has_all or self._carries(key.number)):
                 keys[key] = None
-            if keys:
-                at += 1
-            else:
-                self._read.append(self._unread.popleft())
+                if len(keys) == most:
+                    break
+            elif not keys:
+                seen_to += 1
+        self._read += [unread.popleft() for _ in range(seen_to)]
         return list(keys)
 
     def forget_reads(self) -> None:
         self._read, self._unread = deque(), self._read + self._unread
 
-    def next_piece(self, most: int, first: int = 0) -> list[Span]:
-        """Up to this many consecutive spans of one size. Empty unless all are ready and may be sent."""
-        spans: list[Span] = []
-        ready, slots, size = self.pool.ready, self.pool.slots, None
-        for span in () if self.leased else itertools.islice(self.wanted, first, first + most):
-            if span.step.number >= self.consumed + self._lead or (spans and not span.follows(spans[-1])):
-                break
-            if span.key not in ready:
-                return []
-            if (own := getattr(slots[span.key].result, "size", None)) != size and spans:
-                break
-            spans.append(span)
-            size = own
-        return spans
+    def next_pieces(self, *, alone: bool = False) -> Iterator[list[Lease]]:
+        """Those of the next message. A piece with a fault comes alone, and when no other is under way."""
+        pool, share, unsent = self.pool, self.pool.share, itertools.islice(self.wanted, self.leased, None)
+        alone = alone or not (self.shared and self.in_bulk)
+        if not (end := self._message_end(alone=alone)):
+            return
+        # A share shrinks when lanes join, and a client that loses a block so has to open its stream again.
+        # One that takes plain chunks gets the one block that is always safe.
+        pieces = ready_pieces(pool, unsent, end, share if self.shared or self.in_bulk else 1)
+        room = share // 2 - self.leased  # the other half is for the workers to go on with
+        if not self.leased and (first := next(pieces, None)):
+            yield first
+            if alone or has_fault(pool, first):
+                return
+            room -= len(first)
+        for piece in pieces:
+            if (room := room - len(piece)) < 0 or has_fault(pool, piece):
+                return
+            yield piece
 
-    def lease(self, spans: list[Span]) -> None:
-        self.leased = len(spans)
-        self._sent += spans
+    def _message_end(self, *, alone: bool) -> int:
+        """The batch before which the next message ends. 0 if it has to wait for an Ack."""
+        if not (self.shared and self.in_bulk):
+            return 0 if self.leased else self.consumed + self.window
+        # A message is dear, so a lane that looks far ahead sends a third of that in one.
+        batches = max(self.prefetch, self._ahead // 3)
+        if not self.leased:
+            return self.consumed + batches
+        # The next may follow before the Ack, so that the client never waits for it, but only if it is full.
+        end = self.consumed + 2 * batches
+        if alone or len(self._messages) > 1 or self._ahead < 2 * batches:
+            return 0
+        return end if self.wanted[self._spans_before(end) - 1].key in self.pool.ready else 0
+
+    def lease(self, pieces: list[list[Lease]]) -> None:
+        self._messages.append(count := sum(map(len, pieces)))
+        self._sent += map(_SPAN, itertools.chain.from_iterable(pieces))
+        self.leased += count
 
     def undo_lease(self) -> list[Span]:
-        spans = [self._sent.pop() for _ in range(self.leased)]
-        self.leased = 0
-        return spans
+        """Of the last message."""
+        count = self._messages.pop() if self._messages else 0
+        self.leased -= count
+        return [self._sent.pop() for _ in range(count)]
 
     def take_back(self) -> None:
-        for _ in range(self.leased):
-            self.pool.unwant(self.wanted.popleft().key)
-        self.leased = 0
+        """The blocks of the oldest message."""
+        count, pop = self._messages.popleft() if self._messages else 0, self.wanted.popleft
+        self.leased -= count
+        self.pool.unwant([pop().key for _ in range(count)])
+
+    def end(self) -> None:
+        self.ended, self.leased = True, 0
+        self._messages.clear()
+        self.pool.unwant(map(_KEY, self.wanted))
+        self.wanted.clear()
 
     def acknowledge(self, ack: pb.Ack) -> int:
         """Returns the samples consumed since the last one."""
-        copied, most_copied = ack.pieces - self.pieces, int(self.shared and self.leased > 0)
+        copied, most_copied = ack.pieces - self.pieces, len(self._messages) if self.shared else 0
         if not (self.consumed <= ack.batches <= self._first_unsent() and 0 <= copied <= most_copied):
             raise ValueError("an Ack counts what was never sent, or less than the one before")
         self.consumed, self.pieces, samples = ack.batches, ack.pieces, 0
         if (growth := min(ack.window, self.most_window) - self.window) > 0:
-            self.window = self._lead = self.window + growth
+            self.window += growth
             self.prefetch += growth
-        if copied:
+        for _ in range(copied):
             self.take_back()
-        while self._sent and self._sent[0].step.number < self.consumed:
-            samples += self._sent.popleft().rows
+        for _ in range(bisect.bisect_left(self._sent, self.consumed, key=_BATCH)):
+            span = self._sent.popleft()
+            samples += span.stop - span.start
         return samples
 
     def is_between_batches(self) -> bool:
@@ -164,6 +205,9 @@ class Lane:
         unsent = itertools.islice(self.wanted, self.leased, None)
         missing = next((span for span in unsent if span.key not in self.pool.ready), self._upcoming)
         return min(self.capacity, missing.step.number - self.consumed)
+
+    def _spans_before(self, batch: int) -> int:
+        return bisect.bisect_left(self.wanted, batch, key=_BATCH)
 
     def _carries(self, block: int) -> bool:
         return block % BUCKETS in self._buckets and (not self._runs or block // RUN % BUCKETS in self._runs)

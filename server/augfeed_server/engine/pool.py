@@ -2,7 +2,7 @@
 
 import sys
 from collections import OrderedDict
-from collections.abc import Collection
+from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING
 
 from augfeed_server.engine.slots import Slot, Slots, slot_bytes
@@ -23,6 +23,7 @@ class Pool:
         self.size = 0  # the slots that it may grow to
         self.slots: dict[BlockKey, Slot] = {}
         self.ready: set[BlockKey] = set()  # in a slot, and rendered
+        self.faulty: set[BlockKey] = set()  # ready, but with a row that failed or was replaced
         self.missing: set[BlockKey] = set()  # wanted, and in no slot
         self.lanes: list[Lane] = []
         self.launches = 0  # that workers have in hand
@@ -34,10 +35,10 @@ class Pool:
         self.is_overflowing = False  # as of its last sizing: whether it needs room for recent sources
         self.recent_bytes = 0  # of its part of the arena, what it has set aside for those
         self.most_at_once = sys.maxsize  # the blocks of one launch that those leave room for
-        self.next_search: dict[str, float] = {}  # when each way of growing is worth another try
+        self.next_search: dict[object, float] = {}  # when each kind of victim is worth another try
         self.free: list[Slot] = []
         self.kept: OrderedDict[BlockKey, None] = OrderedDict()  # least recently used first
-        self._wanted: dict[BlockKey, int] = {}
+        self.wanted: dict[BlockKey, int] = {}  # by how many spans
 
     @property
     def count(self) -> int:
@@ -53,14 +54,6 @@ class Pool:
         """How many of each lane's next blocks there is room for the labels of."""
         return max(self.label_room // (self.block_label_bytes * max(len(self.lanes), 1)), 1)
 
-    def measure(self, results: Collection[Block | Exception], seconds: float) -> None:
-        """Follows the costs of launches. A large change counts at once, as other feeds would pay for it."""
-        each = max(seconds / len(results), 1e-6)
-        smoothed = self.block_seconds + 0.1 * (each - self.block_seconds)
-        self.block_seconds, self.is_measured = min(max(smoothed, each / 2), each * 2), True
-        labels = max(map(_label_bytes, results))
-        self.block_label_bytes = max(labels, self.block_label_bytes * 7 // 8, 1)
-
     def add_slot(self, start: int) -> None:
         self.free.append(self._memory.add(self, start))
 
@@ -70,59 +63,76 @@ class Pool:
         self.free.remove(slot)
         self._memory.remove(slot)
 
-    def is_spare(self, slot: Slot) -> bool:
-        return slot.key is None or slot.key in self.kept
-
     def spare(self) -> list[Slot]:
         return [*self.free, *map(self.slots.__getitem__, self.kept)]
 
-    def want(self, key: BlockKey) -> None:
-        self._wanted[key] = self._wanted.get(key, 0) + 1
-        if key in self.slots:
-            self.kept.pop(key, None)
-        else:
-            self.missing.add(key)
+    def want(self, keys: Iterable[BlockKey]) -> None:
+        wanted, slots = self.wanted, self.slots
+        for key in keys:
+            wanted[key] = wanted.get(key, 0) + 1
+            if key in slots:
+                self.kept.pop(key, None)
+            else:
+                self.missing.add(key)
 
-    def unwant(self, key: BlockKey) -> None:
-        if others := self._wanted.pop(key) - 1:
-            self._wanted[key] = others
-        elif key in self.ready:
-            self._retire(key)
-        else:
-            self.missing.discard(key)
+    def unwant(self, keys: Iterable[BlockKey]) -> None:
+        wanted, ready, faulty = self.wanted, self.ready, self.faulty
+        for key in keys:
+            if others := wanted.pop(key) - 1:
+                wanted[key] = others
+            elif faulty and key in faulty:
+                self.evict(key)  # a fault may pass, so the next lane tries again
+            elif key in ready:
+                self.kept[key] = None
+            else:
+                self.missing.discard(key)
 
     def evict(self, key: BlockKey) -> None:
         self.kept.pop(key, None)
         self.ready.remove(key)
+        self.faulty.discard(key)
         self.free.append(slot := self.slots.pop(key))
-        self.label_bytes -= _label_bytes(slot.result)
+        self.label_bytes -= slot.label_bytes
         slot.key = slot.result = None
-        if key in self._wanted:
+        if key in self.wanted:
             self.missing.add(key)
 
     def claim(self, key: BlockKey) -> Slot:
         """A spare slot, for a worker to render this block into."""
-        if not self.free:
-            self.evict(next(iter(self.kept)))
-        slot = self.slots[key] = self.free.pop()
+        if self.free:
+            slot = self.free.pop()
+        else:
+            self.ready.remove(oldest := self.kept.popitem(last=False)[0])
+            slot = self.slots.pop(oldest)
+            self.label_bytes -= slot.label_bytes
+        self.slots[key], slot.key, slot.result = slot, key, None
         self.missing.discard(key)
-        self._memory.renew(slot)
-        slot.key = key
+        slot.generation[0] = next(self._memory.generations)
         return slot
 
-    def fill(self, key: BlockKey, result: Block | Exception) -> None:
-        self.slots[key].result = result
-        self.label_bytes += _label_bytes(result)
-        self.ready.add(key)
-        if key not in self._wanted:
-            self._retire(key)
+    def fill(self, results: Mapping[BlockKey, Block | Exception], seconds: float) -> None:
+        """Takes what a launch has made in so long."""
+        sizes = []
+        for key, result in results.items():
+            slot = self.slots[key]
+            slot.result, slot.label_bytes = result, 0
+            if isinstance(result, Block):
+                slot.label_bytes = result.label_bytes * _LABEL_COPIES
+            if not isinstance(result, Block) or result.failures or result.passed_over:
+                self.faulty.add(key)
+            sizes.append(slot.label_bytes)
+        self.label_bytes += sum(sizes)
+        self.ready.update(results)
+        self._measure(seconds / len(results), max(sizes))
+        for key in [key for key in results if key not in self.wanted]:
+            if key in self.faulty:
+                self.evict(key)
+            else:
+                self.kept[key] = None
 
-    def _retire(self, key: BlockKey) -> None:
-        if isinstance(block := self.slots[key].result, Block) and not (block.failures or block.passed_over):
-            self.kept[key] = None
-        else:
-            self.evict(key)  # a fault may pass, so the next lane tries again
-
-
-def _label_bytes(result: Block | Exception | None) -> int:
-    return result.label_bytes * _LABEL_COPIES if isinstance(result, Block) else 0
+    def _measure(self, seconds: float, label_bytes: int) -> None:
+        """Follows the costs of a block. A large change counts at once, as other feeds would pay for it."""
+        seconds = max(seconds, 1e-6)
+        smoothed = self.block_seconds + 0.1 * (seconds - self.block_seconds)
+        self.block_seconds, self.is_measured = min(max(smoothed, seconds / 2), seconds * 2), True
+        self.block_label_bytes = max(label_bytes, self.block_label_bytes * 7 // 8, 1)

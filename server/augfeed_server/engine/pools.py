@@ -6,7 +6,7 @@ A pool grows towards its size as its workers need slots, out of pools that have 
 import functools
 import itertools
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 
 from augfeed_server.engine.arena import Arena
 from augfeed_server.engine.lending import move_border, set_aside, wants_recent
@@ -20,6 +20,8 @@ _MOST_SLOTS = 4096
 # Labels lie outside the arena, and masks can outweigh the pixels. They get this part of the queue's size.
 _LABEL_SHARE, _LEAST_LABEL_BYTES = 1 / 16, 32 << 20
 _RETRY_SECONDS = 0.25  # a search that fails has looked at every slot
+
+_Leased = Callable[[Pool], set[BlockKey]]  # the blocks that its lanes are sending
 
 
 class Pools:
@@ -86,27 +88,42 @@ class Pools:
             pool = max(keeping, key=lambda pool: pool.label_bytes - pool.label_room)
             pool.evict(next(iter(pool.kept)))
 
-    def grow_from_spare(self, pool: Pool) -> bool:
-        """Gives the pool a free slot, out of memory that holds no block that a lane wants."""
-        return self._grow(pool, "spare", _is_spare_surplus)
+    def claim(self, pool: Pool, needed: Iterable[tuple[int, BlockKey]]) -> dict[BlockKey, Slot]:
+        """Slots for as many of these blocks as can have one. Each comes with its distance in its lane."""
+        slots, furthest, is_grown = {}, _beyond_shares(pool), pool.count >= pool.size
+        for distance, key in needed:
+            if key not in slots:
+                if not (pool.free or (is_grown and pool.kept) or self._make_spare(pool, distance, furthest)):
+                    break
+                slots[key] = pool.claim(key)
+        return slots
 
-    def grow_from_wanted(self, pool: Pool) -> bool:
-        """Also out of blocks that will have to be rendered again."""
-        return self._grow(pool, "wanted", functools.partial(_is_unsent_surplus, functools.cache(_leased)))
+    def _make_spare(self, pool: Pool, distance: int, furthest: Iterator[BlockKey]) -> bool:
+        """Tries the victims in the order of what is lost with them.
 
-    def grow_by_force(self, pool: Pool) -> bool:
-        """For a lane that has no slot at all. A client that loses a block has to open its stream again."""
-        return pool.count < len(pool.lanes) and (
-            self._take(pool, lambda slot: _is_at_rest(slot) and _has_more_than_promised(slot.pool))
+        First come blocks that no lane wants, and then those that have to be rendered again, each time other
+        pools' surplus before the pool's own. A block that is being sent goes only to a lane that has no slot
+        at all, since its client has to open its stream again.
+        """
+        if self._grow(pool, _is_spare) or pool.kept or self._grow(pool, _is_unsent):
+            return True
+        if distance < pool.share and (key := next(furthest, None)):
+            pool.evict(key)
+            return True
+        return (not distance and pool.count < len(pool.lanes)) and (
+            self._take(pool, lambda slot: _is_at_rest(slot) and slot.pool.count > len(slot.pool.lanes))
             or self._take(pool, _is_at_rest)  # moves slots together, the pool's own too
         )
 
-    def _grow(self, pool: Pool, way: str, may_remove: Callable[[Slot], bool]) -> bool:
-        if pool.count >= pool.size or time.monotonic() < pool.next_search.get(way, 0):
+    def _grow(self, pool: Pool, is_victim: Callable[[_Leased, Slot], bool]) -> bool:
+        """Gives the pool a free slot, out of unused memory or out of pools that are past their size."""
+        if pool.count >= pool.size or time.monotonic() < pool.next_search.get(is_victim, 0):
             return False
-        if not (has_grown := self._take(pool, may_remove)):
-            pool.next_search[way] = time.monotonic() + _RETRY_SECONDS
-        return has_grown
+        leased = functools.cache(_leased)
+        if self._take(pool, lambda slot: slot.pool.count > slot.pool.size and is_victim(leased, slot)):
+            return True
+        pool.next_search[is_victim] = time.monotonic() + _RETRY_SECONDS
+        return False
 
     def _take(self, pool: Pool, may_remove: Callable[[Slot], bool]) -> bool:
         if (found := self._slots.find(pool.slot_bytes, may_remove)) is None:
@@ -124,21 +141,25 @@ def _is_at_rest(slot: Slot) -> bool:
     return slot.key is None or slot.result is not None
 
 
-def _has_more_than_promised(pool: Pool) -> bool:
-    return pool.count > len(pool.lanes)
+def _is_spare(_: _Leased, slot: Slot) -> bool:
+    return slot.key is None or slot.key in slot.pool.kept
 
 
-def _is_spare_surplus(slot: Slot) -> bool:
-    return slot.pool.count > slot.pool.size and slot.pool.is_spare(slot)
-
-
-def _is_unsent_surplus(leased: Callable[[Pool], set[BlockKey]], slot: Slot) -> bool:
-    return slot.pool.count > slot.pool.size and _is_unsent(leased, slot)
-
-
-def _is_unsent(leased: Callable[[Pool], set[BlockKey]], slot: Slot) -> bool:
+def _is_unsent(leased: _Leased, slot: Slot) -> bool:
     return _is_at_rest(slot) and slot.key not in leased(slot.pool)
 
 
 def _leased(pool: Pool) -> set[BlockKey]:
     return {span.key for lane in pool.lanes for span in itertools.islice(lane.wanted, lane.leased)}
+
+
+def _beyond_shares(pool: Pool) -> Iterator[BlockKey]:
+    """The rendered blocks that are past every lane's share, the one that is needed last first."""
+    needed: dict[BlockKey, int] = {}
+    for lane in pool.lanes:
+        for distance, key in enumerate(lane.blocks()):
+            if key in pool.ready:
+                needed[key] = min(distance, needed.get(key, distance))
+    for key in sorted(needed, key=needed.__getitem__, reverse=True):
+        if needed[key] >= pool.share and key in pool.ready:
+            yield key

@@ -8,17 +8,18 @@ Labels have a budget of their own, which limits both how far a lane looks ahead 
 import itertools
 import math
 import threading
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from augfeed_protos.v1 import feeder_pb2 as pb
 from augfeed_server.engine.arena import Arena
 from augfeed_server.engine.lane import Lane
+from augfeed_server.engine.leases import Lease, failure_in
 from augfeed_server.engine.pool import Pool
 from augfeed_server.engine.pools import Pools
 from augfeed_server.engine.read_ahead import Read, ReadAhead
-from augfeed_server.engine.schedule import Span
 from augfeed_server.engine.slots import Slot
+from augfeed_server.engine.staffing import Staffing
 from augfeed_server.feeds.blocks import Block, BlockKey
 from augfeed_server.feeds.feed import Feed
 from augfeed_server.sources.fetch import Fetched
@@ -32,25 +33,11 @@ class FullError(Exception):
     """No room for another job or lane."""
 
 
-class Lease(NamedTuple):
-    """A span, and its slot as it was when the lane got it."""
-
-    span: Span
-    slot: Slot
-    generation: int
-    result: Block | Exception | None
-
-
 class Work(NamedTuple):
     pool: Pool
     slots: dict[BlockKey, Slot]
     fetched: Fetched
-
-
-class Staffing(NamedTuple):
-    workers: int
-    threads: int
-    blocks_at_once: Callable[[Pool], int]  # the most that one thread takes
+    is_detached: bool  # it gets a thread of its own, and the worker goes on at once
 
 
 class PrefetchQueue:
@@ -93,19 +80,8 @@ class PrefetchQueue:
             while not lane.ended:
                 if self._draining and lane.is_between_batches():
                     break
-                if spans := self._next_piece(lane):
-                    pieces = [_leases(lane.pool, spans)]
-                    if lane.shared and lane.in_bulk and not self._draining and _is_faultless(pieces[0]):
-                        # The other half of its share is for the workers to go on with.
-                        room = lane.pool.share // 2
-                        while len(spans) < room and (more := lane.next_piece(room, len(spans))):
-                            if len(spans) + len(more) > room or not _is_faultless(
-                                piece := _leases(lane.pool, more)
-                            ):
-                                break
-                            spans += more
-                            pieces.append(piece)
-                    lane.lease(spans)
+                if pieces := list(lane.next_pieces(alone=self._draining)):
+                    lane.lease(pieces)
                     return pieces
                 lane.changed.wait()
             return []
@@ -163,11 +139,12 @@ class PrefetchQueue:
         with self._lock:
             return self._reads.start(lane, sizes)
 
-    def finish_reads(self, reads: Mapping[Read, Fetched]) -> None:
+    def finish_reads(
+        self, pool: Pool, reads: Mapping[BlockKey, Read], files: Mapping[BlockKey, Fetched]
+    ) -> None:
         with self._lock:
-            for read, fetched in reads.items():
-                read.fetched = fetched
-            if any(read.lane.pool.missing for read in reads):
+            self._reads.finish(pool, reads, files)
+            if not pool.missing.isdisjoint(reads):
                 self._work.notify()
 
     # For workers.
@@ -177,30 +154,27 @@ class PrefetchQueue:
         with self._lock:
             while not self._closed:
                 for lane in sorted(self._lanes, key=lambda lane: lane.clock):
-                    if lane.pool.missing and (work := self._claim(lane)).slots:
+                    if lane.pool.missing and (work := self._claim(lane)):
                         self._charge(lane, len(work.slots))
                         lane.pool.launches += 1
-                        if any(
-                            other.pool.missing and self._is_worth_a_worker(other) for other in self._lanes
-                        ):
+                        if any(other.pool.missing for other in self._lanes):
                             self._work.notify()
                         return work
                 self._work.wait()
             return None
 
-    def finish(self, pool: Pool, results: Mapping[BlockKey, Block | Exception], seconds: float) -> None:
+    def finish(self, work: Work, results: Mapping[BlockKey, Block | Exception], seconds: float) -> None:
         with self._lock:
-            pool.measure(results.values(), seconds)
+            pool = work.pool
+            pool.fill(results, seconds)
             pool.launches -= 1
-            if pool.feed.has_plugins:  # this thread takes no further work, and any feed may need its slots
+            if work.is_detached:  # this thread takes no further work, and any feed may need its slots
                 self._work.notify()
-            for key, result in results.items():
-                pool.fill(key, result)
             self._pools.trim_labels()
             self._pools.lend()
             for lane in pool.lanes:
                 self._wake_reader(lane)
-                if self._next_piece(lane):
+                if any(lane.next_pieces()):
                     lane.changed.notify()
 
     # For shutting down.
@@ -240,33 +214,21 @@ class PrefetchQueue:
                 )
             self._remove(further[-1])
 
-    def _next_piece(self, lane: Lane) -> list[Span]:
-        # A share shrinks when lanes join, and a client that loses a block so has to open its stream again.
-        # One that takes plain chunks gets the one block that is always safe.
-        return lane.next_piece(lane.pool.share if lane.shared or lane.in_bulk else 1)
-
     def _advance(self, lane: Lane) -> None:
         if lane.ended:
             return
         # A few small batches are too little for every thread to take all that it may.
-        useful = (self._staffing.threads + 1) * self._staffing.blocks_at_once(lane.pool)
+        useful = 2 * self._staffing.launches_at_once(lane.pool) * self._staffing.blocks_at_once(lane.pool)
         lane.look_ahead(useful, lane.pool.size // len(lane.pool.lanes) * 3 // 4)
         self._wake_reader(lane)
-        if lane.pool.missing and self._is_worth_a_worker(lane):
+        if lane.pool.missing:
             self._work.notify()
-        if self._draining or lane.consumed >= lane.awaited or self._next_piece(lane):
+        if self._draining or lane.consumed >= lane.awaited or any(lane.next_pieces()):
             lane.changed.notify()
 
     def _advance_all(self, pool: Pool) -> None:
         for lane in pool.lanes:
             self._advance(lane)
-
-    def _is_worth_a_worker(self, lane: Lane) -> bool:
-        """Whether blocks are needed soon, or are as many as a worker takes at once."""
-        missing, soon = lane.pool.missing, lane.consumed + lane.prefetch
-        if len(missing) >= self._staffing.blocks_at_once(lane.pool):
-            return True
-        return next((span.step.number for span in lane.wanted if span.key in missing), soon) < soon
 
     def _wake_reader(self, lane: Lane) -> None:
         if not lane.pool.feed.loader.is_cached() and self._reads.is_due(lane):
@@ -274,8 +236,7 @@ class PrefetchQueue:
 
     def _remove(self, lane: Lane) -> None:
         if not lane.ended:
-            lane.ended, lane.leased = True, len(lane.wanted)
-            lane.take_back()
+            lane.end()
             self._lanes.remove(lane)
             lane.pool.lanes.remove(lane)
             self._pools.resize()
@@ -287,85 +248,39 @@ class PrefetchQueue:
             lane.changed.notify()
             self._work.notify()
 
-    def _claim(self, lane: Lane) -> Work:
-        pool, (workers, _, blocks_at_once) = lane.pool, self._staffing
-        most, is_cached = min(blocks_at_once(pool), pool.reach), pool.feed.loader.is_cached()
-        found = [
-            (distance, span)
-            for distance, span in itertools.islice(lane.blocks(), pool.reach)
-            if span.key in pool.missing and (is_cached or self._reads.has_files(pool, span.key))
-        ]
-        if found and found[0][1].step.number < lane.consumed + lane.prefetch:
-            most = min(most, -(-len(found) // workers))  # they are needed soon, so all workers take a part
+    def _claim(self, lane: Lane) -> Work | None:
+        pool, (workers, threads, blocks_at_once, launches_at_once) = lane.pool, self._staffing
+        if pool.launches >= (launches := launches_at_once(pool)):
+            return None
+        # Blocks are sent in order, so launches that took all of a short look-ahead would leave workers idle.
+        most = min(blocks_at_once(pool), pool.reach, -(-len(pool.wanted) // (2 * workers)))
+        available = pool.missing
+        if not (is_cached := pool.feed.loader.is_cached()):
+            most, available = min(most, self._reads.blocks_in(lane, 1 / 2)), self._reads.with_files(pool)
+        is_needed_soon = not available.isdisjoint(lane.blocks_needed_soon())
+        if len(available) < most and not is_needed_soon:
+            return None  # there is time to gather more
+        keys = list(itertools.islice(lane.blocks(), pool.reach))
+        found = list(itertools.compress(enumerate(keys), map(available.__contains__, keys)))
+        if is_needed_soon:
+            most = min(most, -(-len(found) // workers))  # all workers take a part
         elif len(found) < most:
-            most = 0  # there is time to gather more
+            return None
         if pool.feed.has_plugins:
-            most = min(most, self._room_for_plugins(pool))
-        work, furthest = Work(pool, {}, {}), _beyond_shares(pool)
-        for distance, (key, *_) in found[:most]:
-            if key in work.slots:
-                continue
-            if not self._make_spare(pool, distance, furthest):
-                break
-            work.slots[key] = pool.claim(key)
-            work.fetched.update(self._reads.take(pool, key))
-        if work.slots and not is_cached:
-            for other in pool.lanes:
-                self._wake_reader(other)
-        return work
-
-    def _room_for_plugins(self, pool: Pool) -> int:
-        """In blocks. A step that hangs keeps its slots, so half of them stay free to go to other feeds."""
-        if pool.launches >= self._staffing.threads:
-            return 0
-        return max(max(pool.size // 2, 1) - (len(pool.slots) - len(pool.ready)), 0)
-
-    def _make_spare(self, pool: Pool, distance: int, furthest: Iterator[BlockKey]) -> bool:
-        """Finds a slot for a block that a lane needs after `distance` others, at the least loss."""
-        pools = self._pools
-        if pool.free or pools.grow_from_spare(pool) or pool.kept or pools.grow_from_wanted(pool):
-            return True
-        if distance < pool.share and (key := next(furthest, None)):
-            pool.evict(key)
-            return True
-        return not distance and pools.grow_by_force(pool)
+            # A step that hangs keeps its slots, so half of them stay free to go to other feeds.
+            most = min(most, max(max(pool.size // 2, 1) - (len(pool.slots) - len(pool.ready)), 0))
+        if not (slots := self._pools.claim(pool, found[:most])):
+            return None
+        fetched = self._reads.take(pool, slots)
+        for other in () if is_cached else pool.lanes:
+            self._wake_reader(other)
+        return Work(pool, slots, fetched, pool.feed.has_plugins or launches > threads)
 
     def _charge(self, lane: Lane, blocks: int) -> None:
         # Time spent idle earns no credit.
         self._clock = max(self._clock, lane.clock)
         weight = _CATCH_UP if _is_behind(lane, lane.pool.lanes) else 1
         lane.clock = self._clock + blocks * lane.pool.block_seconds * len(self._job_lanes(lane)) / weight
-
-
-def _beyond_shares(pool: Pool) -> Iterator[BlockKey]:
-    """The rendered blocks that are past every lane's share, the one that is needed last first."""
-    needed: dict[BlockKey, int] = {}
-    for lane in pool.lanes:
-        for distance, (key, *_) in lane.blocks():
-            if key in pool.ready:
-                needed[key] = min(distance, needed.get(key, distance))
-    for key in sorted(needed, key=needed.__getitem__, reverse=True):
-        if needed[key] >= pool.share and key in pool.ready:
-            yield key
-
-
-def _leases(pool: Pool, spans: list[Span]) -> list[Lease]:
-    slots = [pool.slots[span.key] for span in spans]
-    return [
-        Lease(span, slot, slot.generation[0], slot.result) for span, slot in zip(spans, slots, strict=True)
-    ]
-
-
-def _is_faultless(leases: list[Lease]) -> bool:
-    return all(isinstance(block, Block) and not (block.failures or block.passed_over) for *_, block in leases)
-
-
-def failure_in(span: Span, result: Block | Exception | None) -> Exception | None:
-    """Why the first of the span's rows that is missing could not be rendered."""
-    if not isinstance(result, Block):
-        return result
-    rows = result.failures.keys() & range(span.start, span.stop) if result.failures else ()
-    return result.failures[min(rows)] if rows else None
 
 
 def _is_behind(lane: Lane, lanes: Sequence[Lane]) -> bool:

@@ -31,6 +31,7 @@ class Slot:
     earlier_copies: list[threading.Lock]  # `copying` of the slots that had its memory before
     key: BlockKey | None = None  # None while it is free
     result: Block | Exception | None = None  # None while a worker has it
+    label_bytes: int = 0  # of its result
     # Where the block's pixels are: on which GPUs, or with None on the host.
     places: list[Gpu | None] = field(default_factory=list)
     copying: threading.Lock = field(default_factory=threading.Lock)
@@ -46,8 +47,9 @@ class Slots:
         self._by_start: dict[int, Slot] = {}
         self._next_start = HEADER_BYTES
         self._copies: list[threading.Lock] = []
+        # A new generation tells whoever is copying from a slot that the copy is worthless.
         # Pixels may come to lie where a counter was, so a generation is a number that no picture holds.
-        self._generations = itertools.count(secrets.randbits(62))
+        self.generations = itertools.count(secrets.randbits(62))
 
     def find(self, size: int, may_remove: Callable[[Slot], bool]) -> tuple[int, list[Slot]] | None:
         """The start of so many bytes, and the slots that are in their way."""
@@ -86,12 +88,8 @@ class Slots:
         self._next_start = start + pool.slot_bytes
         return slot
 
-    def renew(self, slot: Slot) -> None:
-        """Tells whoever is copying from the slot that the copy is worthless."""
-        slot.generation[0] = next(self._generations)
-
     def remove(self, slot: Slot) -> None:
-        self.renew(slot)
+        slot.generation[0] = next(self.generations)
         if slot.copying.locked():
             self._copies.append(slot.copying)
         del self._by_start[start := slot.offset - GENERATION_BYTES]

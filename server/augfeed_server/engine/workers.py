@@ -4,6 +4,7 @@ They run compiled code without the GIL, and so share one cache and one queue.
 """
 
 import functools
+import itertools
 import logging
 import sys
 import threading
@@ -18,8 +19,9 @@ from augfeed_augment.gpu import DeviceError
 from augfeed_server.engine.gpu_arenas import GpuArenas
 from augfeed_server.engine.lane import Lane
 from augfeed_server.engine.pool import Pool
-from augfeed_server.engine.queue import PrefetchQueue, Staffing, Work
+from augfeed_server.engine.queue import PrefetchQueue, Work
 from augfeed_server.engine.read_ahead import Read
+from augfeed_server.engine.staffing import STREAMS, staffing
 from augfeed_server.feeds.blocks import Block, BlockKey
 from augfeed_server.feeds.rendering import render
 from augfeed_server.monitoring.metrics import Metrics
@@ -29,41 +31,8 @@ from augfeed_server.system.threads import DaemonPool, join_within
 
 log = logging.getLogger(__name__)
 
-# A GPU's worker is this many threads, so that one plans while another decodes and a third renders.
-STREAMS = 3
-# A worker takes several blocks at a time, since Python's work is much the same for any number.
-_CPU_SECONDS, _CPU_SAMPLES, _GPU_SAMPLES = 0.2, 128, 512
-_GPU_SECONDS = 2
-_WORK_A_SECOND = 1e10  # ten times what a core does, as most blocks take far less than their recipe's most
-# A launch's labels are freed together, and planning takes several times their size.
-_CPU_LABEL_BYTES, _GPU_LABEL_BYTES = 4 << 20, 32 << 20
 _MOST_PLUGIN_SECONDS = 1  # that a block is charged with
 _STOP_SECONDS = 5
-
-
-def staffing(devices: Sequence[Device]) -> Staffing:
-    if devices[0].gpu:
-        return Staffing(len(devices), len(devices) * STREAMS, _blocks_on_a_gpu)
-    return Staffing(len(devices), len(devices), _blocks_on_a_cpu)
-
-
-def _blocks_on_a_cpu(pool: Pool) -> int:
-    return _affordable(pool, _CPU_SAMPLES // pool.feed.program.block_size, _CPU_SECONDS, _CPU_LABEL_BYTES)
-
-
-def _blocks_on_a_gpu(pool: Pool) -> int:
-    """All streams together leave half of the pool to the blocks that are ready."""
-    most = min(_GPU_SAMPLES // pool.feed.program.block_size, pool.size // (2 * STREAMS))
-    return _affordable(pool, most, _GPU_SECONDS, _GPU_LABEL_BYTES)
-
-
-def _affordable(pool: Pool, most: int, seconds: float, label_bytes: int) -> int:
-    """A launch cannot be stopped, so a feed whose costs are not known yet gets one block."""
-    if not pool.is_measured:
-        return 1
-    # Its samples so far may have been the cheap ones, as before a step's `from_epoch`.
-    most = min(most, pool.most_at_once, int(seconds * _WORK_A_SECOND / max(pool.feed.work.amount, 1)))
-    return max(1, min(most, int(seconds / pool.block_seconds), label_bytes // pool.block_label_bytes))
 
 
 class Workers:
@@ -83,7 +52,8 @@ class Workers:
             for device in devices
             for _ in range(STREAMS if device.gpu else 1)
         ]
-        self._waiters = DaemonPool(sys.maxsize, "plug-ins")  # the queue limits them for each feed
+        self._detached = DaemonPool(sys.maxsize, "launch")  # the queue limits them for each feed
+        self._staffing = staffing(devices)
         metrics.workers.set(len(devices))
 
     def __enter__(self) -> Self:
@@ -94,7 +64,7 @@ class Workers:
     def __exit__(self, *_: object) -> None:
         self._queue.close()
         join_within(self._threads, _STOP_SECONDS)
-        self._waiters.close(_STOP_SECONDS)
+        self._detached.close(_STOP_SECONDS)
 
     def _read_ahead(self) -> None:
         while chosen := self._queue.await_reads():
@@ -109,24 +79,25 @@ class Workers:
         needed, reader = lane.pool.feed.files_needed(keys), lane.pool.feed.reader
         sizes = dict(zip(keys, reader.added_bytes([needed[key] for key in keys]), strict=True))
         if reads := self._queue.start_reads(lane, sizes):
-            ids = np.array([*dict.fromkeys(index for key in reads for index in needed[key])], np.int64)
-            reader.fetch(ids).add_done_callback(functools.partial(self._finish_reads, reads, needed))
+            ids = np.array([*dict.fromkeys(itertools.chain.from_iterable(map(needed.__getitem__, reads)))])
+            finish = functools.partial(self._finish_reads, lane.pool, reads, needed)
+            reader.fetch(ids.astype(np.int64)).add_done_callback(finish)
 
     def _finish_reads(
         self,
+        pool: Pool,
         reads: Mapping[BlockKey, Read],
         needed: Mapping[BlockKey, list[int]],
         done: Future[Fetched],
     ) -> None:
         fetched = done.result()
-        self._queue.finish_reads(
-            {read: {index: fetched[index] for index in needed[key]} for key, read in reads.items()}
-        )
+        files = {key: {index: fetched[index] for index in needed[key]} for key in reads}
+        self._queue.finish_reads(pool, reads, files)
 
     def _work(self, device: Device) -> None:
         while work := self._queue.take():
-            if work.pool.feed.has_plugins:
-                self._waiters.start(self._fill, work, device)
+            if work.is_detached:
+                self._detached.start(self._fill, work, device)
             else:
                 self._fill(work, device)
             del work  # an idle worker must not keep a feed alive that has gone
@@ -136,18 +107,16 @@ class Workers:
         results = self._render(work, device)
         work.fetched.clear()
         seconds = time.perf_counter() - started
-        self._metrics.busy.inc(seconds / (STREAMS if device.gpu else 1))
+        self._metrics.busy.inc(seconds * self._staffing.workers / self._staffing.launches_at_once(work.pool))
         # By the clock, a crowded machine would get ever smaller launches, which cost more for each sample.
         cost = seconds if device.gpu else time.thread_time() - own_started
         if work.pool.feed.has_plugins:  # to wait for a process that starts or hangs keeps no worker busy
             cost = min(seconds, _MOST_PLUGIN_SECONDS * len(results))
-        self._queue.finish(work.pool, results, cost)
+        self._queue.finish(work, results, cost)
 
     def _render(self, work: Work, device: Device) -> Mapping[BlockKey, Block | Exception]:
         feed = work.pool.feed
-        buffers = {
-            key: self._gpu_arenas.address_for_rendering(slot, device.gpu) for key, slot in work.slots.items()
-        }
+        buffers = self._gpu_arenas.for_rendering(work.slots, device.gpu)
         try:
             blocks = render(feed, buffers, work.fetched, device)
         except Exception as error:
@@ -155,6 +124,6 @@ class Workers:
                 log.exception("feed %s: %s", feed.name, error)
             # It becomes each block's result, so that it ends the lanes which need one and no others.
             return dict.fromkeys(buffers, error.with_traceback(None))
-        rows = sum(feed.program.block_size - len(block.failures) for block in blocks.values())
+        rows = feed.program.block_size * len(blocks) - sum([len(block.failures) for block in blocks.values()])
         self._metrics.rendered.labels(feed.name).inc(rows)
         return blocks

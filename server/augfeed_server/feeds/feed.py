@@ -67,6 +67,11 @@ class Feed:
         return not np.array_equal(self.dataset.sizes, self.dataset.decoded_sizes)
 
     @functools.cached_property
+    def is_mostly_jpeg(self) -> bool:
+        """Whether most sources are of the kind that a GPU can decode."""
+        return bool(self.dataset.plain_jpegs.mean() > 0.5)
+
+    @functools.cached_property
     def replaced_for(self) -> Callable[[str], set[int]]:
         """A job's bad samples so far. Each has its own, so that where it ends depends on no other."""
         return functools.lru_cache(_JOBS_REMEMBERED)(lambda _: set())

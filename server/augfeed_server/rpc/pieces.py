@@ -10,7 +10,7 @@ import numpy as np
 from augfeed_augment.cpu.jit import Array
 from augfeed_protos import wire
 from augfeed_protos.v1 import feeder_pb2 as pb
-from augfeed_server.engine.queue import Lease
+from augfeed_server.engine.leases import Lease
 from augfeed_server.engine.schedule import Span, Step
 from augfeed_server.engine.slots import GENERATION_BYTES
 from augfeed_server.feeds.blocks import Block, Layout

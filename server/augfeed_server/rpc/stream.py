@@ -19,7 +19,8 @@ from augfeed_protos.v1 import feeder_pb2 as pb
 from augfeed_server.engine.arena import Arena
 from augfeed_server.engine.gpu_arenas import GpuArenas
 from augfeed_server.engine.lane import Lane
-from augfeed_server.engine.queue import Lease, PrefetchQueue, failure_in
+from augfeed_server.engine.leases import Lease, failure_in
+from augfeed_server.engine.queue import PrefetchQueue
 from augfeed_server.feeds.blocks import Block
 from augfeed_server.monitoring.metrics import Account, Metrics
 from augfeed_server.rpc.pieces import chunked_piece, shared_pieces

@@ -24,7 +24,7 @@ Fetched = dict[int, Stored | UnavailableError]  # by sample
 STALL_SECONDS = 5
 _THREADS = 256
 # A thread reads several samples in turn if that is quick, since each call costs a hand-over of the GIL.
-_GROUP_SECONDS, _MOST_GROUP_SAMPLES, _MOST_GROUP_BYTES = 0.02, 32, 4 << 20
+_GROUP_SECONDS, _MOST_GROUP_SAMPLES, _MOST_GROUP_BYTES = 0.02, 64, 8 << 20
 _TICK_SECONDS = 0.5
 _MOST_PROBES = 3
 
