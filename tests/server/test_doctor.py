@@ -52,7 +52,9 @@ def test_a_killed_doctor_leaves_no_feeder(tmp_path):
 def test_a_sound_gpu_passes_every_check(cuda):
     works, found = findings()
     assert works
-    checks = ("cuda:0", "cuda:0 kernels", "cuda:0 JPEG decoder", "cuda:0 CUDA IPC", "cuda:0 rate", "cpu rate")
+    checks = ["cuda:0", "cuda:0 kernels", "cuda:0 CUDA IPC", "cuda:0 rate", "cpu rate"]
+    if os.environ.get("CUDA_ON_CPU") == "1" or "finds no" not in found["cuda:0 JPEG decoder"]["detail"]:
+        checks.append("cuda:0 JPEG decoder")
     assert {found[check]["status"] for check in checks} == {"ok"}
     assert found["cuda:0 rate"]["detail"].endswith("over cuda")
 
@@ -80,6 +82,14 @@ def test_wrong_kernels_fail(cuda_on_cpu):
         "cuda:1 kernels",
     ]
     assert "--device cpu" in found["cuda:0 kernels"]["advice"]
+
+
+def test_a_wrong_jpeg_engine_fails_and_a_missing_one_does_not(cuda_on_cpu):
+    works, found = findings(CUDA_ON_CPU_WRONG_PICTURES="1", CUDA_ON_CPU_NO_ENGINE="1")
+    assert not works
+    assert [check for check in found if found[check]["status"] == "failed"] == ["cuda:0 JPEG decoder"]
+    assert "--cpu-decoding" in found["cuda:0 JPEG decoder"]["advice"]
+    assert found["cuda:1 JPEG decoder"]["status"] == "absent"
 
 
 def test_a_step_that_fails_or_hangs_does_not_stop_the_rest(tmp_path):
