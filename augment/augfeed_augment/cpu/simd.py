@@ -1,4 +1,4 @@
-"""Vectors for Numba: LANES floats, 32-bit words or truth values, with Python's operators.
+"""Vectors for Numba: LANES floats, 32-bit words, 16-bit shorts or truth values, with Python's operators.
 
 A plain number beside a vector stands for that number in every lane. LLVM maps a vector onto as many registers
 as the machine needs for it, and those independent parts also fill each other's latencies.
@@ -19,6 +19,7 @@ LANES = 32
 Lanes: TypeAlias = Any  # a vector, or a number where the other operand is one
 
 FLOATS, WORDS = ir.VectorType(ir.FloatType(), LANES), ir.VectorType(ir.IntType(32), LANES)
+SHORTS = ir.VectorType(ir.IntType(16), LANES)
 
 
 class VectorType(types.Type):  # type: ignore[misc]
@@ -34,6 +35,7 @@ class _VectorModel(models.PrimitiveModel):  # type: ignore[misc]
 
 
 floats, words, truths = VectorType(types.float32), VectorType(types.uint32), VectorType(types.boolean)
+shorts = VectorType(types.uint16)
 
 
 def primitive(typer: Function) -> Callable[..., Any]:
@@ -45,7 +47,7 @@ def shuffle(builder: Any, a: Any, b: Any, picks: Any) -> Any:
     return builder.shuffle_vector(a, b, ir.VectorType(ir.IntType(32), len(picks))(list(picks)))
 
 
-def _widen(context: Any, builder: Any, value: Any, kind: Any, wanted: VectorType) -> Any:
+def widen(context: Any, builder: Any, value: Any, kind: Any, wanted: VectorType) -> Any:
     if kind == wanted:
         return value
     number = context.cast(builder, value, kind, wanted.element)
@@ -54,10 +56,26 @@ def _widen(context: Any, builder: Any, value: Any, kind: Any, wanted: VectorType
 
 
 def call(builder: Any, name: str, *vectors: Any) -> Any:
-    kind = ir.FunctionType(FLOATS, [FLOATS] * len(vectors))
-    return builder.call(
-        cgutils.get_or_insert_function(builder.module, kind, f"llvm.{name}.v{LANES}f32"), vectors
-    )
+    """One of LLVM's functions, which gives the type that it takes."""
+    kind = vectors[0].type
+    name = f"llvm.{name}.v{kind.count}{kind.element.intrinsic_name}"
+    signature = ir.FunctionType(kind, [kind] * len(vectors))
+    return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), vectors)
+
+
+def saturate(builder: Any, whole: Any, narrow: Any) -> Any:
+    """Signed integers as narrower, unsigned ones."""
+    for comparison, number in ((">", 0), ("<", 2**narrow.element.width - 1)):
+        limit = whole.type([number] * LANES)
+        whole = builder.select(builder.icmp_signed(comparison, whole, limit), whole, limit)
+    return builder.trunc(whole, narrow)
+
+
+def fence(builder: Any, vector: Any) -> Any:
+    """Costs nothing, but keeps LLVM from merging what made a vector with what uses it."""
+    count = LANES // 2 if vector.type == SHORTS else LANES
+    same = builder.bitcast(vector, ir.VectorType(ir.FloatType(), count))
+    return builder.bitcast(call(builder, "arithmetic.fence", same), vector.type)
 
 
 def _define(operation: Any, for_floats: str = "", for_words: str = "", *, compares: bool = False) -> None:
@@ -70,7 +88,7 @@ def _define(operation: Any, for_floats: str = "", for_words: str = "", *, compar
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         vector = next(kind for kind in signature.args if isinstance(kind, VectorType))
-        a, b = (_widen(context, builder, *each, vector) for each in zip(args, signature.args, strict=True))
+        a, b = (widen(context, builder, *each, vector) for each in zip(args, signature.args, strict=True))
         if compares:
             return builder.fcmp_ordered(for_floats, a, b)
         return getattr(builder, for_floats if vector.element == types.float32 else for_words)(a, b)
@@ -101,7 +119,7 @@ def on_floats(make: Callable[..., Any]) -> Any:
         pairs = zip(args, signature.args, strict=True)
         return make(
             builder,
-            *(v if kind == truths else _widen(context, builder, v, kind, floats) for v, kind in pairs),
+            *(v if kind == truths else widen(context, builder, v, kind, floats) for v, kind in pairs),
         )
 
     return generate
@@ -143,11 +161,17 @@ def sqrt(_: Any, value: Any) -> Any:
 
 
 @primitive
+def settled(_: Any, value: Any) -> Any:
+    """The same floats, behind a `fence`."""
+    return floats(value), on_floats(fence)
+
+
+@primitive
 def counting(_: Any, first: Any) -> Any:
     """The words first, first + 1, ..."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.add(_widen(context, builder, args[0], first, words), WORDS(list(range(LANES))))
+        return builder.add(widen(context, builder, args[0], first, words), WORDS(list(range(LANES))))
 
     return words(first), generate
 

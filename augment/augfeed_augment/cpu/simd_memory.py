@@ -11,8 +11,21 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
-from augfeed_augment.cpu.jit import Array, exact
-from augfeed_augment.cpu.simd import FLOATS, LANES, WORDS, floats, primitive, shuffle, truths, words
+from augfeed_augment.cpu.jit import Array, exact, inlined
+from augfeed_augment.cpu.simd import (
+    FLOATS,
+    LANES,
+    WORDS,
+    Lanes,
+    fence,
+    floats,
+    primitive,
+    saturate,
+    shorts,
+    shuffle,
+    truths,
+    words,
+)
 
 PIXELS = LANES // 4
 _CACHE_LINE = 64
@@ -84,6 +97,21 @@ def store(_: Any, array: Any, index: Any, vector: Any) -> Any:
     return types.void(array, types.intp, vector), generate
 
 
+@inlined
+def load_pixels(planes: Array, x: int) -> tuple[Lanes, Lanes, Lanes]:
+    """From the first three rows of `planes`."""
+    length = planes.shape[1]
+    return load(planes, x), load(planes, length + x), load(planes, 2 * length + x)
+
+
+@inlined
+def store_pixels(planes: Array, x: int, blue: Lanes, green: Lanes, red: Lanes) -> None:
+    length = planes.shape[1]
+    store(planes, x, blue)
+    store(planes, length + x, green)
+    store(planes, 2 * length + x, red)
+
+
 @primitive
 def load_bytes(_: Any, array: Any, index: Any) -> Any:
     """As floats. Stops at the array's end, and gives zeros for what lies past it."""
@@ -115,19 +143,15 @@ def load_inner_bytes(_: Any, array: Any, index: Any) -> Any:
     return floats(array, types.intp), generate
 
 
-def _saturated_bytes(builder: Any, vector: Any) -> Any:
-    whole = builder.fptosi(vector, WORDS)
-    for comparison, limit in ((">", WORDS([0] * LANES)), ("<", WORDS([255] * LANES))):
-        whole = builder.select(builder.icmp_signed(comparison, whole, limit), whole, limit)
-    return builder.trunc(whole, _BYTES)
-
-
 @primitive
 def store_output(_: Any, array: Any, index: Any, vector: Any) -> Any:
     """Stops at the array's end. For uint8, floats are truncated and kept in 0..255."""
     convert: Callable[[Any, Any], Any] = {
         (floats, types.float32): lambda _, vector: vector,
-        (floats, types.uint8): _saturated_bytes,
+        (floats, types.uint8): lambda builder, vector: saturate(
+            builder, builder.fptosi(vector, WORDS), _BYTES
+        ),
+        (shorts, types.uint8): lambda builder, vector: saturate(builder, vector, _BYTES),
         (truths, types.boolean): lambda builder, vector: builder.zext(vector, _BYTES),
     }[vector, array.dtype]
 
@@ -195,7 +219,8 @@ def gather_pairs(_: Any, array: Any, shift: Any, offsets: Any, index: Any) -> An
             longs = builder.insert_element(longs, builder.load(place, align=1), ir.IntType(32)(spot))
         both = builder.bitcast(longs, ir.VectorType(ir.IntType(32), 2 * LANES))
         halves = [shuffle(builder, both, both, [2 * spot + half for spot in _PAIR_ORDER]) for half in (0, 1)]
-        return context.make_tuple(builder, pair, halves)
+        # LLVM would merge these shuffles into those of `byte_of`, and end with three times as many.
+        return context.make_tuple(builder, pair, [fence(builder, half) for half in halves])
 
     return pair(array, types.intp, offsets, types.intp), generate
 

@@ -5,6 +5,7 @@ from augfeed_augment.cpu.jit import inlined
 from augfeed_augment.cpu.simd import Lanes, from_bits, larger, smaller, to_bits, to_floats
 
 SIGN = 0x80000000
+NEAR_ZERO = 2.0**-40  # as a lower limit, this takes one instruction where 0 takes two
 _MANTISSA = 0x007FFFFF
 _HALF_ROOT_BITS = 0x3F3504F3  # the float32 nearest to the root of 1/2
 _ROUNDER = 1.5 * 2**23  # a sum with this is a whole number, and has it in its low bits

@@ -148,8 +148,8 @@ def hsv_gain(draft: Draft, step: Step) -> None:
     reach = np.array([settings.hue, settings.saturation, settings.value])
     if reach.any():  # the trip through 8-bit HSV alone would change pixels
         gains = between(draft.uniform(3), -reach, reach)
-        values[:, 0], values[:, 1:3] = np.floor(180 * gains[:, 0]) % 180, 1 + gains[:, 1:]
-        values[:, 3:] = _OPENCV_HSV
+        values[:, 0] = np.floor(180 * gains[:, 0]) % 180 * 65536 // 180
+        values[:, 1:3] = 1 + gains[:, 1:]
         _paint(draft, layers.HSV_GAIN, values)
 
 

@@ -6,9 +6,10 @@ from augfeed_augment.cpu.jit import Array, Record, exact, helper, inlined, u32
 from augfeed_augment.cpu.simd import LANES
 from augfeed_augment.cpu.simd_memory import bytes_at, load, scratch_rows, store, store_output
 from augfeed_augment.steps.cpu_colour import change, take_means
+from augfeed_augment.steps.cpu_hsv import gain_hsv_into
 from augfeed_augment.steps.cpu_rotated import sample_rotated
 from augfeed_augment.steps.cpu_upright import sample_upright, table_rows, weigh_columns
-from augfeed_augment.steps.layers import SOURCE
+from augfeed_augment.steps.layers import HSV_GAIN, SOURCE
 from augfeed_augment.steps.placing import span
 
 # For each layer: where its rows of weights start, and its lines of the ring. Then the tables themselves, and
@@ -35,7 +36,7 @@ def _sample(
     sample_upright(layer, image, y, (own, weights, down, line, ring[3 * first :], held[first:end]), planes)
 
 
-@helper
+@inlined
 def _paint_row(layers: Array, y: int, scratch: Scratch) -> None:
     stack = scratch[-1]
     for index in range(len(layers)):
@@ -55,6 +56,24 @@ def _paint_row(layers: Array, y: int, scratch: Scratch) -> None:
 
 
 @helper
+def _ends_in_gain(layers: Array, width: int, height: int) -> bool:
+    """A gain works in integers. If it is the last layer and covers all, it writes the output itself."""
+    if not len(layers) or layers[-1]["kind"] != HSV_GAIN or layers[-1]["depth"] or layers[-1]["rotated"]:
+        return False
+    bounds = layers[-1]["bounds"]
+    return bool((bounds[2] - bounds[0]) * (bounds[3] - bounds[1]) == width * height)
+
+
+@inlined
+def _store_row(address: int, stride: int, planes: Array, width: int) -> None:
+    last = max(width - LANES, 0)  # to store some pixels twice is faster than to store part of a vector
+    for channel in range(3):
+        row = bytes_at(address + channel * stride, width)
+        for x in range(0, width, LANES):
+            store_output(row, min(x, last), load(planes[channel], min(x, last)))
+
+
+@helper
 def _paint(job: Record, layers: Array, means: Array, scratch: Scratch) -> None:
     firsts, starts, across, _, _, _, _, stack = scratch
     width, height = job["out_width"], job["out_height"]
@@ -62,13 +81,14 @@ def _paint(job: Record, layers: Array, means: Array, scratch: Scratch) -> None:
         take_means(layers[index], means)
         if layers[index]["taps"][0]:
             weigh_columns(layers[index], starts[index], across[firsts[index, 0] :])
-    last = max(width - LANES, 0)  # to store some pixels twice is faster than to store part of a vector
+    gains_last = _ends_in_gain(layers, width, height)
     for y in range(height):
-        _paint_row(layers, y, scratch)
-        for channel in range(3):
-            row = bytes_at(job["output_address"] + (channel * height + y) * width, width)
-            for x in range(0, width, LANES):
-                store_output(row, min(x, last), load(stack[channel], min(x, last)))
+        _paint_row(layers[: len(layers) - gains_last], y, scratch)
+        address = job["output_address"] + y * width
+        if gains_last:
+            gain_hsv_into(address, width * height, stack, width + 0, layers[-1]["values"])
+        else:
+            _store_row(address, width * height, stack, width + 0)
 
 
 @helper

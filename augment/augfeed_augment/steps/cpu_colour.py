@@ -10,7 +10,6 @@ from augfeed_augment.cpu.jit import Array, Record, f32, helper, inlined, u32
 from augfeed_augment.cpu.simd import (
     LANES,
     Lanes,
-    absolute,
     counting,
     floor,
     larger,
@@ -18,92 +17,28 @@ from augfeed_augment.cpu.simd import (
     to_floats,
     where,
 )
-from augfeed_augment.cpu.simd_memory import load, store
-from augfeed_augment.cpu.vector_math import clamp, exp2, hash32, log2
+from augfeed_augment.cpu.simd_memory import load, load_pixels, store, store_pixels
+from augfeed_augment.cpu.vector_math import NEAR_ZERO, clamp, exp2, hash32, log2
 from augfeed_augment.steps import layers
+from augfeed_augment.steps.cpu_hsv import gain_hsv, shift_hsv
 from augfeed_augment.steps.stencils import copy_through
 
 # Noise is the sum of a hash's four bytes, whose mean and deviation these are.
 _NOISE_MEAN, _NOISE_DEVIATION = 510, math.sqrt(4 * (256**2 - 1) / 12)
-# Added before truncating a quotient that may be whole, but for float32's rounding.
-_NUDGE = 1e-4
-_ZERO = 2.0**-40  # as a lower limit, this takes one instruction where 0 takes two
 
 
 @inlined
 def _level(value: Lanes) -> Lanes:
-    return floor(clamp(value, _ZERO, 255.0))
-
-
-@inlined
-def _pixels(planes: Array, x: int) -> tuple[Lanes, Lanes, Lanes]:
-    length = planes.shape[1]
-    return load(planes, x), load(planes, length + x), load(planes, 2 * length + x)
-
-
-@inlined
-def _put(planes: Array, x: int, blue: Lanes, green: Lanes, red: Lanes) -> None:
-    length = planes.shape[1]
-    store(planes, x, blue)
-    store(planes, length + x, green)
-    store(planes, 2 * length + x, red)
+    return floor(clamp(value, NEAR_ZERO, 255.0))
 
 
 @helper
 def _saturate(planes: Array, left: int, right: int, factor: float) -> None:
     for x in range(left, right, LANES):
-        b, g, r = _pixels(planes, x)
+        b, g, r = load_pixels(planes, x)
         start = floor(fma(r, 19595 / 65536, fma(g, 38470 / 65536, fma(b, 7471 / 65536, 0.5))))
         b, g, r = start + (b - start) * factor, start + (g - start) * factor, start + (r - start) * factor
-        _put(planes, x, _level(b), _level(g), _level(r))
-
-
-@helper
-def _to_hsv(planes: Array, left: int, right: int) -> None:
-    """H in sixths of a turn, S in 0..1, and V."""
-    length = planes.shape[1]
-    for x in range(left, right, LANES):
-        b, g, r = _pixels(planes, x)
-        value = larger(larger(b, g), r)
-        store(planes, 2 * length + x, value)
-        chroma = value - smaller(smaller(b, g), r)
-        store(planes, length + x, chroma / larger(value, 1))
-        rise = where(value == r, g - b, where(value == g, fma(chroma, 2, b - r), fma(chroma, 4, r - g)))
-        store(planes, x, where(rise < 0, fma(chroma, 6, rise), rise) / larger(chroma, 1))
-
-
-@inlined
-def _change_hsv(planes: Array, left: int, right: int, values: Array, multiplies: bool) -> None:
-    """Leaves H in its units, how far the darkest channel lies below V, and V with its rounding."""
-    turn, wrap, bias = values[3], values[4], values[5] + f32(_NUDGE)
-    hue_shift, of_saturation, of_value = values[0] + wrap * f32(values[0] < 0), values[1], values[2]
-    to_units, length = turn / f32(6), planes.shape[1]
-    for x in range(left, right, LANES):
-        hue = floor(fma(load(planes, x), to_units, bias)) + hue_shift
-        store(planes, x, where(hue >= wrap, hue - wrap, hue))
-        saturation, value = floor(fma(load(planes, length + x), 255, bias)), load(planes, 2 * length + x)
-        if multiplies:
-            saturation = floor(smaller(saturation * of_saturation, 255))
-            value = floor(smaller(value * of_value, 255))
-        else:
-            saturation = clamp(saturation + of_saturation, _ZERO, 255.0)
-            value = clamp(value + of_value, _ZERO, 255.0)
-        store(planes, length + x, value * saturation * (-1 / 255))
-        store(planes, 2 * length + x, value + 0.5)
-
-
-@helper
-def _from_hsv(planes: Array, left: int, right: int, turn: float) -> None:
-    to_sixths, length = f32(6) / turn, planes.shape[1]
-    for x in range(left, right, LANES):
-        hue, drop, value = _pixels(planes, x)
-        # Each clamp is how far a channel lies below the brightest, as a share of the chroma.
-        blue = clamp(absolute(fma(hue, to_sixths, -4)) - 1, _ZERO, 1.0)
-        store(planes, x, floor(fma(drop, blue, value)))
-        green = clamp(absolute(fma(hue, to_sixths, -2)) - 1, _ZERO, 1.0)
-        store(planes, length + x, floor(fma(drop, green, value)))
-        red = clamp(2 - absolute(fma(hue, to_sixths, -3)), _ZERO, 1.0)
-        store(planes, 2 * length + x, floor(fma(drop, red, value)))
+        store_pixels(planes, x, _level(b), _level(g), _level(r))
 
 
 @helper
@@ -111,7 +46,7 @@ def _shuffle(planes: Array, left: int, right: int, values: Array) -> None:
     length = planes.shape[1]
     b, g, r = int(values[0]) * length, int(values[1]) * length, int(values[2]) * length
     for x in range(left, right, LANES):
-        _put(planes, x, load(planes, b + x), load(planes, g + x), load(planes, r + x))
+        store_pixels(planes, x, load(planes, b + x), load(planes, g + x), load(planes, r + x))
 
 
 @helper
@@ -167,14 +102,10 @@ def change(layer: Record, y: int, left: int, right: int, planes: Array) -> None:
     kind, values = layer["kind"], layer["values"]
     if kind == layers.SATURATION:
         _saturate(planes, left, right, values[0])
-    elif kind == layers.HSV or kind == layers.HSV_GAIN:
-        # Three loops, so that each keeps its vectors in registers.
-        _to_hsv(planes, left, right)
-        if kind == layers.HSV:
-            _change_hsv(planes, left, right, values, False)
-        else:
-            _change_hsv(planes, left, right, values, True)
-        _from_hsv(planes, left, right, values[3])
+    elif kind == layers.HSV:
+        shift_hsv(planes, left, right, values)
+    elif kind == layers.HSV_GAIN:
+        gain_hsv(planes, left, right, values)
     elif kind == layers.STENCIL:
         for channel in range(3):
             copy_through(layer, y, planes[channel + 3], planes[channel])

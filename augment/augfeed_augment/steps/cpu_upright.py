@@ -12,6 +12,7 @@ from augfeed_augment.cpu.simd import LANES, floor
 from augfeed_augment.cpu.simd_memory import byte_of, copy_bytes, gather_pairs, load, prefetch, store
 
 _LONGEST_RING = 16  # a taller filter resamples lines again
+_OVERREAD = 5  # the bytes that a gather may read past the last tap
 
 
 @inlined
@@ -60,24 +61,30 @@ def weigh_columns(layer: Record, starts: Array, across: Array) -> None:
 
 
 @helper
-def _fetch_line(layer: Record, image: Array, number: int, first: int, end: int, line: Array) -> None:
-    """Copies these bytes of a line to where a gather can read past them."""
+def _copy_line(layer: Record, image: Array, number: int, first: int, end: int, line: Array) -> None:
+    """Copies these bytes of a line to where they lie side by side, and a gather can read past them."""
     stride = 3 * layer["source_size"][0]
     if _across(layer):
         for pixel in range(first // 3, end // 3):
             for channel in range(3):
                 line[3 * pixel + channel] = image[pixel * stride + 3 * number + channel]
-        return
-    copy_bytes(image[number * stride + first :], line[first:end])
-    ahead = number + (2 if layer["inverse"][4] > 0 else -2)
-    for at in range(first, end, 2 * LANES):
-        prefetch(image, ahead * stride + at)
+    else:
+        copy_bytes(image[number * stride + first :], line[first:end])
+
+
+@inlined
+def _fetch_ahead(line: Array, at: int) -> None:
+    """As many bytes as a vector of pixels spans for each pair of its taps."""
+    for offset in range(0, 6 * LANES, 64):
+        prefetch(line, at + offset)
 
 
 @helper
-def _resample_line(line: Array, starts: Array, across: Array, planes: Array) -> None:
+def _resample_line(line: Array, ahead: int, starts: Array, across: Array, planes: Array) -> None:
+    """A later line starts `ahead` bytes on. It is fetched bit by bit, as a burst would have to wait."""
     length = planes.shape[1]
     for x in range(0, len(starts), LANES):
+        _fetch_ahead(line, ahead + starts[u64(x)])
         low, high = gather_pairs(line, 0, starts, x)
         one, other = load(across, x), load(across, length + x)
         store(planes, x, fma(byte_of(low, 0), one, byte_of(low, 3) * other))
@@ -85,6 +92,7 @@ def _resample_line(line: Array, starts: Array, across: Array, planes: Array) -> 
         store(planes, 2 * length + x, fma(byte_of(low, 2), one, byte_of(high, 1) * other))
     for tap in range(2, len(across), 2):
         for x in range(0, len(starts), LANES):
+            _fetch_ahead(line, ahead + starts[u64(x)] + 3 * LANES * tap)
             low, high = gather_pairs(line, 3 * tap, starts, x)
             one, other = load(across, tap * length + x), load(across, (tap + 1) * length + x)
             blue = fma(byte_of(low, 3), other, load(planes, x))
@@ -112,6 +120,8 @@ def sample_upright(layer: Record, image: Array, y: int, tables: tuple[Array, ...
     left, right, taps = layer["bounds"][0], layer["bounds"][2], layer["taps"][1 - _across(layer)]
     first = min(starts[0], starts[-1]) + 0
     end = max(starts[0], starts[-1]) + 3 * layer["taps"][_across(layer)]
+    stride = 3 * layer["source_size"][0]
+    ahead = stride * (2 if layer["inverse"][4] > 0 else -2)
     top = _weigh(layer, u64(1), y, down, u64(0))
     for tap in range(0, taps, 2):
         second = min(tap + 1, taps - 1)
@@ -119,8 +129,11 @@ def sample_upright(layer: Record, image: Array, y: int, tables: tuple[Array, ...
             place = number % len(held)
             if held[place] != number:
                 held[place] = number
-                _fetch_line(layer, image, number, first, end, line)
-                _resample_line(line, starts, across, ring[3 * place :])
+                if _across(layer) or number * stride + end + _OVERREAD > len(image):
+                    _copy_line(layer, image, number, first, end, line)
+                    _resample_line(line, ahead, starts, across, ring[3 * place :])
+                else:
+                    _resample_line(image[number * stride :], ahead, starts, across, ring[3 * place :])
         one, other = ring[3 * ((top + tap) % len(held)) :], ring[3 * ((top + second) % len(held)) :]
         weights = down[tap, 0], down[second, 0] * f32(second > tap)
         for channel in range(3):

@@ -108,18 +108,37 @@ static __device__ void blend(const Layer& layer, const float* means, float* pixe
   for (int c = 0; c < 3; ++c) pixel[c] = level(start + (pixel[c] - start) * layer.values[0]);
 }
 
-static __device__ void change_hsv(const float* values, bool multiplies, float* pixel) {
+// H in sixths of a turn, S in 0..1, and V.
+static __device__ void to_hsv(float* pixel) {
   const float b = pixel[0], g = pixel[1], r = pixel[2];
+  const float least = fminf(fminf(b, g), r), value = fmaxf(fmaxf(b, g), r), chroma = value - least;
+  const float arc_from_red = g + b - r + chroma - least;
+  pixel[0] = (g < b ? 6.f * chroma - arc_from_red : arc_from_red) / fmaxf(chroma, 1.f);
+  pixel[1] = chroma / fmaxf(value, 1.f);
+  pixel[2] = value;
+}
+
+// Its arithmetic is that of cpu_hsv.py.
+static __device__ void gain_hsv(const float* values, float* pixel) {
+  to_hsv(pixel);
+  const int sixth = 10923, own_hues[3] = {43691, 21845, 0};
+  int hue = (int)fmaf(pixel[0], 30.f, 0.5001f) * 364;
+  hue += (hue >> 12) + (int)values[0];
+  const unsigned saturation = min((int)(floorf(fmaf(pixel[1], 255.f, 0.5001f)) * values[1]), 255);
+  const int value = min((int)(pixel[2] * values[2]), 255), drop = value * (6u << 5) * (saturation * 257) >> 16;
+  for (int c = 0; c < 3; ++c) {
+    const int way = (hue - own_hues[c]) & 0xFFFF, arc = min(way, 0x10000 - way);
+    pixel[c] = ((value << 5) + 16 - (drop * min(max(arc - sixth, 0), sixth) >> 16)) >> 5;
+  }
+}
+
+static __device__ void shift_hsv(const float* values, float* pixel) {
+  to_hsv(pixel);
   const float turn = values[3], wrap = values[4], bias = values[5] + 1e-4f;
-  float value = fmaxf(fmaxf(b, g), r), chroma = value - fminf(fminf(b, g), r);
-  float rise = value == r ? g - b : value == g ? 2.f * chroma + b - r : 4.f * chroma + r - g;
-  if (rise < 0.f) rise += 6.f * chroma;
-  float hue = floorf(fmaf(rise / fmaxf(chroma, 1.f), turn / 6.f, bias));
+  float hue = floorf(fmaf(pixel[0], turn / 6.f, bias));
   hue += values[0] < 0.f ? values[0] + wrap : values[0];
   if (hue >= wrap) hue -= wrap;
-  float saturation = floorf(fmaf(chroma / fmaxf(value, 1.f), 255.f, bias));
-  saturation = level(multiplies ? saturation * values[1] : saturation + values[1]);
-  value = level(multiplies ? value * values[2] : value + values[2]);
+  const float saturation = level(floorf(fmaf(pixel[1], 255.f, bias)) + values[1]), value = level(pixel[2] + values[2]);
   const float drop = value * saturation * (float)(-1. / 255), to_sixths = 6.f / turn;
   const float shares[3] = {fabsf(fmaf(hue, to_sixths, -4.f)) - 1.f, fabsf(fmaf(hue, to_sixths, -2.f)) - 1.f,
                            2.f - fabsf(fmaf(hue, to_sixths, -3.f))};
@@ -145,7 +164,8 @@ static __device__ void paint(const Layer& layer, const float* means, int x, int 
   const float* values = layer.values;
   if (layer.kind == SOURCE) return layer.rotated ? sample_rotated(layer, x, y, pixel) : sample_upright(layer, x, y, pixel);
   if (layer.kind >= BRIGHTNESS && layer.kind <= SATURATION) return blend(layer, means, pixel);
-  if (layer.kind == HSV || layer.kind == HSV_GAIN) return change_hsv(values, layer.kind == HSV_GAIN, pixel);
+  if (layer.kind == HSV) return shift_hsv(values, pixel);
+  if (layer.kind == HSV_GAIN) return gain_hsv(values, pixel);
   if (layer.kind == STENCIL && !is_open(layer, x, y)) return;
   const float old[3] = {pixel[0], pixel[1], pixel[2]};
   for (int c = 0; c < 3; ++c) {

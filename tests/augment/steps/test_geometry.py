@@ -1,5 +1,8 @@
 """Resampling and composition on every device, beside Pillow, OpenCV and NumPy."""
 
+import ctypes
+import mmap
+
 import cv2
 import numpy as np
 import pytest
@@ -167,3 +170,19 @@ def test_a_gpu_agrees_with_the_cpu(cuda, name):
     server = Server(override_recipe(load_recipe(name), {"size": 64}), images, boxes)
     for ours, cpus in zip(server.serve(positions(12), gpu)[1], server.serve(positions(12))[1], strict=True):
         assert difference(ours, cpus).mean() < 0.05
+
+
+@pytest.mark.parametrize("shape", [(1, 1), (9, 1), (3, 2), (20, 37)])
+def test_the_cpu_reads_nothing_outside_a_source(shape):
+    # The source touches a page that cannot be read, first at its start and then at its end.
+    page, image = mmap.PAGESIZE, noise_image(*shape)
+    memory = np.frombuffer(mmap.mmap(-1, 3 * page), np.uint8)
+    for guard in (memory, memory[2 * page :]):
+        assert not ctypes.CDLL(None).mprotect(ctypes.c_void_p(guard.ctypes.data), ctypes.c_size_t(page), 0)
+    for start in (page, 2 * page - image.size):
+        guarded = memory[start : start + image.size].reshape(image.shape)
+        guarded[:] = image
+        for last in ({"resize": {"size": 50}}, {"resize": {"size": 15}}, {"affine": {"size": 50}}):
+            steps = {"flip": {}}, {"vertical_flip": {}}, {"quarter_turn": {}}, last
+            found, expected = (serve(None, *steps, images=[each], count=16)[1] for each in (guarded, image))
+            assert np.array_equal(found, expected)
