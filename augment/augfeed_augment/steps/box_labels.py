@@ -7,7 +7,8 @@ from augfeed_augment.labels import LabelKind
 from augfeed_augment.mask_spans import COUNTS, SPANS, WINDOWS, by_sample
 from augfeed_augment.program import Column, Masks, Points, Ragged, TensorSpec, Values
 from augfeed_augment.steps.draft import Draft
-from augfeed_augment.steps.layers import HORIZON, determinant, map_point
+from augfeed_augment.steps.layers import determinant
+from augfeed_augment.steps.mapping import HORIZON, map_point
 from augfeed_augment.steps.masks import find_spans
 from augfeed_augment.steps.placing import Placed
 from augfeed_augment.steps.reduced_masks import mask_outputs

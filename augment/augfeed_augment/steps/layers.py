@@ -8,7 +8,8 @@ it has perspective.
 
 import numpy as np
 
-from augfeed_augment.cpu.jit import Array, Record, brief, helper, inlined
+from augfeed_augment.cpu.jit import Array, Record, brief, helper
+from augfeed_augment.steps.mapping import is_projective, map_rectangle
 
 # The kinds of layer and their `values`. render.cu has the same list. Colours are B, G, R.
 (
@@ -24,7 +25,7 @@ from augfeed_augment.cpu.jit import Array, Record, brief, helper, inlined
     GAMMA,  # the power and the gain
     SHUFFLE,  # the channel that each takes
     NOISE,  # the deviation, and two keys below 2**24
-    HSV_GAIN,  # as HSV, with factors of S and V
+    HSV_GAIN,  # the offset of H, in a turn of 65536; the factors of S and V
     PADDING,  # the colour; unlike under a FILL, there are no labels there
     STENCIL,  # none; it shows the picture that is one deeper through the mask of its `box`
 ) = range(15)
@@ -67,12 +68,6 @@ BOX = np.dtype(
 # The flags of `move`.
 SMOOTH, REPEAT_EDGES, KEEP_CUT_BOXES = 1, 2, 4
 TINY = 1e-6  # of a pixel: less is rounding
-HORIZON = 1e-9  # the least that perspective divides by
-
-
-@helper
-def is_projective(m: Array) -> bool:
-    return bool(m[6] != 0 or m[7] != 0)
 
 
 @helper
@@ -104,29 +99,6 @@ def invert(m: Array, out: Array) -> None:
     out[0], out[1], out[2] = a, b, -(a * m[2] + b * m[5])
     out[3], out[4], out[5] = c, d, -(c * m[2] + d * m[5])
     out[6], out[7], out[8] = 0.0, 0.0, 1.0
-
-
-@inlined
-def map_point(m: Array, x: float, y: float) -> tuple[float, float]:
-    """A point beyond the horizon goes far away."""
-    w = max(m[6] * x + m[7] * y + m[8], HORIZON)
-    return (m[0] * x + m[1] * y + m[2]) / w, (m[3] * x + m[4] * y + m[5]) / w
-
-
-@helper
-def map_rectangle(m: Array, rectangle: Array, out: Array) -> None:
-    """The bounds of its four corners."""
-    x0, y0, x1, y1 = rectangle[0], rectangle[1], rectangle[2], rectangle[3]
-    if is_projective(m):
-        out[0], out[1], out[2], out[3] = np.inf, np.inf, -np.inf, -np.inf
-        for corner in range(4):
-            x, y = map_point(m, x1 if corner & 1 else x0, y1 if corner & 2 else y0)
-            out[0], out[1], out[2], out[3] = min(out[0], x), min(out[1], y), max(out[2], x), max(out[3], y)
-        return
-    for axis in range(2):
-        a, b, shift = m[3 * axis], m[3 * axis + 1], m[3 * axis + 2]
-        out[axis] = min(a * x0, a * x1) + min(b * y0, b * y1) + shift
-        out[axis + 2] = max(a * x0, a * x1) + max(b * y0, b * y1) + shift
 
 
 @helper

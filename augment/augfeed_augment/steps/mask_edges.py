@@ -6,7 +6,7 @@ A window is (x0, y0, x1, y1). Its marks are rows of 64-bit words, with the first
 import numpy as np
 
 from augfeed_augment.cpu.jit import Array, helper, inlined, u64
-from augfeed_augment.steps.layers import map_point
+from augfeed_augment.steps.mapping import before_horizon, include, map_point, margin
 from augfeed_augment.steps.placing import first_pixel
 
 Window = tuple[int, int, int, int]
@@ -41,16 +41,12 @@ def corner(m: Array, points: Array, n: int) -> tuple[float, float]:
     return map_point(m, np.float64(points[n, 0]), np.float64(points[n, 1]))
 
 
-@inlined
-def _widen(bounds: Array, point: tuple[float, float]) -> None:
-    bounds[0], bounds[1] = min(bounds[0], point[0]), min(bounds[1], point[1])
-    bounds[2], bounds[3] = max(bounds[2], point[0]), max(bounds[3], point[1])
-
-
 @helper
 def bound_points(m: Array, points: Array, bounds: Array) -> None:
     for n in range(len(points)):
-        _widen(bounds, corner(m, points, n))
+        include(bounds, corner(m, points, n))
+        if margin(m, (points[n, 0], points[n, 1])) < 0:  # its edges may run off to any side
+            bounds[0], bounds[1], bounds[2], bounds[3] = -np.inf, -np.inf, np.inf, np.inf
 
 
 @helper
@@ -76,11 +72,22 @@ def mark_runs(m: Array, runs: Array, size: Array, window: Window, marks: Array, 
             stop = min(end, (column + 1) * height)
             x0, x1 = column / width, (column + 1) / width
             y0, y1 = (at - column * height) / height, (stop - column * height) / height
-            corners = map_point(m, x0, y0), map_point(m, x1, y0), map_point(m, x1, y1), map_point(m, x0, y1)
-            for k in range(4):
-                if len(marks):
-                    _mark_edge(corners[k], corners[(k + 1) & 3], window, marks)
-                else:
-                    _widen(bounds, corners[k])
+            far = x0 if m[6] > 0 else x1  # the side that is nearer to any horizon
+            if max(margin(m, (far, y0)), margin(m, (far, y1))) >= 0:
+                y0, y1 = (
+                    before_horizon(m, (far, y0), (far, y1))[1],
+                    before_horizon(m, (far, y1), (far, y0))[1],
+                )
+                corners = (
+                    map_point(m, x0, y0),
+                    map_point(m, x1, y0),
+                    map_point(m, x1, y1),
+                    map_point(m, x0, y1),
+                )
+                for k in range(4):
+                    if len(marks):
+                        _mark_edge(corners[k], corners[(k + 1) & 3], window, marks)
+                    else:
+                        include(bounds, corners[k])
             at = stop
         at = end

@@ -6,7 +6,8 @@ from numba.cpython.unsafe.numbers import trailing_zeros
 from augfeed_augment.cpu.jit import Array, Record, exact, helper, u64
 from augfeed_augment.mask_spans import Spans, add_span, byte_counts, resized, to_bits
 from augfeed_augment.program import Masks
-from augfeed_augment.steps.layers import TINY, map_rectangle
+from augfeed_augment.steps.layers import TINY
+from augfeed_augment.steps.mapping import cut_at_horizon, map_rectangle
 from augfeed_augment.steps.mask_edges import Window, bound_points, mark_polygon, mark_runs, words_of
 from augfeed_augment.steps.mask_outlines import OUTLINE_POINTS, mark_outlined
 from augfeed_augment.steps.placing import first_pixel, span
@@ -47,8 +48,6 @@ def _find_window(
         shown[side] = layer["crop"][side] / layer["source_size"][side & 1]
     map_rectangle(m, shown, shown)
     bounds = layer["bounds"]
-    if layer["projective"]:  # its corners may lie beyond the horizon
-        shown[0], shown[1], shown[2], shown[3] = bounds[0], bounds[1], bounds[2], bounds[3]
     return (
         max(first_pixel(own[0]) - margin, bounds[0], first_pixel(shown[0] - TINY)),
         max(first_pixel(own[1]) - margin, bounds[1], first_pixel(shown[1] - TINY)),
@@ -85,15 +84,17 @@ def _trace(
     table: tuple[Array, ...],
     layer: Record,
     window: Window,
-    room: tuple[Array, Array, Array],
+    room: tuple[Array, ...],
     spans: Array,
     count: int,
 ) -> int:
     """Adds the spans of each part in turn, so that they unite. Returns the count."""
     polygon_offsets, point_offsets, points, run_offsets, runs, run_sizes = table
-    marks, outline, chain = room
+    marks, outline, chain, nearer = room
     for part in range(polygon_offsets[box], polygon_offsets[box + 1]):
         corners = points[point_offsets[part] : point_offsets[part + 1]]
+        if layer["projective"]:
+            corners = nearer[: cut_at_horizon(m, corners, nearer)]
         if len(corners) and len(outline):
             mark_outlined(m, corners, window, marks, outline, chain)
         elif len(corners):
@@ -121,8 +122,11 @@ def _find_spans(
                 windows[n, 0], windows[n, 1], windows[n, 2], windows[n, 3] = x0, y0, x1 - x0, y1 - y0
                 largest, heights = max(largest, words_of(window) * (y1 - y0)), heights + y1 - y0
                 corners = max(corners, table[1][table[0][boxes[n] + 1]] - table[1][table[0][boxes[n]]])
-    chain = np.empty(max(OUTLINE_POINTS, corners + 1), np.int64)
-    room = np.zeros(largest, np.int64), np.zeros(largest * outlined, np.int64), chain
+    chain, nearer = (
+        np.empty(max(OUTLINE_POINTS, 2 * corners + 1), np.int64),
+        np.empty((2 * corners, 2), np.float32),
+    )
+    room = np.zeros(largest, np.int64), np.zeros(largest * outlined, np.int64), chain, nearer
     spans, count, n = np.empty((2 * heights, 3), np.uint16), 0, 0
     while n < len(boxes):
         x0, y0, end = windows[n, 0] + 0, windows[n, 1] + 0, count

@@ -8,7 +8,8 @@ import numpy as np
 
 from augfeed_augment.cpu.jit import Array, Record, brief, helper, inlined
 from augfeed_augment.steps.draft import PROBE_SIDE, Draft
-from augfeed_augment.steps.layers import SOURCE, STENCIL, TINY, VALUES, invert, is_projective, is_rotated
+from augfeed_augment.steps.layers import SOURCE, STENCIL, TINY, VALUES, invert, is_rotated
+from augfeed_augment.steps.mapping import is_projective
 from augfeed_augment.steps.tables import joined
 
 # These two have the layouts of the structs in render.cu. Pairs are (x, y).

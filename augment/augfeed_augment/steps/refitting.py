@@ -9,7 +9,8 @@ import numpy as np
 
 from augfeed_augment.cpu.jit import Array, Record, exact, helper, inlined
 from augfeed_augment.steps.draft import Draft
-from augfeed_augment.steps.layers import TINY, map_point
+from augfeed_augment.steps.layers import TINY
+from augfeed_augment.steps.mapping import include, map_point
 from augfeed_augment.steps.step import Step, kind
 
 _LINES = 8
@@ -51,13 +52,6 @@ def _outside(lines: Array, x: float, y: float) -> int:
     return bits
 
 
-@inlined
-def _include(m: Array, x: float, y: float, bounds: Array) -> None:
-    x, y = map_point(m, x, y)
-    bounds[0], bounds[1] = min(bounds[0], x), min(bounds[1], y)
-    bounds[2], bounds[3] = max(bounds[2], x), max(bounds[3], y)
-
-
 @helper
 def _include_edge(m: Array, lines: Array, x0: float, y0: float, x1: float, y1: float, bounds: Array) -> None:
     """For an edge whose ends do not both lie beyond one line."""
@@ -69,8 +63,8 @@ def _include_edge(m: Array, lines: Array, x0: float, y0: float, x1: float, y1: f
         elif end < -TINY:
             last = min(last, max(start / (start - end), 0.0))
     if first <= last:
-        _include(m, x0 + first * (x1 - x0), y0 + first * (y1 - y0), bounds)
-        _include(m, x0 + last * (x1 - x0), y0 + last * (y1 - y0), bounds)
+        include(bounds, map_point(m, x0 + first * (x1 - x0), y0 + first * (y1 - y0)))
+        include(bounds, map_point(m, x0 + last * (x1 - x0), y0 + last * (y1 - y0)))
 
 
 @helper
@@ -93,7 +87,7 @@ def _include_corners(m: Array, lines: Array, crossed: int, points: Array, bounds
             if crossed >> other & 1 and scale != 0:
                 x, y = (a[1] * b[2] - a[2] * b[1]) / scale, (a[2] * b[0] - a[0] * b[2]) / scale
                 if not _outside(lines, x, y) and _holds(points, x, y):
-                    _include(m, x, y, bounds)
+                    include(bounds, map_point(m, x, y))
 
 
 @helper
@@ -106,7 +100,7 @@ def _include_polygon(m: Array, lines: Array, points: Array, bounds: Array) -> No
         x1, y1 = np.float64(points[n, 0]), np.float64(points[n, 1])
         beyond = _outside(lines, x1, y1)
         if not before | beyond:
-            _include(m, x1, y1, bounds)
+            include(bounds, map_point(m, x1, y1))
         elif not before & beyond:
             _include_edge(m, lines, x0, y0, x1, y1, bounds)
         x0, y0, before, crossed = x1, y1, beyond, crossed | beyond

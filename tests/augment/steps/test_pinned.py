@@ -10,6 +10,7 @@ from augfeed_augment.programs import requirements_of
 from augfeed_augment.recipes import load_recipe
 from augfeed_augment.recipes.schedules import for_epochs
 from tests.augment.steps.helpers import Server, bits_of, polygon_masks, positions, recipe_of
+from tests.augment.steps.yolo_helpers import yolo
 from tests.server.test_pinned import noise, picture
 
 SIZES = [(375, 500), (500, 333), (120, 97), (300, 300), (700, 1100)]
@@ -21,6 +22,12 @@ OTHERS = [
     {"mixup": {"low": 0.2, "high": 0.8, "partner": [{"quarter_turn": {}}]}},
     {"resize": {"size": [70, 90]}},
 ]
+# What the preset yolo has switched off.
+SWITCHED_ON = {
+    **{f"{step}.p": 0.5 for step in ("mirror_paste", "copy_paste", "mixup", "cutmix", "swap_channels")},
+    **{"affine.degrees": 20, "affine.shear": 5, "affine.perspective": 0.002, "vertical_flip.p": 0.5},
+    "size": 200,
+}
 # The recipe's digest; labels and draws; images.
 PINNED = {
     "rtdetr-train": ("b9334fd4cc7aca25", "5594410c6d0dc3f7", "a8ac11542957770a"),
@@ -33,6 +40,9 @@ PINNED = {
     "yolox-test": ("7b0312de7a6d82f8", "db3e896c54f3655d", "b1dcca6f4cbfc1a6"),
     "ssdlite-train": ("a53fc21a146ffcbb", "bdca0f2efdc16353", "538fc635af9adbf2"),
     "ssdlite-test": ("9ae607bfa3a113b9", "eb774899b10c5cb2", "e855cc5df6a639b8"),
+    "yolo-train": ("bc4d792b22c00080", "65216f75fbc8fe08", "5119eefbc7f13adb"),
+    "yolo-test": ("8fc50b7af20baa68", "6b6941f1b20bcf3b", "99fe29d1d9e15cd3"),
+    "switched_on-train": ("4e1981b0fc7f4b32", "ea9f145e124d2587", "a4fb7b748605cd7f"),
     "others-train": ("44d8676a92423c06", "ba094b89d93440a1", "ca8a116e0ca1ddc6"),
 }
 
@@ -59,7 +69,8 @@ def digest(arrays):
 @pytest.mark.parametrize("name", PINNED)
 def test_a_seed_gives_the_pinned_samples(name):
     preset, phase = name.split("-")
-    recipe = recipe_of(*OTHERS, size=200) if preset == "others" else load_recipe(preset, phase)
+    recipes = {"others": recipe_of(*OTHERS, size=200), "switched_on": yolo(**SWITCHED_ON)}
+    recipe = recipes[preset] if preset in recipes else load_recipe(preset, phase)
     recipe = for_epochs(recipe, 72 if preset == "rtdetr" else 300)  # as long as the originals' runs
     plan, pictures = server_of(recipe, phase == "train").serve(
         positions(20 if phase == "train" else 5, seed=7, step_size=2)

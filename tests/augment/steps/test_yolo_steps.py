@@ -7,13 +7,16 @@ import pytest
 from augfeed_augment.program import Points, UnfitError
 from augfeed_augment.recipes import load_recipe
 from augfeed_augment.recipes.schedules import for_epochs
+from augfeed_augment.steps.layers import HSV_GAIN
 from tests.augment.steps.helpers import (
     Server,
+    bitmap,
     boxes_in_pixels,
     difference,
     masks_of,
     noise_image,
     photo,
+    polygon_masks,
     positions,
     recipe_of,
 )
@@ -34,22 +37,33 @@ def with_keypoints(*points, flipped=None):
     return {"kinds": ["keypoints"], "keypoints": lambda: column}
 
 
-def test_hsv_gain_is_opencvs_with_three_tables(gpu):
-    # The probes tell the draws: full red has H = 0, and its S and V leave room for any gain.
-    image = noise_image(64, 256)
-    image[0], image[1] = np.arange(256)[:, None], 0
-    image[1, :, 2], image[1, :, :2] = 128, 64
-    server = Server(recipe_of({"hsv_gain": {"hue": 0.3}}), [image])
+@pytest.mark.parametrize("after", [[], [{"brightness": {"low": 1, "high": 1, "p": 1}}]])
+def test_hsv_gain_is_opencvs_with_three_tables(gpu, after):
+    image = noise_image(64, 250)
+    image[0] = np.arange(250)[:, None]
+    server = Server(recipe_of({"hsv_gain": {"hue": 0.3}}, *after), [image])
     plan, pictures = server.serve(positions(12), gpu)
     layers = plan.details[0].layers
-    drawn = layers["values"][layers["values"][:, 3] == 180, :3]
+    drawn = layers["values"][layers["kind"] == HSV_GAIN, :3]
     assert (np.abs(drawn[:, 1:] - 1).max(axis=0) > [0.4, 0.2]).all()
     hue, saturation, value = cv2.split(cv2.cvtColor(image, cv2.COLOR_BGR2HSV))
     for picture, (turn, *gains) in zip(pictures, drawn.tolist(), strict=True):
-        planes = (hue + turn) % 180, np.minimum(saturation * gains[0], 255), np.minimum(value * gains[1], 255)
+        planes = (
+            (hue.astype(int) + round(turn * 180 / 65536)) % 180,
+            np.minimum(saturation * gains[0], 255),
+            np.minimum(value * gains[1], 255),
+        )
         gaps = difference(picture, cv2.cvtColor(np.dstack(planes).astype(np.uint8), cv2.COLOR_HSV2BGR))
         assert (gaps > 1).mean() < 0.02
         assert (picture[0] == picture[0, :, :1]).all()  # grey stays grey
+
+
+@pytest.mark.parametrize("width", [1, 31, 33, 64])
+def test_a_gain_gives_the_same_levels_as_the_last_step_and_before_another(gpu, width):
+    image, steps = noise_image(9, width), [{"hsv_gain": {"hue": 1, "saturation": 1, "value": 1}}]
+    last = Server(recipe_of(*steps), [image]).serve(positions(20))[1]
+    before = Server(recipe_of(*steps, {"swap_channels": {"p": 1}}), [image]).serve(positions(20), gpu)[1]
+    assert np.array_equal(np.array(before)[..., ::-1], last)
 
 
 def test_without_gains_and_with_swapped_channels_no_level_changes(gpu):
@@ -85,7 +99,7 @@ def test_perspective_moves_pixels_as_it_moves_points(gpu):
     assert 0.003 < np.abs(slopes).max() <= 0.004
 
 
-@pytest.mark.parametrize("perspective", [0, 0.002, 0.01])
+@pytest.mark.parametrize("perspective", [0, 0.002, 0.01])  # the last puts the horizon across the polygon
 def test_a_refitted_box_is_the_bounds_of_what_shows(perspective):
     warp = {"degrees": 180, "low": 0.5, "high": 4, "translate": 0.5, "perspective": perspective}
     steps = [{"fixed_crop": {"size": [150, 200]}}, {"affine": warp}]
@@ -103,6 +117,23 @@ def test_a_refitted_box_is_the_bounds_of_what_shows(perspective):
     assert len(boxes) <= 1
     assert np.min(gaps) > -0.06
     assert np.quantile(np.max(gaps, axis=1), 0.95) < 0.5
+
+
+@pytest.mark.parametrize("as_runs", [False, True])
+def test_what_reaches_beyond_the_horizon_keeps_its_box_and_mask(as_runs):
+    warp = {"degrees": 180, "low": 0.1, "high": 1, "translate": 0.5, "perspective": 0.01}
+    shape = bitmap(HORSESHOE, (600, 600))
+    masks = polygon_masks([[]], [shape]) if as_runs else polygon_masks([[HORSESHOE]])
+    image, given = np.dstack([shape * np.uint8(255)] * 3), {"kinds": ["masks"], "masks": lambda: masks}
+    server = Server(recipe_of({"affine": warp}, size=120), [image], [[60, 60, 540, 540]], **given)
+    plan, pictures = server.serve(positions(100))
+    assert len(plan.labels["boxes"]) > 80
+    for owner, box, mask in zip(plan.labels["box_image"], boxes_in_pixels(plan), masks_of(plan), strict=True):
+        levels = pictures[owner][..., 0]
+        assert mask[levels == 255].all()
+        assert not mask[levels == 0].any()
+        x, y, width, height = cv2.boundingRect(mask.view(np.uint8))
+        assert ((np.array([x, y, x + width, y + height]) - box) * [1, 1, -1, -1] > -0.6).all()
 
 
 @pytest.mark.parametrize(
@@ -124,7 +155,7 @@ def test_sanitize_judges_what_a_crop_left_at_any_scale(rule, labels):
 def test_a_polygon_makes_yolo_keep_less_visible_objects():
     bar, recipe = np.array([[0, 0], [1, 0], [1, 0.1], [0, 0.1]]), yolo(mosaic=None, affine=STILL)
     recipe.steps[1].affine.size.append(40)  # a sixteenth of each side
-    images, middle = [flat(0, 640, 640)], bar + [0, 0.47]
+    images, middle = [flat(0, 640, 640)], np.add(bar, [0, 0.47])
     assert not len(server_of(recipe, images, [[0, 301, 640, 365]]).plan(positions(1)).labels["boxes"])
     assert len(server_of(recipe, images, polygons=[[middle]]).plan(positions(1)).labels["boxes"]) == 1
 
@@ -165,7 +196,7 @@ def test_cutmix_spares_the_boxes_and_brings_those_that_show(gpu):
 def test_mirror_paste_takes_the_objects_that_cover_least(gpu):
     square = np.array([[0, 0], [1, 0], [1, 1], [0, 1]]) / 5
     # The mirror image of each covers 0.2, all, none and 0.1 of the object itself.
-    polygons = [square + [x, y] for x, y in ((0.32, 0), (0.4, 0.25), (0.1, 0.5), (0.31, 0.75))]
+    polygons = [np.add(square, corner) for corner in ((0.32, 0), (0.4, 0.25), (0.1, 0.5), (0.31, 0.75))]
     image, recipe = noise_image(100, 100), recipe_of({"mirror_paste": {"share": 0.6}})
     plan, [picture] = server_of(recipe, [image], polygons=[polygons]).serve(positions(1), gpu)
     assert plan.labels["labels"].tolist() == [1, 2, 3, 4, 3, 4]
