@@ -37,12 +37,7 @@ def staffing(devices: Sequence[Device]) -> Staffing:
 def _launches_on_gpus(devices: Sequence[Device], pool: Pool) -> int:
     """A launch waits for its slowest decode and then uploads, so the CPU's decoders need many launches."""
     device, feed = devices[0], pool.feed
-    if (
-        not device.helpers
-        or (device.jpegs and feed.is_mostly_jpeg)
-        or feed.has_plugins
-        or feed.loader.is_cached()
-    ):
+    if not device.helpers or feed.is_decoded_on_gpu or feed.has_plugins or feed.loader.is_cached():
         return len(devices) * STREAMS
     return max(len(devices) * STREAMS, device.helpers.size // 2)
 

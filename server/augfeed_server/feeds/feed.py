@@ -67,9 +67,10 @@ class Feed:
         return not np.array_equal(self.dataset.sizes, self.dataset.decoded_sizes)
 
     @functools.cached_property
-    def is_mostly_jpeg(self) -> bool:
-        """Whether most sources are of the kind that a GPU can decode."""
-        return bool(self.dataset.plain_jpegs.mean() > 0.5)
+    def is_decoded_on_gpu(self) -> bool:
+        """Whether a GPU's engines decode most of its files."""
+        share = self.dataset.plain_jpegs.mean() / self.dataset.files_per_sample
+        return self.loader.decoder_name != "cpu" and bool(share > 0.5)
 
     @functools.cached_property
     def replaced_for(self) -> Callable[[str], set[int]]:

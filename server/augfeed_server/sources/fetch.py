@@ -15,6 +15,7 @@ from augfeed_server.datasets.decode.source import Stored
 from augfeed_server.datasets.truth.digest import truth_of
 from augfeed_server.monitoring.metrics import Metrics
 from augfeed_server.sources.errors import PendingError, UnavailableError
+from augfeed_server.storage.files import reading_clock
 from augfeed_server.system.threads import DaemonPool
 
 log = logging.getLogger(__name__)
@@ -129,6 +130,7 @@ class Fetcher:
             group.started = time.monotonic()
             self._reading.add(group)
             self._keep_watch()
+        started = reading_clock()  # by the wall's, a busy feeder would read ever smaller, dearer groups
         try:
             results = self._dataset.read_many(group.ids)
             if self._truth:
@@ -137,7 +139,7 @@ class Fetcher:
                 ]
         except Exception as error:  # such as MemoryError; the jobs that need these must hear of it
             results = [OSError(repr(error))] * len(ids)
-        self._metrics.read.observe(seconds := time.monotonic() - group.started, len(ids))
+        self._metrics.read.observe(seconds := reading_clock() - started, len(ids))
         self._sample_seconds += 0.3 * (min(seconds / len(ids), _GROUP_SECONDS) - self._sample_seconds)
         fetched: Fetched = {
             index: result if isinstance(result, Stored) else self._failure(index, result)

@@ -1,6 +1,8 @@
 """The machine's own file system, mounts included."""
 
 import os
+import threading
+import time
 from collections.abc import Iterator
 from typing import Any
 
@@ -8,7 +10,7 @@ import numpy as np
 from numba import types
 from numpy.typing import NDArray
 
-from augfeed_augment.cpu.jit import Array, exact
+from augfeed_augment.cpu.jit import Array, exact, helper
 from augfeed_server.storage.contents import WORD, digest_of, read_singly
 from augfeed_server.storage.store import ABSENT, Contents, Extents, Span, Stamp, Stat, changed
 
@@ -17,8 +19,21 @@ _open: Any = types.ExternalFunction("open", types.int32(types.uintp, types.int32
 _read: Any = types.ExternalFunction("read", types.intp(types.int32, types.uintp, types.intp))
 _pread: Any = types.ExternalFunction("pread", types.intp(types.int32, types.uintp, types.intp, types.int64))
 _close: Any = types.ExternalFunction("close", types.int32(types.int32))
-_FLAGS = os.O_RDONLY | os.O_CLOEXEC
+_clock_gettime: Any = types.ExternalFunction("clock_gettime", types.int32(types.int32, types.uintp))
+_FLAGS, _CLOCK = os.O_RDONLY | os.O_CLOEXEC, time.CLOCK_MONOTONIC
 _WHOLE = -1  # as a position
+
+
+class _Waits(threading.local):
+    seconds = 0.0  # for the GIL, around this thread's compiled reads
+
+
+_waits = _Waits()
+
+
+def reading_clock() -> float:
+    """This thread's seconds, without its waits for the GIL. Those can take far longer than the files did."""
+    return time.monotonic() - _waits.seconds
 
 
 def stamp_of(path: str) -> Stamp:
@@ -70,10 +85,20 @@ def read_together(extents: Extents, positions: NDArray[np.int64]) -> tuple[Conte
     ends = (lengths // WORD + 1).cumsum()
     words, digests = np.empty(ends.item(-1), np.uint64), np.empty(len(rows), np.uint64)
     data, starts, failed = words.view(np.uint8), np.empty_like(rows), np.empty_like(rows)
-    count = _read_files(paths.data, paths.offsets, rows, positions, lengths, words, starts, digests, failed)
+    called = time.monotonic()
+    count, address, seconds = _read_files(
+        paths.data, paths.offsets, rows, positions, lengths, words, starts, digests, failed
+    )
+    _waits.seconds += time.monotonic() - called - seconds
     spans = zip(starts.tolist(), lengths.tolist(), strict=True)
     buffers = [data[start : start + length] for start, length in spans]
-    return Contents(buffers, starts + words.ctypes.data, digests, {}), failed[:count].tolist()
+    return Contents(buffers, starts + address, digests, {}), failed[:count].tolist()
+
+
+@helper
+def _now(timespec: Array) -> float:
+    _clock_gettime(_CLOCK, timespec.ctypes.data)
+    return float(timespec[0] + timespec[1] * 1e-9)
 
 
 @exact
@@ -87,9 +112,13 @@ def _read_files(
     starts: Array,
     digests: Array,
     failed: Array,
-) -> int:
-    """Lists in `failed` the files that did not give their length in bytes, and returns how many there are."""
-    failures = first = 0
+) -> tuple[int, int, float]:
+    """Lists in `failed` the files that did not give their length in bytes.
+
+    Returns how many there are, the address of `words`, and the seconds that it took.
+    """
+    failures, first, timespec = 0, 0, np.empty(2, np.int64)
+    started = _now(timespec)
     for at in range(len(rows)):
         path, length, count = offsets[rows[at]], lengths[at], 0
         starts[at], words[first + length // WORD] = first * WORD, 0
@@ -107,4 +136,4 @@ def _read_files(
             failed[failures] = at
             failures += 1
         first += length // WORD + 1
-    return failures
+    return failures, words.ctypes.data, _now(timespec) - started

@@ -1,14 +1,18 @@
 import ctypes
 import os
+import sys
+import threading
+import time
 
 import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
 from augfeed_server.storage.contents import no_contents, read_singly
-from augfeed_server.storage.files import Files
+from augfeed_server.storage.files import Files, reading_clock
 from augfeed_server.storage.store import Extents
 from augfeed_server.storage.texts import Texts
+from tests.harness import eventually
 
 
 def extents(paths, lengths):
@@ -33,6 +37,43 @@ def test_files_of_any_length_and_name_are_read_whole(tmp_path):
         assert [*map(ctypes.string_at, addresses.tolist(), map(len, data))] == data
         assert ([*map(bytes, buffers)], errors) == (data, {})
         assert digests.tolist() == singly.digests.tolist()
+
+
+def test_the_reading_clock_counts_a_wait_for_storage(tmp_path):
+    os.mkfifo(pipe := tmp_path / "slow")
+
+    def write_slowly():
+        with pipe.open("wb") as stream:  # returns once the read has begun
+            time.sleep(0.05)
+            stream.write(b"abc")
+
+    threading.Thread(target=write_slowly, daemon=True).start()
+    started = reading_clock()
+    assert bytes(Files().read(extents([pipe], [3])).buffers[0]) == b"abc"
+    assert reading_clock() - started >= 0.05
+
+
+def test_the_reading_clock_leaves_out_a_wait_for_the_gil(tmp_path):
+    (tmp_path / "a").write_bytes(bytes(1 << 20))
+    files, interval, done = extents([tmp_path / "a"], [1 << 20]), sys.getswitchinterval(), threading.Event()
+    Files().read(files)  # compiles it
+
+    def hold_the_gil():
+        while not done.is_set():
+            pass
+
+    def is_mostly_left_out():
+        wall, own = time.monotonic(), reading_clock()
+        Files().read(files)
+        return reading_clock() - own < 0.05 < 0.1 < time.monotonic() - wall
+
+    sys.setswitchinterval(0.1)
+    try:
+        threading.Thread(target=hold_the_gil, daemon=True).start()
+        eventually(is_mostly_left_out)
+    finally:
+        done.set()
+        sys.setswitchinterval(interval)
 
 
 def test_one_failure_leaves_the_other_files(tmp_path):
