@@ -9,7 +9,13 @@ from augfeed.buffers import Buffers
 from augfeed.tensors import Tensors
 from augfeed_protos.v1 import feeder_pb2 as pb
 
-_OF_MASKS = (pb.ROLE_MASK_WINDOWS, pb.ROLE_MASK_BITS, pb.ROLE_INDEX_RUNS)
+_OF_MASKS = (
+    pb.ROLE_MASK_WINDOWS,
+    pb.ROLE_MASK_BITS,
+    pb.ROLE_MASK_SPANS,
+    pb.ROLE_SPAN_COUNTS,
+    pb.ROLE_INDEX_RUNS,
+)
 
 
 def scale(labels: dict[str, Array], tensors: Tensors, shares: Array) -> None:
@@ -52,11 +58,19 @@ def arrange(
         most = np.bincount(owners[kept]).max(initial=0)
         batch["index_map"] = _index_maps(sent[pb.ROLE_INDEX_RUNS], sizes, size, most)
     elif sent:
-        windows = sent[pb.ROLE_MASK_WINDOWS]
-        lengths = (windows[:, 2].astype(np.int64) + 7) // 8 * windows[:, 3]
-        table = np.zeros((math.prod(rows), 5), np.int64)
-        table[slots] = np.column_stack([windows, lengths.cumsum() - lengths])[kept]
-        batch["masks"] = buffers.unpack_masks(table, sent[pb.ROLE_MASK_BITS], size).reshape(*rows, *size)
+        table, packed = _packed_masks(sent)
+        table = _spread(table[kept], slots, (math.prod(rows),))
+        batch["masks"] = buffers.unpack_masks(table, packed, size).reshape(*rows, *size)
+
+
+def _packed_masks(sent: dict[pb.Role.ValueType, Array]) -> tuple[Array, Array]:
+    """The table that `Buffers.unpack_masks` takes, with a row for each box, and the spans or bits."""
+    if pb.ROLE_MASK_SPANS in sent:
+        counts = sent[pb.ROLE_SPAN_COUNTS].astype(np.int64)
+        return np.column_stack([counts.cumsum() - counts, counts]), sent[pb.ROLE_MASK_SPANS]
+    windows = sent[pb.ROLE_MASK_WINDOWS]
+    lengths = (windows[:, 2].astype(np.int64) + 7) // 8 * windows[:, 3]
+    return np.column_stack([windows, lengths.cumsum() - lengths]), sent[pb.ROLE_MASK_BITS]
 
 
 def _index_maps(runs: Array, sizes: Array, size: tuple[int, ...], most_boxes: int) -> Array:

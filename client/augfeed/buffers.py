@@ -26,8 +26,12 @@ class Buffers(Protocol):
 
     def finish(self, rows: Array, finish: Finish, out: Array) -> None: ...
 
-    def unpack_masks(self, table: Array, bits: Array, size: tuple[int, ...]) -> Array:
-        """Each row of the table gives a mask: its window's x, y, width and height, and its first byte."""
+    def unpack_masks(self, table: Array, packed: Array, size: tuple[int, ...], /) -> Array:
+        """Each row of the table gives a mask, from the bits or spans that feeder.proto describes.
+
+        For bits, a row is the window's x, y, width and height, and its first byte. transport="cuda" asks for
+        spans, and a row is then the first span and their count.
+        """
 
 
 class Pages:

@@ -21,7 +21,7 @@ from augfeed.finishing import Finish
 
 _ALIGNMENT = 256  # as DLPack asks
 _PADDINGS = [bytes(size) for size in range(_ALIGNMENT)]
-_THREADS = 256
+_THREADS, _WARP = 256, 32
 _PIXELS_A_THREAD = 8
 _MOST_BLOCKS = 65535  # along y
 _address_of = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object)(("PyBytes_AsString", ctypes.pythonapi))
@@ -90,11 +90,14 @@ class CudaBuffers:
     def finish(self, rows: Any, finish: Finish, out: Any) -> None:
         raise AssertionError("rows are finished as they are copied out of the feeder's memory")
 
-    def unpack_masks(self, table: Array, bits: Array, size: tuple[int, ...]) -> Any:
+    def unpack_masks(self, table: Array, spans: Array, size: tuple[int, ...]) -> Any:
+        if spans.dtype != np.uint16:
+            raise FeedError("this feeder is too old for masks with transport='cuda': upgrade it")
         gpu, masks = self.gpu, self.empty((len(table), *size), np.dtype(bool))
         if len(table):
-            arguments = gpu.upload(table), gpu.upload(bits), masks, *map(np.int32, size)
-            gpu.launch("unpack_masks", len(table), math.prod(size), *arguments)
+            masks.data.memset_async(0, masks.nbytes, gpu.stream)
+            arguments = gpu.upload(table), gpu.upload(spans), masks, *map(np.int32, size)
+            gpu.launch("fill_masks", len(table), size[0] * _WARP, *arguments)
         return masks
 
     def complete(self, draft: Draft) -> Batch:

@@ -35,17 +35,20 @@ extern "C" __global__ void finish(const unsigned char* const* rows, unsigned cha
   }
 }
 
-// blockIdx.x counts the masks, and the blocks along y share one's pixels. `Buffers` describes the table.
-extern "C" __global__ void unpack_masks(const long long* table, const unsigned char* bits, unsigned char* out,
-                                        int height, int width) {
-  const long long* window = table + 5 * blockIdx.x;
-  const int left = window[0], top = window[1], columns = window[2], rows = window[3];
-  bits += window[4];
+// Sets the pixels of masks that are clear. blockIdx.x counts the masks, and `Buffers` describes the table.
+// Each warp of the blocks along y takes a span at a time. Spans may overlap, since all write the same value.
+extern "C" __global__ void fill_masks(const long long* table, const unsigned short* spans, unsigned char* out,
+                                      int height, int width) {
+  const long long first = table[2 * blockIdx.x], count = table[2 * blockIdx.x + 1];
+  const int warps = blockDim.x / 32;
   out += static_cast<long long>(blockIdx.x) * height * width;
 #pragma unroll 1
-  for (int at = blockIdx.y * blockDim.x + threadIdx.x; at < height * width; at += gridDim.y * blockDim.x) {
-    const int x = at % width - left, y = at / width - top;
-    const bool inside = x >= 0 && x < columns && y >= 0 && y < rows;
-    out[at] = inside ? bits[y * ((columns + 7) >> 3) + (x >> 3)] >> (7 - (x & 7)) & 1 : 0;
+  for (long long n = blockIdx.y * warps + threadIdx.x / 32; n < count; n += gridDim.y * warps) {
+    const unsigned short* span = spans + 3 * (first + n);
+    const int y = span[0], end = y < height ? min(span[2], width) : 0;
+#pragma unroll 1
+    for (int x = span[1] + threadIdx.x % 32; x < end; x += 32) {
+      out[static_cast<long long>(y) * width + x] = 1;
+    }
   }
 }

@@ -175,6 +175,9 @@ def test_on_a_gpu_every_form_has_the_bytes_of_grpc(cuda, stack, tmp_path):
         {"override": NORMALISED, **EXTRAS},
         {"dtype": "uint8", "batch_size": 1, "masks": True},
         {"dtype": "float16", "channels": "bgr", "max_boxes": 2, **EXTRAS},
+        {"recipe": "yolo", "override": {"size": 192, "affine.degrees": 30}, "epochs": 20, "masks": True},
+        {"override": {"output.reduced_masks": {"ratio": 2}}, "masks": True},
+        {"override": {"output.reduced_masks": {"index_map": True}}, "masks": True},
     ):
         with (
             Loader(address, transport="cuda", **form) as on_gpu,

@@ -36,7 +36,8 @@ def shared_pieces(pieces: Sequence[Sequence[Lease]], layout: Layout, request: pb
 def _placed(leases: Sequence[Lease], layout: Layout, request: pb.Open) -> bytes:
     """Jobs that take the same rows share this."""
     block = cast(Block, leases[0].result)
-    rows = request.with_plans, [(generation, slot, span.part) for span, slot, generation, _ in leases]
+    form = request.with_plans, request.mask_spans
+    rows = form, [(generation, slot, span.part) for span, slot, generation, _ in leases]
     described, message = block.last_piece
     if described != rows:
         piece = _piece(leases, layout, [spec.dtype for spec in layout.planes], request)
@@ -119,7 +120,7 @@ def _piece(
         piece.planes.add(
             name=spec.name, type=wire.DATA_TYPES[dtype], shape=(rows, spec.shape[0], *blocks[0].size)
         )
-    first, *others = _labels(spans, blocks, with_draws=request.with_plans)
+    first, *others = _labels(spans, blocks, request)
     for name, array in first.items():
         if others:
             array = np.concatenate([array, *(other[name] for other in others)])
@@ -129,15 +130,14 @@ def _piece(
     return piece
 
 
-def _labels(
-    spans: Sequence[Span], blocks: Sequence[Block], *, with_draws: bool
-) -> Iterator[dict[str, Array]]:
+def _labels(spans: Sequence[Span], blocks: Sequence[Block], request: pb.Open) -> Iterator[dict[str, Array]]:
     """One part for each stretch of rows that were rendered together, which is often all."""
+    form = {"with_draws": request.with_plans, "with_spans": request.mask_spans}
     labels, first_row = blocks[0].labels, spans[0].first_row
     start = stop = blocks[0].first + spans[0].start
     for span, block in zip(spans, blocks, strict=True):
         if block.labels is not labels or block.first + span.start != stop:
-            yield labels.of(start, stop, first_row, with_draws=with_draws)
+            yield labels.of(start, stop, first_row, **form)
             labels, start, first_row = block.labels, block.first + span.start, span.first_row
         stop = block.first + span.stop
-    yield labels.of(start, stop, first_row, with_draws=with_draws)
+    yield labels.of(start, stop, first_row, **form)
