@@ -10,7 +10,7 @@ from typing import cast
 import grpc
 
 from augfeed.assembly import Assembly
-from augfeed.chunks import receive_chunks
+from augfeed.chunks import next_piece, receive_chunks
 from augfeed.errors import FeedError, UnreachableError, from_status
 from augfeed.finishing import tune_thread
 from augfeed.replicas import Endpoint
@@ -29,6 +29,7 @@ class Lane:
         self, endpoint: Endpoint, job: pb.Open, memory: SharedMemory | None, assembly: Assembly
     ) -> None:
         self._address, self._memory, self._assembly = endpoint.address, memory, assembly
+        job.knows_begun = True
         if memory:
             job.shared_memory = memory.signature
             if memory.gpu is not None:
@@ -117,7 +118,9 @@ class Lane:
             room = self._room
             cast("grpc.Future[None]", responses).add_done_callback(lambda _: room.put(False))
             with self._assembly.delivery.working():
-                while self._receive(pb.StreamResponse.FromString(next(responses)), responses):
+                while self._memory is None:
+                    self._receive(responses)
+                while self._copy(self._memory, pb.StreamResponse.FromString(next(responses))):
                     pass
             failure: FeedError = UnreachableError(
                 f"{self._address} took back memory that we were slow to copy"
@@ -150,18 +153,20 @@ class Lane:
                 ack.window = self._window
                 yield request.SerializeToString()
 
-    def _receive(self, response: pb.StreamResponse, responses: Iterator[bytes]) -> bool:
-        if self._memory is None:
-            for target in self._assembly.targets(response.piece):
-                receive_chunks(target, responses)
-            self._deliver(response.piece)
-            return True
+    def _receive(self, responses: Iterator[bytes]) -> None:
+        piece, chunks = next_piece(responses)
+        for target in self._assembly.targets(piece):
+            receive_chunks(target, chunks)
+        self._deliver(piece)
+
+    def _copy(self, memory: SharedMemory, response: pb.StreamResponse) -> bool:
+        """False if the feeder took the memory back meanwhile."""
         self._backlog = 1 + len(response.later)
         for piece in (response.piece, *response.later):
             while piece.batch >= self._batches + self._window or not self._room.empty():
                 if not self._room.get():
                     return True  # the next response says why the stream has ended
-            if not self._memory.copy(piece, self._assembly.targets(piece)):
+            if not memory.copy(piece, self._assembly.targets(piece)):
                 return False
             self._pieces += self._backlog == 1
             self._backlog -= 1

@@ -75,7 +75,7 @@ class Loader(FeedInfo, Epochs):
         with_plans: also get what was drawn for each sample.
         token, tls: `tls` is True, the path of a CA certificate, or an `augfeed.Tls`.
         timeout: seconds to keep trying for a feeder or a batch, before an error.
-        connections: how many carry batches over gRPC; by default up to 4, by the number of CPUs.
+        connections: how many carry batches over gRPC; by default as the CPUs and the batch size allow.
     """
 
     def __init__(
@@ -127,11 +127,8 @@ class Loader(FeedInfo, Epochs):
             else None
         )
         self.seed = options.whole("seed", seed, 0, 2**64 - 1)
-        lanes = (
-            options.default_connections()
-            if connections is None
-            else options.whole("connections", connections, 1, wire.MOST_LANES)
-        )
+        if connections is not None:
+            connections = options.whole("connections", connections, 1, wire.MOST_LANES)
         self.address = address
         addresses = [address] if isinstance(address, str) or not isinstance(address, Sequence) else address
         directory = Directory(addresses, security.credentials(tls), security.metadata(token))
@@ -201,6 +198,7 @@ class Loader(FeedInfo, Epochs):
                 described.fingerprint, self.seed, self.shuffle, choices.recorded(chosen), step_size
             )
             Epochs.__init__(self)
+            lanes = connections or options.default_connections(self.batch_size)
             delivery = cuda or self._through_host()
             self._receiver = Receiver(
                 cluster, job, form, transport=transport, delivery=delivery, connections=lanes, timeout=timeout

@@ -5,6 +5,7 @@ import os
 from collections.abc import Mapping
 
 from augfeed.errors import OptionError
+from augfeed_protos import wire
 
 
 def whole(option: str, value: object, least: int, most: int = 2**32 - 1) -> int:
@@ -40,10 +41,13 @@ def max_boxes(value: object, task: str) -> int | None:
     return None if value is None else whole("max_boxes", value, 1, 65536)
 
 
-def default_connections() -> int:
-    """One connection keeps about two cores busy on each side, and past four little is gained."""
+def default_connections(batch_size: int) -> int:
+    """A connection does one thing at a time, so it needs CPUs of its own to add anything.
+
+    Each also costs an Ack for every batch, so a small batch gets no more than four.
+    """
     cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return min(max(cpus // 4, 1), 4)
+    return wire.MOST_LANES if cpus >= 16 and batch_size >= 64 else min(max(cpus // 4, 1), 4)
 
 
 def _variable(variables: Mapping[str, str], name: str, default: int) -> int | str:

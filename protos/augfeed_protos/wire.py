@@ -55,14 +55,15 @@ def field_head(number: int, length: int) -> bytes:
     return bytes([*head, length])
 
 
-def unframe_chunk(message: bytes) -> memoryview:
-    """The `chunk` of a serialised StreamResponse."""
+def unframe_chunk(message: bytes) -> tuple[memoryview | None, bytes]:
+    """The `chunk` that a serialised StreamResponse starts with, if any, and its other fields."""
     if message[0] != _CHUNK_TAG:
-        raise ValueError("expected a chunk")
-    last = 1
-    while message[last] >= 0x80:
-        last += 1
-    return memoryview(message)[last + 1 :]
+        return None, message
+    length, start = message[1] & 0x7F, 2
+    while message[start - 1] >= 0x80:
+        length |= (message[start] & 0x7F) << 7 * (start - 1)
+        start += 1
+    return memoryview(message)[start : start + length], message[start + length :]
 
 
 def steps_left(samples: int, position: int, step_size: int, *, drop_last: bool) -> int:

@@ -114,3 +114,10 @@ def test_chunks_may_end_anywhere(batch_from, chunks, dtype):
     expected = planes["images"] - MEAN if dtype == "float32" else planes["images"]
     np.testing.assert_array_equal(batch["images"], expected, strict=True)
     np.testing.assert_array_equal(batch["flow"], planes["flow"], strict=True)
+
+
+@pytest.mark.parametrize("size", [1, 127, 128, 16_383, 16_384, 3 << 20])
+def test_a_chunk_is_told_from_the_piece_that_it_begins(size):
+    chunk, begun = RANDOM.bytes(size), pb.Piece(rows=3)
+    found, others = wire.unframe_chunk(pb.StreamResponse(chunk=chunk, begun=begun).SerializeToString())
+    assert (found, pb.StreamResponse.FromString(others)) == (chunk, pb.StreamResponse(begun=begun))

@@ -954,6 +954,7 @@ class Open(google.protobuf.message.Message):
     KNOWS_RATIO_FIELD_NUMBER: builtins.int
     MASK_SPANS_FIELD_NUMBER: builtins.int
     RUNS_FIELD_NUMBER: builtins.int
+    KNOWS_BEGUN_FIELD_NUMBER: builtins.int
     feed: builtins.str
     fingerprint: builtins.str
     """If given, the stream is refused unless the feed has this fingerprint."""
@@ -1002,6 +1003,8 @@ class Open(google.protobuf.message.Message):
     """True if the client knows TensorSpec.ratio and ROLE_INDEX_RUNS. Any other is refused reduced masks."""
     mask_spans: builtins.bool
     """Asks for masks as ROLE_MASK_SPANS, for a client that fills them on a GPU."""
+    knows_begun: builtins.bool
+    """True if the client knows StreamResponse.begun, which saves a message for each piece in chunks."""
     @property
     def start(self) -> global___Cursor: ...
     @property
@@ -1048,9 +1051,10 @@ class Open(google.protobuf.message.Message):
         knows_ratio: builtins.bool = ...,
         mask_spans: builtins.bool = ...,
         runs: collections.abc.Iterable[builtins.int] | None = ...,
+        knows_begun: builtins.bool = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["_gpu", b"_gpu", "choices", b"choices", "gpu", b"gpu", "start", b"start"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_gpu", b"_gpu", "batch_size", b"batch_size", "buckets", b"buckets", "choices", b"choices", "drop_last", b"drop_last", "feed", b"feed", "fingerprint", b"fingerprint", "gpu", b"gpu", "half_precision", b"half_precision", "in_bulk", b"in_bulk", "job", b"job", "knows_ratio", b"knows_ratio", "knows_roles", b"knows_roles", "lane", b"lane", "mask_spans", b"mask_spans", "rank", b"rank", "revision", b"revision", "runs", b"runs", "seed", b"seed", "shared_memory", b"shared_memory", "short_last", b"short_last", "shuffle", b"shuffle", "start", b"start", "trainer", b"trainer", "window", b"window", "with_plans", b"with_plans", "world_size", b"world_size"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["_gpu", b"_gpu", "batch_size", b"batch_size", "buckets", b"buckets", "choices", b"choices", "drop_last", b"drop_last", "feed", b"feed", "fingerprint", b"fingerprint", "gpu", b"gpu", "half_precision", b"half_precision", "in_bulk", b"in_bulk", "job", b"job", "knows_begun", b"knows_begun", "knows_ratio", b"knows_ratio", "knows_roles", b"knows_roles", "lane", b"lane", "mask_spans", b"mask_spans", "rank", b"rank", "revision", b"revision", "runs", b"runs", "seed", b"seed", "shared_memory", b"shared_memory", "short_last", b"short_last", "shuffle", b"shuffle", "start", b"start", "trainer", b"trainer", "window", b"window", "with_plans", b"with_plans", "world_size", b"world_size"]) -> None: ...
     def WhichOneof(self, oneof_group: typing.Literal["_gpu", b"_gpu"]) -> typing.Literal["gpu"] | None: ...
 
 global___Open = Open
@@ -1095,6 +1099,7 @@ class StreamResponse(google.protobuf.message.Message):
     PIECE_FIELD_NUMBER: builtins.int
     OPENED_FIELD_NUMBER: builtins.int
     LATER_FIELD_NUMBER: builtins.int
+    BEGUN_FIELD_NUMBER: builtins.int
     chunk: builtins.bytes
     """The next bytes of the current piece: whole elements, all of one tensor. At most 1 MiB, or 3 in bulk."""
     @property
@@ -1105,6 +1110,10 @@ class StreamResponse(google.protobuf.message.Message):
     def later(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Piece]:
         """With Open.in_bulk: the pieces after `piece`. All together count as one in Ack.pieces."""
 
+    @property
+    def begun(self) -> global___Piece:
+        """With Open.knows_begun: the piece that `chunk` begins, which then has no message of its own."""
+
     def __init__(
         self,
         *,
@@ -1112,9 +1121,10 @@ class StreamResponse(google.protobuf.message.Message):
         piece: global___Piece | None = ...,
         opened: global___Opened | None = ...,
         later: collections.abc.Iterable[global___Piece] | None = ...,
+        begun: global___Piece | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["chunk", b"chunk", "kind", b"kind", "opened", b"opened", "piece", b"piece"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["chunk", b"chunk", "kind", b"kind", "later", b"later", "opened", b"opened", "piece", b"piece"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["begun", b"begun", "chunk", b"chunk", "kind", b"kind", "opened", b"opened", "piece", b"piece"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["begun", b"begun", "chunk", b"chunk", "kind", b"kind", "later", b"later", "opened", b"opened", "piece", b"piece"]) -> None: ...
     def WhichOneof(self, oneof_group: typing.Literal["kind", b"kind"]) -> typing.Literal["chunk", "piece", "opened"] | None: ...
 
 global___StreamResponse = StreamResponse

@@ -17,6 +17,7 @@ from augfeed_server.feeds.blocks import Block, Layout
 
 _CHUNK = pb.StreamResponse.CHUNK_FIELD_NUMBER
 _PIECE, _LATER = pb.StreamResponse.PIECE_FIELD_NUMBER, pb.StreamResponse.LATER_FIELD_NUMBER
+_BEGUN = pb.StreamResponse.BEGUN_FIELD_NUMBER
 _HALF = np.dtype(np.float16)
 _new_bytes = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.c_ssize_t)(
     ("PyBytes_FromStringAndSize", ctypes.pythonapi)
@@ -57,12 +58,14 @@ def _placed(leases: Sequence[Lease], layout: Layout, request: pb.Open) -> bytes:
 def chunked_piece(
     leases: Sequence[Lease], memory: Array, layout: Layout, request: pb.Open
 ) -> Iterator[bytes]:
-    """A message that describes the rows, then the rows."""
+    """The rows, and their description: in the first chunk's message if the client knows that."""
     dtypes = [
         _HALF if request.half_precision and spec.role == "image" else spec.dtype for spec in layout.planes
     ]
     piece = _piece(leases, layout, dtypes, request).SerializeToString() + _step(leases[0].span.step)
-    yield wire.field_head(_PIECE, len(piece)) + piece
+    begun = wire.field_head(_BEGUN, len(piece)) + piece if request.knows_begun else b""
+    if not begun:
+        yield wire.field_head(_PIECE, len(piece)) + piece
     pixels = math.prod(cast(Block, leases[0].result).size)
     chunk_bytes = wire.BULK_CHUNK_BYTES if request.in_bulk else wire.CHUNK_BYTES
     for spec, offset, dtype in zip(layout.planes, layout.offsets, dtypes, strict=True):
@@ -75,20 +78,21 @@ def chunked_piece(
                 parts.append(values[:room])
                 values, room = values[room:], room - len(parts[-1])
                 if not room:
-                    yield _chunk(parts, dtype)
-                    parts, room = [], most
+                    yield _chunk(parts, dtype, begun)
+                    parts, room, begun = [], most, b""
         if parts:
-            yield _chunk(parts, dtype)
+            yield _chunk(parts, dtype, begun)
+            begun = b""
 
 
-def _chunk(parts: Sequence[Array], dtype: np.dtype[Any]) -> bytes:
+def _chunk(parts: Sequence[Array], dtype: np.dtype[Any], tail: bytes) -> bytes:
     """gRPC takes only `bytes`, and Python fills those with the GIL held. So NumPy fills a new one."""
     size = sum(map(len, parts)) * dtype.itemsize
     head = wire.field_head(_CHUNK, size)
-    message: bytes = _new_bytes(None, len(head) + size)
+    message: bytes = _new_bytes(None, (end := len(head) + size) + len(tail))
     memory = np.asarray(_Memory(_contents_of(message), len(message)))
-    memory.data[: len(head)] = head
-    np.concatenate(parts, out=memory[len(head) :].view(dtype))
+    memory.data[: len(head)], memory.data[end:] = head, tail
+    np.concatenate(parts, out=memory[len(head) : end].view(dtype))
     return message
 
 
