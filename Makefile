@@ -3,7 +3,7 @@ CUDA ?= cuda12
 BIN := .venv/bin
 FLOOR := .venv-floor/bin
 
-.PHONY: demo test test-slow test-old-cpus test-torch test-torch-cuda soak test-cuda test-gpu lint bench protos test-s3 test-ops test-image
+.PHONY: demo test test-slow test-old-cpus test-torch test-torch-cuda test-ultralytics soak test-cuda test-gpu lint bench protos test-s3 test-ops test-image
 
 demo: .venv/.base
 	$(BIN)/augfeed demo
@@ -34,6 +34,10 @@ test-torch: .venv-torch/.ready
 test-torch-cuda: .venv-torch/.ready .venv-$(CUDA)/.on-cpu
 	CUDA_ON_CPU=1 PYTHONPATH=$$(echo .venv-torch/lib/python3*/site-packages) \
 		.venv-$(CUDA)/bin/pytest --gpu tests/torch_adapter/test_devices.py
+
+# augfeed.ultralytics under the real Ultralytics, which joins the environment of test-torch.
+test-ultralytics: .venv-torch/.ultralytics
+	.venv-torch/bin/pytest --numprocesses=2 --dist=loadfile tests/ultralytics_adapter
 
 # 32 clients and 100 kills. SOAK="--clients 6 --kills 14" is a short form.
 soak: .venv/.base
@@ -88,6 +92,10 @@ protos: .venv-floor/.ready
 .venv-torch/.ready: pyproject.toml
 	$(PYTHON) -m venv .venv-torch
 	.venv-torch/bin/pip install --quiet --editable ".[test,examples]"
+	touch $@
+
+.venv-torch/.ultralytics: .venv-torch/.ready
+	.venv-torch/bin/pip install --quiet --editable ".[test-ultralytics]"
 	touch $@
 
 .venv-$(CUDA)/.ready: pyproject.toml

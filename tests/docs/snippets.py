@@ -16,10 +16,19 @@ def is_heavy(code):
     return "torch" in code or "albumentations" in code
 
 
+def is_for_ultralytics(code):
+    """tests/ultralytics_adapter runs these."""
+    return "YOLO(" in code
+
+
 def python_pages(*, torch):
     """Pages by name, each with its Python blocks that do, or do not, need the heavy packages."""
     found = {
-        str(page.relative_to(ROOT)): [code for code in blocks(page, "python") if is_heavy(code) == torch]
+        str(page.relative_to(ROOT)): [
+            code
+            for code in blocks(page, "python")
+            if is_heavy(code) == torch and not is_for_ultralytics(code)
+        ]
         for page in PAGES
         if page != GUIDE
     }

@@ -1,0 +1,113 @@
+"""A Loader with the members that Ultralytics' trainer uses of its own training loader."""
+
+import functools
+import re
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from augfeed.device_loader import DeviceLoader, open_loader
+from augfeed.ultralytics import arguments
+from augfeed.ultralytics.batches import for_trainer
+
+
+class TrainingLoader:
+    num_workers = 0  # processes of the trainer's, for its log
+
+    def __init__(
+        self, trainer: Any, address: str | Sequence[str], batch_size: int, options: dict[str, Any]
+    ) -> None:
+        self._trainer, self._address = trainer, address
+        args = trainer.args
+        self.drop_last = bool(args.compile)  # a short batch would be compiled anew
+        self._options = options | {
+            "recipe": arguments.recipe_of(args, trainer.data, mixes=True),
+            "phase": "train",
+            "masks": args.task == "segment",
+            "keypoints": args.task == "pose",
+            "batch_size": batch_size,
+            "seed": args.seed,
+            "shuffle": True,
+            "drop_last": self.drop_last,
+            "dtype": "uint8",
+        }
+        self.loader = self._open()
+        samples = arguments.kept_samples(args, self.loader.samples)
+        self.batch_size = min(batch_size, max(samples // self.loader.world_size, 1))
+        if samples < self.loader.samples:
+            self._options["subset"] = f":{samples}"
+        if samples < self.loader.samples or self.batch_size < batch_size:
+            self._options["batch_size"] = self.batch_size
+            self.reset()
+        self.dataset, self.sampler = _Dataset(self, bool(args.single_cls)), _Sampler(self)
+
+    def __len__(self) -> int:
+        return len(self.loader)
+
+    def __iter__(self) -> Iterator[dict[str, Any]]:
+        """Nothing happens before the first batch is asked for, since the trainer makes iterators in vain."""
+        loader, trainer = self.loader, self._trainer
+        # The trainer tells a lone loader no epoch, though it starts late on a resume and may repeat one.
+        loader.set_epoch(getattr(trainer, "epoch", trainer.start_epoch))
+        for batch in loader.on_device():
+            yield for_trainer(batch, loader.tensor, self.dataset.im_files, trainer.args, trainer.data)
+
+    def stop_mixing(self, args: Any) -> None:
+        """It takes effect with `reset`."""
+        self._options["recipe"] = arguments.recipe_of(args, self._trainer.data, mixes=False)
+
+    def reset(self) -> None:
+        old, self.loader = self.loader, self._open()
+        old.close()
+
+    def close(self) -> None:
+        self.loader.close()
+
+    def _open(self) -> DeviceLoader:
+        return open_loader(self._address, self._trainer.device, self._options)
+
+
+class _Dataset:
+    def __init__(self, owner: TrainingLoader, is_single_class: bool) -> None:
+        self._owner, self._is_single_class = owner, is_single_class
+        # A file that is listed again has a number after its name.
+        self.im_files = [re.sub(r"#\d+$", "", name) for name in owner.loader.sample_names]
+
+    def __len__(self) -> int:
+        return self._owner.loader.samples
+
+    def close_mosaic(self, hyp: Any) -> None:
+        self._owner.stop_mixing(hyp)
+
+    @functools.cached_property
+    def labels(self) -> list[dict[str, Any]]:
+        """Each picture's classes and boxes, for the plot of labels and for class weights."""
+        truth = self._owner.loader.coco_ground_truth()
+        classes = {each["id"]: 0 if self._is_single_class else each["label"] for each in truth["categories"]}
+        rows: dict[object, list[list[float]]] = {image["id"]: [] for image in truth["images"]}
+        for each in truth.pop("annotations"):
+            if not each["iscrowd"]:
+                rows[each["image_id"]].append([classes[each["category_id"]], *each["bbox"]])
+        return [_labels_of(image, rows[image["id"]]) for image in truth["images"]]
+
+
+def _labels_of(image: dict[str, Any], listed: list[list[float]]) -> dict[str, Any]:
+    rows = np.array(listed, np.float32).reshape(-1, 5)
+    rows[:, 1:3] += rows[:, 3:] / 2
+    rows[:, 1:] /= [image["width"], image["height"]] * 2
+    shape = image["height"], image["width"]
+    return {"im_file": image["file_name"], "shape": shape, "cls": rows[:, :1], "bboxes": rows[:, 1:]}
+
+
+class _Sampler:
+    def __init__(self, owner: TrainingLoader) -> None:
+        self._owner = owner
+
+    def __len__(self) -> int:
+        """This rank's samples. With several ranks, all batches are full."""
+        loader = self._owner.loader
+        return loader.samples if loader.world_size == 1 else len(loader) * loader.batch_size
+
+    def set_epoch(self, epoch: int) -> None:
+        self._owner.loader.set_epoch(epoch)

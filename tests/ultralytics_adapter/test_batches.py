@@ -1,0 +1,98 @@
+"""Our batches beside those of their own dataset, under a recipe that draws nothing."""
+
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+
+from augfeed import OptionError
+from tests.ultralytics_adapter.helpers import IDENTITY, before_training, changed, stock_dataset
+
+
+def compare(trainer):
+    """Holds one epoch against theirs, and returns the first batch of each."""
+    stock, pairs = stock_dataset(trainer), []
+    for ours in trainer.train_loader:
+        theirs = stock.collate_fn([stock[stock.im_files.index(file)] for file in ours["im_file"]])
+        assert ours.keys() == theirs.keys()
+        for key, value in theirs.items():
+            if isinstance(value, torch.Tensor):
+                torch.testing.assert_close(ours[key], value, rtol=0, atol=1e-5 * value.is_floating_point())
+            else:
+                assert ours[key] == value, key
+        pairs.append((ours, theirs))
+    assert sorted(file for ours, _ in pairs for file in ours["im_file"]) == stock.im_files
+    assert len(trainer.train_loader.dataset) == len(stock)
+    for ours, theirs in zip(trainer.train_loader.dataset.labels, stock.labels, strict=True):
+        for key in ("cls", "bboxes"):
+            np.testing.assert_allclose(np.sort(ours[key], 0), np.sort(theirs[key], 0), atol=1e-4)
+    return pairs[0]
+
+
+def losses(trainer):
+    return [trainer.model(trainer.preprocess_batch(batch))[0].detach() for batch in compare(trainer)]
+
+
+@pytest.mark.parametrize(
+    ("task", "arguments"),
+    [
+        ("detect", {}),
+        ("segment", {}),
+        ("segment", {"overlap_mask": False, "mask_ratio": 2}),
+        ("pose", {"fliplr": 1.0}),
+    ],
+)
+def test_batches_and_losses_equal_theirs(shapes, task, arguments):
+    ours, theirs = before_training(losses, shapes(task), task, imgsz=128, **IDENTITY | arguments)
+    assert theirs.sum() > 0
+    torch.testing.assert_close(ours, theirs, rtol=1e-4, atol=0)
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        {"fraction": 0.55, "classes": [0, 2], "bgr": 1.0, "flipud": 1.0},
+        {"fraction": [5, 1.0], "single_cls": True, "cache": "ram"},
+        {"classes": 1, "single_cls": True},
+    ],
+)
+def test_arguments_choose_the_same_pictures_and_objects(shapes, tmp_path, arguments):
+    data = changed(shapes("detect"), tmp_path, names=["same", "same", "background"])
+    before_training(compare, data, imgsz=128, **IDENTITY | arguments)
+
+
+def test_lists_of_folders_and_of_files_with_backgrounds_and_a_faulty_file(shapes, tmp_path):
+    far = shutil.copytree(shapes("detect").parent, tmp_path / "far")
+    for number in range(3, 21):
+        (far / f"labels/train/{number:05}.txt").unlink()
+    (far / "labels/train/00001.txt").write_text("7 0.5 0.5 0.2 0.2\n")
+    (far / "list.txt").write_text("".join(f"./images/train/{n:05}.jpg\n" for n in [2, *range(20, -1, -1)]))
+    data = changed(shapes("detect"), tmp_path, train=["images/val", str(far / "list.txt")])
+
+    def files(trainer):
+        compare(trainer)
+        return [Path(file).name for file in stock_dataset(trainer).im_files]
+
+    assert len(before_training(files, data, imgsz=128, **IDENTITY)) == 10 + 21
+
+
+def test_keypoints_without_visibility_or_flip_idx_are_not_flipped(shapes, tmp_path):
+    root = shutil.copytree(shapes("pose").parent, tmp_path / "set", ignore=shutil.ignore_patterns("*.cache"))
+    for file in root.glob("labels/*/*.txt"):
+        np.savetxt(file, np.delete(np.loadtxt(file, ndmin=2), [7, 10, 13], axis=1), "%g")
+    data = changed(shapes("pose"), tmp_path, path=str(root), kpt_shape=[3, 2], flip_idx=None)
+    before_training(compare, data, "pose", imgsz=128, **IDENTITY | {"fliplr": 1.0})
+
+
+def test_a_box_is_not_trained_as_an_empty_mask(shapes, tmp_path):
+    root = shutil.copytree(shapes("segment").parent, tmp_path / "set")
+    (root / "labels/train/00004.txt").write_text("0 0.5 0.5 0.4 0.4\n")
+    with pytest.raises(OptionError, match=r"00004\.jpg has only a box"):
+        before_training(
+            lambda trainer: list(trainer.train_loader),
+            changed(shapes("segment"), tmp_path, path=str(root)),
+            "segment",
+            **IDENTITY,
+        )
