@@ -3,7 +3,7 @@ CUDA ?= cuda12
 BIN := .venv/bin
 FLOOR := .venv-floor/bin
 
-.PHONY: demo test test-slow test-old-cpus test-torch test-torch-cuda test-ultralytics soak test-cuda test-gpu lint bench protos test-s3 test-ops test-image
+.PHONY: demo test test-slow test-old-cpus test-torch test-torch-cuda test-rfdetr test-ultralytics soak test-cuda test-gpu lint bench protos test-s3 test-ops test-image
 
 demo: .venv/.base
 	$(BIN)/augfeed demo
@@ -38,6 +38,10 @@ test-torch-cuda: .venv-torch/.ready .venv-$(CUDA)/.on-cpu
 # augfeed.ultralytics under the real Ultralytics, which joins the environment of test-torch.
 test-ultralytics: .venv-torch/.ultralytics
 	.venv-torch/bin/pytest --numprocesses=2 --dist=loadfile tests/ultralytics_adapter
+
+# The preset rfdetr and its example, beside RF-DETR itself.
+test-rfdetr: .venv-rfdetr/.ready
+	.venv-rfdetr/bin/python -m pytest tests/rfdetr_model
 
 # 32 clients and 100 kills. SOAK="--clients 6 --kills 14" is a short form.
 soak: .venv/.base
@@ -96,6 +100,14 @@ protos: .venv-floor/.ready
 
 .venv-torch/.ultralytics: .venv-torch/.ready
 	.venv-torch/bin/pip install --quiet --editable ".[test-ultralytics]"
+	touch $@
+
+# RF-DETR wants an older torchmetrics, so it has an environment of its own, which borrows all else.
+.venv-rfdetr/.ready: .venv-torch/.ready
+	$(PYTHON) -m venv --without-pip $(@D)
+	echo "import site; site.addsitedir('$$(echo "$(CURDIR)"/.venv-torch/lib/python3*/site-packages)')" \
+		> "$$(echo $(@D)/lib/python3*/site-packages)/borrowed.pth"
+	$(@D)/bin/python -m pip install --quiet --no-compile --editable ".[rfdetr]"
 	touch $@
 
 .venv-$(CUDA)/.ready: pyproject.toml
