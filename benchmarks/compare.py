@@ -1,17 +1,14 @@
 """Times augfeed beside its peers, and rewrites the figures of docs/performance.md.
 
-python -m benchmarks.compare [--voc IMAGES LABELS] [--stereo FOLDER] [--device cuda] [--short]
+python -m benchmarks.compare [--voc IMAGES LABELS] [--stereo FOLDER] [--short]
 """
 
 import argparse
 import importlib.util
 import tempfile
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from augfeed_augment.devices import open_gpu
-from augfeed_augment.gpu import DeviceError
 from augfeed_server.datasets import DatasetError
 from augfeed_server.system.resources import usable_cpus
 from benchmarks import frameworks, report
@@ -61,19 +58,6 @@ def cpu_contenders(photos: Workload, pairs: Workload) -> dict[str, Contender]:
     }
 
 
-def gpu_contenders(photos: Workload, pairs: Workload, device: str) -> dict[str, Contender]:
-    cached = Augfeed(photos, cached=True, transport="cuda", device=device)
-    return {
-        "gpu jpeg": replace(cached, cached=False),
-        "gpu cached": cached,
-        "gpu grpc": replace(cached, transport="grpc", dtype="uint8"),
-        "gpu dispnet": replace(cached, workload=pairs),
-        "gpu rtdetr": replace(cached, workload=replace(photos, recipe="rtdetr"), cached=False, batch_size=64),
-        "one worker": _with_workers(photos, 1),
-        "all workers": _with_workers(photos, usable_cpus()),
-    }
-
-
 def _with_workers(photos: Workload, workers: int) -> Augfeed:
     """In uint8, or one trainer's thread that makes floats would be the limit."""
     return Augfeed(photos, cached=False, dtype="uint8", workers=workers)
@@ -94,7 +78,6 @@ def _arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--voc", nargs=2, type=Path, metavar=("IMAGES", "LABELS"), help="default: generated")
     parser.add_argument("--stereo", type=Path, metavar="FOLDER", help="of SceneFlow; default: generated")
-    parser.add_argument("--device", default="cpu", help="cuda or cuda:N measures the GPU table instead")
     parser.add_argument("--short", action="store_true", help="only the table beside the release")
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--seconds", type=float, default=1, help="timed in each turn")
@@ -102,8 +85,6 @@ def _arguments() -> argparse.Namespace:
     arguments = parser.parse_args()
     if arguments.rounds < 1 or arguments.seconds <= 0:
         parser.error("--rounds and --seconds must be above 0")
-    if arguments.short and arguments.device != "cpu":
-        parser.error("--short measures the CPU")
     if not arguments.page.is_file():
         parser.error(f"--page: there is no {arguments.page}")
     return arguments
@@ -111,20 +92,16 @@ def _arguments() -> argparse.Namespace:
 
 def main() -> None:
     arguments = _arguments()
-    gpu = open_gpu(arguments.device)
     with tempfile.TemporaryDirectory(prefix="augfeed-") as folder:
         photos = detection_workload(Path(folder, "photos"), arguments.voc)
         pairs = stereo_workload(Path(folder, "pairs"), arguments.stereo)
-        on_cpu = main_contenders if arguments.short else cpu_contenders
-        contenders = gpu_contenders(photos, pairs, arguments.device) if gpu else on_cpu(photos, pairs)
+        contenders = (main_contenders if arguments.short else cpu_contenders)(photos, pairs)
         results = race(contenders, arguments.rounds, arguments.seconds)
         for name, contender in contenders.items():
             if isinstance(contender, Augfeed | Release):
                 require_honest(name, contender, results[name])
-        setting = report.setting(photos, pairs, results, gpu.name if gpu else None)
-        if gpu:
-            sections = {"gpu": f"{setting}\n\n{report.gpu_table(results)}"}
-        elif arguments.short:
+        setting = report.setting(photos, pairs, results)
+        if arguments.short:
             sections = {"release": f"{setting}\n\n{report.release_table(results)}"}
         else:
             print("timing starts", flush=True)
@@ -141,5 +118,5 @@ def main() -> None:
 if __name__ == "__main__":
     try:
         main()
-    except (DatasetError, DeviceError) as error:
+    except DatasetError as error:
         raise SystemExit(f"error: {error}") from None

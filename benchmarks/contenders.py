@@ -19,8 +19,7 @@ from benchmarks.workload import ENTRIES, Workload
 from tests.harness import FeederProcess, endless, release
 
 BATCH_SIZES = {"detection": 32, "stereo": 4}
-GPU_BATCH_SIZES = {"detection": 256, "stereo": 32}
-QUEUE_BYTES, GPU_QUEUE_BYTES = 256 << 20, 2 << 30  # room for six batches
+QUEUE_BYTES = 256 << 20  # room for six batches
 _PREFETCHED = 10  # the feeder's six batches, which include the Loader's, and some to spare
 
 
@@ -30,38 +29,32 @@ class Augfeed:
     cached: bool
     transport: str = "shm"
     dtype: str = "float32"
-    device: str = "cpu"
     workers: int | None = None
-    batch_size: int | None = None
 
     @contextlib.contextmanager
     def __call__(self) -> Iterator[Stream]:
-        work, on_cpu = self.workload, self.device == "cpu"
-        batch_size = self.batch_size or (BATCH_SIZES if on_cpu else GPU_BATCH_SIZES)[work.task]
+        work = self.workload
         cache = _decoded_bytes(work) if self.cached else 0
-        queue = QUEUE_BYTES if on_cpu else GPU_QUEUE_BYTES
-        options = ["--device", self.device, "--cache", cache, "--queue-memory", queue]
+        options = ["--cache", cache, "--queue-memory", QUEUE_BYTES]
         options += ["--state-dir", work.state_dir]
         options += ["--workers", self.workers] if self.workers else []
-        options += [] if on_cpu else ["--gpu-memory", "8GiB"]
         with (
             FeederProcess(work.listing, "--recipe", work.recipe, *options) as feeder,
             Loader(
                 feeder.address,
-                batch_size=batch_size,
+                batch_size=BATCH_SIZES[work.task],
                 seed=secrets.randbits(63),
                 transport=self.transport,
                 dtype=self.dtype,
             ) as loader,
         ):
-            _warm_up(batches := endless(loader), work, self.cached, queue)
+            _warm_up(batches := endless(loader), work, self.cached)
             yield Stream(
                 (batch["ids"].shape[0] for batch in batches),
                 _PREFETCHED,
                 feeder.pids(),
-                settle=_synchronise if self.transport == "cuda" else lambda: None,
                 counters=lambda: counters(feeder),
-                report=lambda: {"budget": cache + queue, "resident": feeder.peak_bytes()},
+                report=lambda: {"budget": cache + QUEUE_BYTES, "resident": feeder.peak_bytes()},
             )
 
 
@@ -95,24 +88,18 @@ def _decoded_bytes(work: Workload) -> int:
     return int(pixels) * (3 if work.task == "detection" else 10) + (4 << 20)
 
 
-def _warm_up(batches: Iterator[Batch], work: Workload, cached: bool, queue: int) -> None:
+def _warm_up(batches: Iterator[Batch], work: Workload, cached: bool) -> None:
     """Goes on for an epoch if it is cached, and until every page of the queue has been touched.
 
     Seeing each file is not enough: DispNet's statistics are kept for each entry.
     """
-    unseen, untouched = ENTRIES if cached else 0, 1.2 * queue
+    unseen, untouched = ENTRIES if cached else 0, 1.2 * QUEUE_BYTES
     while unseen > 0 or untouched > 0:
         batch = next(batches)
-        unseen -= batch["ids"].shape[0]  # a rehearsal's free kernels fill in no values
+        unseen -= batch["ids"].shape[0]
         # In the queue, SSD's pixels are bytes, and a pair is two views of floats.
         image, size = ("images", 1) if "images" in batch else ("left", 8)
         untouched -= size * math.prod(batch[image].shape)
-
-
-def _synchronise() -> None:
-    import cupy
-
-    cupy.cuda.runtime.deviceSynchronize()
 
 
 def counters(feeder: FeederProcess) -> dict[str, float]:
@@ -134,14 +121,16 @@ def annotations(work: Workload) -> list[tuple[Array, Array]]:
     return [(boxes.corners[a:b], boxes.labels[a:b]) for a, b in itertools.pairwise(boxes.offsets)]
 
 
-def _decode(path: Path) -> Array:
+def decode_file(path: Path) -> Array:
     return cv2.imdecode(np.fromfile(path, np.uint8), cv2.IMREAD_COLOR | cv2.IMREAD_IGNORE_ORIENTATION)
 
 
 @contextlib.contextmanager
 def decoding_alone(work: Workload) -> Iterator[Stream]:
     files = work.first_files()
-    yield Stream(len([_decode(files[entry]).shape for entry in batch]) for batch in shuffled_batches(work))
+    yield Stream(
+        len([decode_file(files[entry]).shape for entry in batch]) for batch in shuffled_batches(work)
+    )
 
 
 @contextlib.contextmanager
@@ -149,13 +138,13 @@ def albumentations(work: Workload, *, cached: bool, bilinear_only: bool = False)
     """In the trainer's own thread and into one reused batch: it pays for no transport."""
     augment = AlbumentationsSsd(secrets.randbits(31), bilinear_only=bilinear_only)
     files, labelled = work.first_files(), annotations(work)
-    decoded = [_decode(path) for path in files[: work.distinct if cached else 0]]
+    decoded = [decode_file(path) for path in files[: work.distinct if cached else 0]]
     images = np.zeros((BATCH_SIZES[work.task], 3, 300, 300), np.float32)
 
     def fill(batch: list[int]) -> int:
         for entry, out in zip(batch, images, strict=True):
             augment(
-                decoded[entry % work.distinct] if cached else _decode(files[entry]), *labelled[entry], out
+                decoded[entry % work.distinct] if cached else decode_file(files[entry]), *labelled[entry], out
             )
         return len(batch)
 

@@ -10,10 +10,9 @@ import numpy as np
 
 from augfeed_server.system.resources import usable_cpus
 from benchmarks.contenders import BATCH_SIZES, annotations, shuffled_batches
+from benchmarks.dali_ssd import RGB_MEAN, augment
 from benchmarks.timing import Stream
 from benchmarks.workload import Workload
-
-_RGB_MEAN = (123, 117, 104)
 
 
 @contextlib.contextmanager
@@ -28,13 +27,13 @@ def torchvision(work: Workload) -> Iterator[Stream]:
     transform = v2.Compose(
         [
             v2.RandomPhotometricDistort(),
-            v2.RandomZoomOut(fill={tv_tensors.Image: _RGB_MEAN, "others": 0}),
+            v2.RandomZoomOut(fill={tv_tensors.Image: RGB_MEAN, "others": 0}),
             v2.RandomIoUCrop(),
             v2.Resize((300, 300), antialias=False),
             v2.RandomHorizontalFlip(),
             v2.SanitizeBoundingBoxes(),
             v2.ToDtype(torch.float32),
-            v2.Normalize(_RGB_MEAN, (1, 1, 1), inplace=True),
+            v2.Normalize(RGB_MEAN, (1, 1, 1), inplace=True),
             v2.ToPureTensor(),
         ]
     )
@@ -70,7 +69,7 @@ def torchvision(work: Workload) -> Iterator[Stream]:
 @contextlib.contextmanager
 def dali(work: Workload) -> Iterator[Stream]:
     """The pipeline of NVIDIA's SSD example, with every operator on the CPU."""
-    from nvidia.dali import fn, pipeline_def, types
+    from nvidia.dali import fn, pipeline_def
 
     files, labelled = work.first_files(), annotations(work)
 
@@ -86,28 +85,7 @@ def dali(work: Workload) -> Iterator[Stream]:
         seed=secrets.randbits(31),
     )
     def ssd() -> Any:
-        jpegs, boxes, labels = fn.external_source(read(), num_outputs=3)
-        start, size, boxes, labels = fn.random_bbox_crop(
-            boxes,
-            labels,
-            aspect_ratio=[0.5, 2],
-            thresholds=[0, 0.1, 0.3, 0.5, 0.7, 0.9],
-            scaling=[0.3, 1],
-            bbox_layout="xyXY",
-            allow_no_crop=True,
-            num_attempts=50,
-        )
-        images = fn.resize(fn.decoders.image_slice(jpegs, start, size), size=(300, 300), antialias=False)
-        images = fn.color_twist(
-            images,
-            brightness=fn.random.uniform(range=(0.875, 1.125)),
-            contrast=fn.random.uniform(range=(0.5, 1.5)),
-            saturation=fn.random.uniform(range=(0.5, 1.5)),
-            hue=fn.random.uniform(range=(-36, 36)),
-        )
-        mirror = fn.random.coin_flip()
-        images = fn.crop_mirror_normalize(images, mean=_RGB_MEAN, mirror=mirror, dtype=types.FLOAT)
-        return images, fn.bb_flip(boxes, ltrb=True, horizontal=mirror), labels
+        return augment(*fn.external_source(read(), num_outputs=3), attempts=50)
 
     pipeline = ssd()
     pipeline.build()

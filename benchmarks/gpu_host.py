@@ -20,7 +20,7 @@ from benchmarks.engine.measuring import TODAY, Cost, Job, Run, Side, medians, sc
 from benchmarks.steps.data import COPIES
 from benchmarks.workload import ENTRIES
 from tests.harness import release
-from tests.harness.cache import CACHE, ROOT
+from tests.harness.cache import ROOT
 from tests.harness.probes import GilTime
 
 OTHER = "other"
@@ -84,7 +84,6 @@ def main() -> None:
     Data.add_arguments(parser)
     add("--rounds", type=int, default=3)
     add("--seconds", type=float, default=1, help="timed in each turn")
-    add("--work", type=Path, default=CACHE / "engine", help="keeps data and indexes")
     arguments = parser.parse_args()
     if arguments.rounds < 1 or arguments.seconds <= 0:
         parser.error("--rounds and --seconds must be above 0")

@@ -59,13 +59,18 @@ class AlbumentationsSsd:
 
     def __call__(self, image: Image, boxes: ArrayLike, labels: ArrayLike, out: Array) -> tuple[Array, Array]:
         """Fills float32 (3, 300, 300) from BGR (H, W, 3) and (M, 4) boxes in 0..1. Returns boxes, labels."""
-        # Labels as a fifth column are faster than label_fields, and this subtraction than Normalize.
+        image, boxes, labels = self.as_bytes(image, boxes, labels)
+        np.stack(cv2.split(image), out=out)
+        out -= self._mean  # which is faster than Normalize
+        return boxes, labels
+
+    def as_bytes(self, image: Image, boxes: ArrayLike, labels: ArrayLike) -> tuple[Image, Array, Array]:
+        """The picture as (300, 300, 3), its boxes and their labels."""
+        # Labels as a fifth column are faster than label_fields.
         rows = np.column_stack([np.reshape(boxes, (-1, 4)), labels]).astype(np.float32)
         result = self._transform(image=image, bboxes=rows)
-        np.stack(cv2.split(result["image"]), out=out)
-        out -= self._mean
         rows = np.reshape(result["bboxes"], (-1, 5))
-        return rows[:, :4], rows[:, 4].astype(np.int64)
+        return result["image"], rows[:, :4], rows[:, 4].astype(np.int64)
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from pathlib import Path
 from PIL import Image, ImageDraw, ImageFont
 
 from augfeed_server.system.resources import usable_cpus
-from benchmarks.contenders import BATCH_SIZES, GPU_BATCH_SIZES
+from benchmarks.contenders import BATCH_SIZES
 from benchmarks.starts import Starts
 from benchmarks.timing import Result
 from benchmarks.workload import ENTRIES, Workload
@@ -40,7 +40,15 @@ _GROUPS = {
     ),
     "DispNet cached": (("augfeed dispnet", "augfeed", ""), ("numpy dispnet", "NumPy and OpenCV", "")),
 }
-_LIBRARIES = ("numpy", "numba", "opencv-python-headless", "albumentations", "torchvision", "nvidia-dali")
+_LIBRARIES = (
+    "numpy",
+    "numba",
+    "opencv-python-headless",
+    "albumentations",
+    "torchvision",
+    "nvidia-dali",
+    "cupy",
+)
 
 
 def machine(gpu: str | None = None) -> str:
@@ -49,12 +57,15 @@ def machine(gpu: str | None = None) -> str:
     return f"{', '.join(filter(None, parts))}; Python {platform.python_version()}"
 
 
-def setting(photos: Workload, pairs: Workload, results: Results, gpu: str | None) -> str:
+def versions() -> str:
     found = {each.name: each.version for each in metadata.distributions()}
-    versions = [f"{name} {found[name]}" for name in sorted(found) if name.startswith(_LIBRARIES)]
-    sizes, rounds = GPU_BATCH_SIZES if gpu else BATCH_SIZES, len(next(iter(results.values())).turns)
+    return ", ".join(f"{name} {found[name]}" for name in sorted(found) if name.startswith(_LIBRARIES))
+
+
+def setting(photos: Workload, pairs: Workload, results: Results) -> str:
+    sizes, rounds = BATCH_SIZES, len(next(iter(results.values())).turns)
     return (
-        f"- Machine: {machine(gpu)}, {', '.join(versions)}.\n"
+        f"- Machine: {machine()}, {versions()}.\n"
         f"- Data: {ENTRIES:,} entries from {photos.title}, in batches of {sizes['detection']}, "
         f"and from {pairs.title}, in batches of {sizes['stereo']}.\n"
         f"- Each rate is the median of {rounds} rounds."
@@ -130,22 +141,6 @@ def _limits_table(results: Results, starts: Mapping[str, Starts]) -> str:
         ("Most resident memory beyond cache + queue", f"{excess / 1e6:,.0f} MB"),
         (f"SSD300 from JPEG, uint8, {usable_cpus()} workers against one", _scaling(results)),
     ]
-    return table(("Measure", "Result"), rows)
-
-
-def gpu_table(results: Results) -> str:
-    titles = {
-        "gpu jpeg": "SSD300 from JPEG, to a trainer on the same GPU",
-        "gpu cached": "SSD300 cached, same GPU",
-        "gpu grpc": "SSD300 cached, uint8, gRPC on loopback",
-        "gpu dispnet": "DispNet cached, same GPU",
-        "gpu rtdetr": "`rtdetr` from JPEG, same GPU",
-    }
-    rows = [
-        (title, f"{results[name].per_second:,.0f}/s" if name in results else "not measured")
-        for name, title in titles.items()
-    ]
-    rows.append(("`--device cpu`, a worker for each CPU against one", _scaling(results)))
     return table(("Measure", "Result"), rows)
 
 

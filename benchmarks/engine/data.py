@@ -2,10 +2,11 @@
 
 import argparse
 import hashlib
+import itertools
 import json
 import shutil
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Self
@@ -13,14 +14,16 @@ from typing import Self
 import cv2
 import numpy as np
 
+from augfeed_server.demo import scenes
 from benchmarks import index
-from benchmarks.steps.data import LABELS, write_copies
-from benchmarks.workload import PHOTOS, Workload, detection_workload, stereo_workload
-from tests.harness.cache import made_once
+from benchmarks.steps.data import COPIES, LABELS, write_copies
+from benchmarks.workload import ENTRIES, PAIRS, PHOTOS, Workload, detection_workload, stereo_workload
+from tests.harness.cache import CACHE, made_once
 
 _LARGE_PHOTOS, _LARGE_SIZE = 8, (4000, 3000)
 _GRAIN = 3  # levels of noise, with which a large photo takes a few MB, as a camera's does
 _VERTICES = 32  # about as many as one of COCO's polygons has
+_DISTINCT_PAIRS = 1024
 _MOST_LINKS = 30_000  # to one file; ext4 allows 65,000
 
 
@@ -37,11 +40,27 @@ class Data:
         add("--voc", nargs=2, metavar=("IMAGES", "LABELS"), help="default: generated")
         add("--coco", nargs=2, metavar=("INSTANCES.json", "IMAGES"), help="default: the photos of --voc")
         add("--stereo", metavar="FOLDER", help="of SceneFlow; default: generated")
+        add("--work", default=CACHE / "engine", metavar="FOLDER", help="keeps data and indexes")
 
     @classmethod
     def of(cls, arguments: argparse.Namespace) -> Self:
         voc, coco = (paths and tuple(paths) for paths in (arguments.voc, arguments.coco))
         return cls(arguments.work.resolve(), voc, arguments.stereo, coco)
+
+    def arguments(self) -> list[object]:
+        """For another command to take the same data."""
+        given = {"--voc": self.voc, "--coco": self.coco, "--stereo": self.stereo and [self.stereo]}
+        return [
+            "--work",
+            self.work,
+            *(each for flag, paths in given.items() if paths for each in (flag, *paths)),
+        ]
+
+    @property
+    def title(self) -> str:
+        given = {"VOC photos": self.voc, "COCO photos": self.coco, "SceneFlow pairs": self.stereo}
+        real = [name for name, paths in given.items() if paths]
+        return ", ".join(real if all(given.values()) else [*real, "generated scenes"])
 
     def photos(self) -> Path:
         return self._made("photos", self.voc, lambda to: detection_workload(to, self.voc)) / "entries.txt"
@@ -68,6 +87,48 @@ class Data:
             (folder / "entries.txt").write_text("".join(f"{n}.jpg {n}.xml\n" for n in range(count)))
 
         return self._made(f"distinct{count}", self.voc, make) / "entries.txt"
+
+    def distinct_instances(self, *, of_voc: bool = False) -> Path:
+        """COCO's layout with boxes alone, and with a file of its own for each entry."""
+        instances = replace(self, coco=None).instances() if of_voc else self.instances()
+
+        def make(folder: Path) -> None:
+            coco, laps = json.loads(instances.read_text()), range(0, ENTRIES, COPIES)
+            for number in range(ENTRIES):
+                (folder / f"{number}.jpg").hardlink_to(instances.with_name(f"{number % COPIES}.jpg"))
+            images = enumerate(coco["images"] * len(laps))
+            objects = enumerate(itertools.product(laps, coco["annotations"]), 1)
+            coco["images"] = [image | {"id": n, "file_name": f"{n}.jpg"} for n, image in images]
+            coco["annotations"] = [
+                each | {"id": n, "image_id": lap + each["image_id"], "segmentation": []}
+                for n, (lap, each) in objects
+            ]
+            (folder / LABELS).write_text(json.dumps(coco))
+
+        return self._made("distinct-instances", instances, make) / LABELS
+
+    def distinct_pairs(self) -> Path:
+        listing = self.pairs()
+        pairs = [
+            [listing.with_name(name) for name in line.split()] for line in listing.read_text().splitlines()
+        ]
+        return self._made("distinct-pairs", self.stereo, partial(_link_pairs, pairs)) / "entries.txt"
+
+    def distinct_flow(self) -> Path:
+        """Generated: FlyingChairs' files are not compressed, so what they show costs nothing."""
+
+        def make(folder: Path) -> None:
+            scenes.write_flow(folder / "scene", 1)
+            pairs = [
+                [
+                    shutil.copy(file, folder / f"scene/{n}{file.name}")
+                    for file in sorted(folder.glob("scene/data/*"))
+                ]
+                for n in range(PAIRS)
+            ]
+            _link_pairs([[*views, flow] for flow, *views in pairs], folder)
+
+        return self._made("distinct-flow", None, make) / "entries.txt"
 
     def large_photos(self) -> Path:
         """1,024 files of 12 megapixels."""
@@ -128,3 +189,13 @@ def _ellipses(photos: Path, labels: Path) -> tuple[Path, Path]:
     classes = [{"id": 1, "name": "object"}]
     labels.write_text(json.dumps({"images": images, "annotations": objects, "categories": classes}))
     return labels, photos.parent
+
+
+def _link_pairs(pairs: Sequence[Sequence[Path]], folder: Path) -> None:
+    lines = []
+    for number, files in zip(range(_DISTINCT_PAIRS), itertools.cycle(pairs)):
+        names = [f"{number}-{file.name}" for file in files]
+        for name, file in zip(names, files, strict=True):
+            (folder / name).hardlink_to(file)
+        lines.append(" ".join(names) + "\n")
+    (folder / "entries.txt").write_text("".join(lines))

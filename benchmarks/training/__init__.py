@@ -1,0 +1,1 @@
+"""How fast a real model trains with each source of batches."""
