@@ -6,13 +6,14 @@ from collections.abc import Mapping
 from augfeed.batch import Batch
 from augfeed.lane import Lane
 from augfeed.probes import Stall
-from augfeed.shares import Shares
+from augfeed.shares import Shares, review_samples
 from augfeed.window import Window
+from augfeed_protos.v1 import feeder_pb2 as pb
 
 
 class Pace:
-    def __init__(self, window: int) -> None:
-        self.shares, self.window = Shares(), Window(window)
+    def __init__(self, feed: pb.Feed, job: pb.Open) -> None:
+        self.shares, self.window = Shares(review_samples(feed, job)), Window(job.window)
         self._usual_wait = 0.0
 
     def begin_wait(self) -> Stall:

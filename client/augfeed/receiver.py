@@ -18,6 +18,7 @@ from augfeed.patience import Patience
 from augfeed.probes import Stall
 from augfeed.replicas import Replica
 from augfeed.shared_memory import SharedMemory
+from augfeed.shares import share_lanes
 from augfeed.state import Cursor
 from augfeed.threads import call_aside
 from augfeed_protos.text import escaped
@@ -49,7 +50,7 @@ class Receiver:
         self.transport = transport
         self._assembly = self._new_assembly()
         self._lanes: dict[Lane, str] = {}  # and the instance that each leads to
-        self._pace = Pace(job.window)
+        self._pace = Pace(cluster.feed, job)
         self._cursor: Cursor | None = None  # of the batch that the lanes bring next
         self._memories: dict[str, SharedMemory | None] = {}  # by instance
         self._in_doubt = False  # the last opening failed, so the feeders that we know of may be gone
@@ -148,9 +149,8 @@ class Receiver:
             replica = replicas[name]
             try:
                 memory = self._memories[name] = self._attach(replica)
-                count = min(len(buckets), 1 if memory else connections[name])
-                for number in range(count):
-                    job = pb.Open(lane=number, buckets=buckets[number::count], revision=replica.revision)
+                for job in share_lanes(self._cluster.feed, buckets, 1 if memory else connections[name]):
+                    job.revision = replica.revision
                     job.MergeFrom(self._job)
                     job.window = job.window if memory else self._pace.window.batches
                     self._lanes[lane := Lane(replica.endpoint, job, memory, self._assembly)] = name
