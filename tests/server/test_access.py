@@ -123,6 +123,7 @@ def test_malformed_requests_leave_the_feeder_serving(feeder, connect):
         ([opening(start={"epoch": 2**64 - 1})], "INVALID_ARGUMENT"),
         ([opening(start={"position": 37})], "INVALID_ARGUMENT"),
         ([opening(buckets=[251])], "INVALID_ARGUMENT"),
+        ([opening(runs=[251])], "INVALID_ARGUMENT"),
         ([opening(lane=8)], "INVALID_ARGUMENT"),
         ([opening(half_precision=True)], "INVALID_ARGUMENT"),
         ([opening(trainer="x" * 20_000)], "INVALID_ARGUMENT"),

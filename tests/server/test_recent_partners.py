@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import shutil
+import time
 
 import cv2
 import numpy as np
@@ -101,6 +102,54 @@ def test_a_sample_costs_about_one_decode(serve_recent, expected, workers):
     assert_one_decode_each([own], expected, 4, transport="shm" if workers == 1 else "grpc")
 
 
+def await_idle(feeder):
+    """As under a slow trainer, the queue is then full."""
+    rendered = None
+    while rendered != (rendered := feeder.metric("augfeed_samples_rendered_total")):
+        time.sleep(0.05)
+
+
+def test_ranks_may_drift_apart_and_leave_the_queue_full(serve_recent, expected):
+    own, world, size = serve_recent(*UNCACHED, "--workers", 4), 8, 32
+    lags, steps = [0, 3, 1, 0, 2, 3, 1, 2], SAMPLES // (world * size)
+    with contextlib.ExitStack() as stack:
+        ranks = [
+            iter(stack.enter_context(Loader(own.address, rank=rank, world_size=world, batch_size=size)))
+            for rank in range(world)
+        ]
+        found = {}
+        for now in range(steps + max(lags)):
+            for rank, lag in enumerate(lags):
+                if 0 <= now - lag < steps:
+                    found[now - lag, rank] = digests([next(ranks[rank])])
+            await_idle(own)
+    assert [each for key in sorted(found) for each in found[key]] == expected
+    _, decoded, rendered = counts(own)
+    assert decoded < 1.15 * rendered
+    # One step of these ranks is nearly all that stays decoded.
+    assert_one_decode_each([own], expected, 8, batch_size=64)
+
+
+def test_a_rank_that_stops_holds_up_no_other(serve_recent, expected):
+    own = serve_recent(*UNCACHED, "--workers", 2)
+    with Loader(own.address, rank=0, world_size=2) as stopped:
+        take(stopped, 1)
+        with Loader(own.address, rank=1, world_size=2) as other:
+            found = digests(take(other, 40))
+        assert found == [each for at, each in enumerate(expected[:1280]) if at // 16 % 2]
+
+
+def test_replicas_get_runs_that_are_long_enough(serve_recent, expected):
+    replicas = [serve_recent(*UNCACHED, "--workers", 2) for _ in range(2)]
+    addresses = [each.address for each in replicas]
+    with Loader(addresses, transport="grpc") as loader:
+        assert digests(loader) == expected
+    assert epoch_of_ranks(addresses, 4) == expected
+    assert all(counts(each)[2] > 2 * SAMPLES / 5 for each in replicas)
+    _, decoded, rendered = counts(*replicas)
+    assert decoded < 1.15 * rendered
+
+
 def test_a_full_cache_leaves_the_rest_to_the_window(serve_recent, expected, cached):
     own = serve_recent("--cache", "3M", "--queue-memory", "11M", "--workers", 3)
     with Loader(own.address) as loader:
@@ -111,6 +160,18 @@ def test_a_full_cache_leaves_the_rest_to_the_window(serve_recent, expected, cach
     with Loader(cached.address) as loader:
         take(loader, 8)
         assert not cached.metric(LENT)
+
+
+def test_a_dataset_that_is_smaller_than_the_window(serve_recent, cached):
+    own = serve_recent(*UNCACHED, "--workers", 3)
+    for subset in ("3:4", "3:11", "3:103"):
+        before, found = counts(own), []
+        for feeder in (cached, own):
+            with Loader(feeder.address, subset=subset) as loader:
+                found.append([digests(loader) for _ in range(6)])
+        assert found[0] == found[1]
+        _, decoded, rendered = counts(own) - before
+        assert decoded < 1.15 * rendered + loader.samples  # the epoch that the job left had only begun
 
 
 def test_what_does_not_fit_is_decoded_again(serve_recent, expected):

@@ -32,6 +32,9 @@ class Lane:
         feed = pool.feed
         self.request, self.pool, self.changed, self.shared = request, pool, changed, shared
         self.job = request.job or secrets.token_hex(8)  # its name, which all its lanes have
+        # Ranks are jobs of their own, so only what they ask for shows that they train together.
+        ranks = (request.seed, request.shuffle, request.world_size, request.batch_size)
+        self.team = ranks if request.world_size > 1 else self.job
         self.window = min(max(request.window, 1), feed.prefetch)
         self.in_bulk = request.in_bulk
         self.wanted: deque[Span] = deque()
@@ -47,6 +50,7 @@ class Lane:
         self.ended = False
         self._sent: deque[Span] = deque()  # and not consumed
         self._batch_blocks = max(request.batch_size / feed.program.block_size, 1)
+        self.step_blocks = self._batch_blocks * max(request.world_size, 1)  # of all ranks
         self._buckets = frozenset(request.buckets or range(BUCKETS))
         self._runs = frozenset(request.runs)  # empty if it has all
         self._has_all = self._buckets >= frozenset(range(BUCKETS)) and not self._runs
@@ -102,6 +106,14 @@ class Lane:
     def blocks_needed_soon(self) -> Iterator[BlockKey]:
         """Those of the `prefetch` batches."""
         return map(_KEY, itertools.islice(self.wanted, self._spans_before(self.consumed + self.prefetch)))
+
+    def next_block(self) -> int:
+        """The number of the first that its trainer has not taken."""
+        return (self._sent or self.wanted or [self._upcoming])[0].key.number
+
+    def first_unrendered(self) -> int:
+        """The number of its first block that no worker has begun."""
+        return next(filter(self.pool.missing.__contains__, self.blocks()), self._upcoming.key).number
 
     def is_short_of_reads(self) -> bool:
         return len(self._read) <= self._read_ahead // 2

@@ -22,14 +22,22 @@ def set_aside(pool: Pool, room: int, threads: int) -> None:
     """Gives its recent sources up to half of a pool's bytes, and keeps its launches within what they span."""
     pool.is_overflowing, pool.recent_bytes, pool.most_at_once = wants_recent(pool), 0, sys.maxsize
     if pool.is_overflowing:
-        orders = len({(lane.request.seed, lane.request.shuffle) for lane in pool.lanes})
         each, samples = pool.feed.loader.mean_bytes, pool.feed.description.samples
         # Even a tiny dataset has several epochs under way at once.
         most = min(2 * samples + RECENT * (threads + 1), _MOST_SOURCES)
-        pool.recent_bytes = min(room // 2, orders * most * each)
+        pool.recent_bytes = min(room // 2, _orders(pool) * most * each)
         # Launches lie side by side if threads share a lane, and are interleaved if ranks share an order.
-        at_once = (pool.recent_bytes // each - orders * RECENT) // (max(threads, len(pool.lanes)) + 1)
+        at_once = spare_sources(pool) * _orders(pool) // (max(threads, len(pool.lanes)) + 1)
         pool.most_at_once = max(at_once, _LEAST_AT_ONCE)
+
+
+def spare_sources(pool: Pool) -> int:
+    """How many positions of one order can be under way, while the partners of all of them stay decoded."""
+    return pool.recent_bytes // pool.feed.loader.mean_bytes // _orders(pool) - RECENT
+
+
+def _orders(pool: Pool) -> int:
+    return len({(lane.request.seed, lane.request.shuffle) for lane in pool.lanes})
 
 
 def move_border(

@@ -20,6 +20,7 @@ from augfeed_server.engine.pools import Pools
 from augfeed_server.engine.read_ahead import Read, ReadAhead
 from augfeed_server.engine.slots import Slot
 from augfeed_server.engine.staffing import Staffing
+from augfeed_server.engine.turns import turns
 from augfeed_server.feeds.blocks import Block, BlockKey
 from augfeed_server.feeds.feed import Feed
 from augfeed_server.sources.fetch import Fetched
@@ -153,8 +154,8 @@ class PrefetchQueue:
         """Waits for blocks of one lane whose files are there. None once the queue is closed."""
         with self._lock:
             while not self._closed:
-                for lane in sorted(self._lanes, key=lambda lane: lane.clock):
-                    if lane.pool.missing and (work := self._claim(lane)):
+                for lane, end in turns(self._lanes):
+                    if work := self._claim(lane, end):
                         self._charge(lane, len(work.slots))
                         lane.pool.launches += 1
                         if any(other.pool.missing for other in self._lanes):
@@ -248,7 +249,7 @@ class PrefetchQueue:
             lane.changed.notify()
             self._work.notify()
 
-    def _claim(self, lane: Lane) -> Work | None:
+    def _claim(self, lane: Lane, end: float) -> Work | None:
         pool, (workers, threads, blocks_at_once, launches_at_once) = lane.pool, self._staffing
         if pool.launches >= (launches := launches_at_once(pool)):
             return None
@@ -269,7 +270,7 @@ class PrefetchQueue:
         if pool.feed.has_plugins:
             # A step that hangs keeps its slots, so half of them stay free to go to other feeds.
             most = min(most, max(max(pool.size // 2, 1) - (len(pool.slots) - len(pool.ready)), 0))
-        if not (slots := self._pools.claim(pool, found[:most])):
+        if not (slots := self._pools.claim(pool, [each for each in found[:most] if each[1].number < end])):
             return None
         fetched = self._reads.take(pool, slots)
         for other in () if is_cached else pool.lanes:

@@ -37,14 +37,14 @@ def check_open(request: pb.Open, feed: Feed) -> None:
         raise ValueError(f"there is no position {start.position} in epoch {start.epoch} of {samples} samples")
     if max(len(request.trainer), len(request.job)) > _MOST_NAME_LENGTH:
         raise ValueError(f"a trainer's name has at most {_MOST_NAME_LENGTH} characters")
-    if request.lane >= MOST_LANES or any(bucket >= BUCKETS for bucket in request.buckets):
-        raise ValueError(f"lanes are numbered below {MOST_LANES}, and buckets below {BUCKETS}")
+    if request.lane >= MOST_LANES or max([*request.buckets, *request.runs], default=0) >= BUCKETS:
+        raise ValueError(f"lanes are numbered below {MOST_LANES}, and buckets and runs below {BUCKETS}")
     pixels, roles = feed.description.pixels, [tensor.role for tensor in feed.description.tensors]
     if not request.knows_roles and (pixels.std or pixels.rgb or max(roles) > pb.ROLE_BOX_OWNER):
         raise ValueError("this client is too old for a recipe of steps: upgrade augfeed-client")
     if not request.knows_ratio and any(tensor.ratio for tensor in feed.description.tensors):
         raise ValueError("this client is too old for reduced masks: upgrade augfeed-client")
-    if len(request.buckets) > BUCKETS:
-        raise ValueError(f"there are only {BUCKETS} buckets")
+    if max(len(request.buckets), len(request.runs)) > BUCKETS:
+        raise ValueError(f"there are only {BUCKETS} buckets, and as many runs")
     if request.half_precision and not feed.description.pixels.normalised:
         raise ValueError("half_precision is only for feeds whose pixels are normalised")
