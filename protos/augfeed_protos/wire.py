@@ -14,8 +14,8 @@ IMAGES = ("images", "left", "right", "first", "second")  # the other planes are 
 MOST_LANES = 8  # streams of one job to one feeder
 MOST_WINDOW = 64  # batches
 BUCKETS = 251  # a prime, so that no stride of ranks meets only a few
-# Blocks. A replica decodes about 80 sources from before each run, and must render most of one ahead.
-RUN = 768
+# Blocks. A replica decodes about 90 sources from before each run, and must render most of one ahead.
+RUN = 1024
 SHARED_MEMORY_FOLDER = "/dev/shm"
 SHARED_MEMORY_PREFIX = "augfeed-"
 # Both ends ping this often, and the server has to allow it.

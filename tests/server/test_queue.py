@@ -1,6 +1,7 @@
 """The prefetch queue alone, with jobs that come, pause and go at random on too little memory."""
 
 import contextlib
+import math
 import random
 import threading
 from collections import deque
@@ -147,7 +148,7 @@ def test_a_second_message_is_sent_before_the_ack_and_each_ack_frees_its_own():
     feed, messages, rows, most_under_way = Numbers(1, 1, 192, is_cached=True), deque(), [], 0
     lane = queue.admit(pb.Open(batch_size=4, window=2, in_bulk=True), feed, shared=True)
     for copied in range(1, 100):
-        while lane.pool.missing and (work := queue._claim(lane)):
+        while lane.pool.missing and (work := queue._claim(lane, math.inf)):
             lane.pool.launches += 1
             fill(queue, memory, work)
         while any(lane.next_pieces()):

@@ -1018,7 +1018,7 @@ class Open(google.protobuf.message.Message):
     def choices(self) -> global___Choices: ...
     @property
     def runs(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]:
-        """Like `buckets`, for runs of 768 blocks: block n is in run (n / 768) mod 251. A stream carries only the
+        """Like `buckets`, for runs of 1024 blocks: block n is in run (n / 1024) mod 251. A stream has only the
         rows whose block is in one of its runs, and in one of its buckets. Empty means all.
         """
 

@@ -83,8 +83,11 @@ class Lane:
             self.consumed // _EARNED,
         )
         if self._runs:
-            most_spans = min(most_spans, max(most_blocks, 1) * pool.feed.program.block_size)
-            further = math.ceil(_RUNS_AHEAD * RUN / self._batch_blocks / max(self.request.world_size, 1))
+            # A lane that opens before the rest of its team must not get further than they will together.
+            part = len(self._buckets) / BUCKETS / max(self.request.world_size, 1)
+            own = min(most_blocks, int(pool.size * part * 3 / 4))
+            most_spans = min(most_spans, max(own, 1) * pool.feed.program.block_size)
+            further = math.ceil(_RUNS_AHEAD * RUN / self.step_blocks)
         self._ahead = prefetch + max(further, 0)
         end, room, new = self.consumed + self._ahead, most_spans - len(wanted), list[Span]()
         read, unread, has_all = self._read, self._unread, self._has_all
