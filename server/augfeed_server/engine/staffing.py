@@ -12,6 +12,7 @@ STREAMS = 4
 # A worker takes several blocks at a time, since Python's work is much the same for any number.
 _CPU_SECONDS, _CPU_SAMPLES, _GPU_SAMPLES = 0.2, 128, 512
 _GPU_SECONDS = 2
+_FULL = 0.95  # of a launch's room for sources, which differ in size
 _WORK_A_SECOND = 1e10  # ten times what a core does, as most blocks take far less than their recipe's most
 # A launch's labels are freed together, and planning takes several times their size.
 _CPU_LABEL_BYTES, _GPU_LABEL_BYTES = 4 << 20, 32 << 20
@@ -28,10 +29,8 @@ def staffing(devices: Sequence[Device]) -> Staffing:
     count = len(devices)
     if not devices[0].gpu:
         return Staffing(count, count, _blocks_on_a_cpu, lambda _: count)
-    launches = functools.partial(_launches_on_gpus, devices)
-    return Staffing(
-        count, count * STREAMS, lambda pool: _blocks_on_a_gpu(pool, launches(pool) // count), launches
-    )
+    blocks, launches = (functools.partial(each, devices) for each in (_blocks_on_gpus, _launches_on_gpus))
+    return Staffing(count, count * STREAMS, blocks, launches)
 
 
 def _launches_on_gpus(devices: Sequence[Device], pool: Pool) -> int:
@@ -46,9 +45,14 @@ def _blocks_on_a_cpu(pool: Pool) -> int:
     return _affordable(pool, _CPU_SAMPLES // pool.feed.program.block_size, _CPU_SECONDS, _CPU_LABEL_BYTES)
 
 
-def _blocks_on_a_gpu(pool: Pool, launches: int) -> int:
-    """Its launches together leave a third of the pool to the blocks that are ready."""
-    most = min(_GPU_SAMPLES // pool.feed.program.block_size, 2 * pool.size // (3 * launches))
+def _blocks_on_gpus(devices: Sequence[Device], pool: Pool) -> int:
+    """A GPU's launches together leave a third of the pool to the blocks that are ready."""
+    samples, loader = _GPU_SAMPLES, pool.feed.loader
+    if not loader.is_cached():
+        # Sources beyond `launch_bytes` are decoded in a second part, which costs as much as another launch.
+        samples = min(samples, int(_FULL * devices[0].launch_bytes / loader.mean_bytes))
+    launches = _launches_on_gpus(devices, pool) // len(devices)
+    most = min(samples // pool.feed.program.block_size, 2 * pool.size // (3 * launches))
     return _affordable(pool, most, _GPU_SECONDS, _GPU_LABEL_BYTES)
 
 

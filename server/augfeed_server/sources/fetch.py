@@ -25,7 +25,7 @@ Fetched = dict[int, Stored | UnavailableError]  # by sample
 STALL_SECONDS = 5
 _THREADS = 256
 # A thread reads several samples in turn if that is quick, since each call costs a hand-over of the GIL.
-_GROUP_SECONDS, _MOST_GROUP_SAMPLES, _MOST_GROUP_BYTES = 0.02, 64, 8 << 20
+_GROUP_SECONDS, _MOST_GROUP_SAMPLES, _MOST_GROUP_BYTES = 0.02, 128, 8 << 20
 _TICK_SECONDS = 0.5
 _MOST_PROBES = 3
 
@@ -105,8 +105,9 @@ class Fetcher:
             self._deliver(request, stalled := self._stalled(ids.tolist(), request))
             ids = ids[~np.isin(ids, list(stalled))]
         if len(ids):
-            by_bytes = _MOST_GROUP_BYTES * len(ids) // max(int(self.stored_bytes[ids].sum()), 1)
+            by_bytes = -(-_MOST_GROUP_BYTES * len(ids) // max(int(self.stored_bytes[ids].sum()), 1))
             size = max(1, min(int(_GROUP_SECONDS / self._sample_seconds), by_bytes, _MOST_GROUP_SAMPLES))
+            size = -(-len(ids) // -(-len(ids) // size))  # as many groups, all of about one size
             for first in range(0, len(ids), size):
                 self._threads.start(self._read, _Group(ids[first : first + size], request))
         return future
