@@ -1,6 +1,7 @@
 """Turns spans of rendered blocks into the messages of a stream."""
 
 import ctypes
+import functools
 import math
 from collections.abc import Iterator, Sequence
 from typing import Any, cast
@@ -18,7 +19,12 @@ from augfeed_server.feeds.blocks import Block, Layout
 _CHUNK = pb.StreamResponse.CHUNK_FIELD_NUMBER
 _PIECE, _LATER = pb.StreamResponse.PIECE_FIELD_NUMBER, pb.StreamResponse.LATER_FIELD_NUMBER
 _BEGUN = pb.StreamResponse.BEGUN_FIELD_NUMBER
-_HALF = np.dtype(np.float16)
+_PLANES, _LABELS, _DATA = (
+    pb.Piece.PLANES_FIELD_NUMBER,
+    pb.Piece.LABELS_FIELD_NUMBER,
+    pb.Tensor.DATA_FIELD_NUMBER,
+)
+_HALF, _BOOL = np.dtype(np.float16), np.dtype(np.bool_)
 _new_bytes = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.c_ssize_t)(
     ("PyBytes_FromStringAndSize", ctypes.pythonapi)
 )
@@ -41,8 +47,8 @@ def _placed(leases: Sequence[Lease], layout: Layout, request: pb.Open) -> bytes:
     rows = form, [(generation, slot, span.part) for span, slot, generation, _ in leases]
     described, message = block.last_piece
     if described != rows:
-        piece = _piece(leases, layout, [spec.dtype for spec in layout.planes], request)
-        pixels, add = math.prod(block.size), piece.places.add
+        places = pb.Piece()
+        pixels, add = math.prod(block.size), places.places.add
         planes = [(at, pixels * size) for at, size in zip(layout.offsets, layout.pixel_bytes, strict=True)]
         for span, slot, generation, _ in leases:
             add(
@@ -51,7 +57,8 @@ def _placed(leases: Sequence[Lease], layout: Layout, request: pb.Open) -> bytes:
                 generation_offset=slot.offset - GENERATION_BYTES,
                 generation=generation,
             )
-        block.last_piece = rows, (message := piece.SerializeToString())
+        piece = _piece(leases, layout, [spec.dtype for spec in layout.planes], request)
+        block.last_piece = rows, (message := b"".join([*piece, places.SerializeToString()]))
     return message
 
 
@@ -62,7 +69,7 @@ def chunked_piece(
     dtypes = [
         _HALF if request.half_precision and spec.role == "image" else spec.dtype for spec in layout.planes
     ]
-    piece = _piece(leases, layout, dtypes, request).SerializeToString() + _step(leases[0].span.step)
+    piece = b"".join([*_piece(leases, layout, dtypes, request), _step(leases[0].span.step)])
     begun = wire.field_head(_BEGUN, len(piece)) + piece if request.knows_begun else b""
     if not begun:
         yield wire.field_head(_PIECE, len(piece)) + piece
@@ -115,23 +122,28 @@ def _step(step: Step) -> bytes:
 
 def _piece(
     leases: Sequence[Lease], layout: Layout, dtypes: Sequence[np.dtype[Any]], request: pb.Open
-) -> pb.Piece:
-    spans, blocks = [lease.span for lease in leases], [cast(Block, lease.result) for lease in leases]
+) -> list[bytes]:
+    """The parts of a serialised Piece that every transport needs."""
+    spans, blocks = [lease.span for lease in leases], cast(list[Block], [lease.result for lease in leases])
     rows = spans[-1].first_row + spans[-1].rows - spans[0].first_row
-    piece = pb.Piece(first_row=spans[0].first_row, rows=rows)
-    add = piece.labels.add
+    parts = [pb.Piece(first_row=spans[0].first_row, rows=rows).SerializeToString()]
     for spec, dtype in zip(layout.planes, dtypes, strict=True):
-        piece.planes.add(
-            name=spec.name, type=wire.DATA_TYPES[dtype], shape=(rows, spec.shape[0], *blocks[0].size)
-        )
+        parts.append(_tensor_head(_PLANES, spec.name, dtype, (rows, spec.shape[0], *blocks[0].size), 0))
     first, *others = _labels(spans, blocks, request)
     for name, array in first.items():
         if others:
             array = np.concatenate([array, *(other[name] for other in others)])
-        add(name=name, type=wire.DATA_TYPES[array.dtype], shape=array.shape, data=array.tobytes())
+        parts += _tensor_head(_LABELS, name, array.dtype, array.shape, array.nbytes), array.tobytes()
     filler = b"".join([(b"\1" if span.filler else b"\0") * (span.stop - span.start) for span in spans])
-    add(name="filler", type=pb.DATA_TYPE_BOOL, shape=(rows,), data=filler)
-    return piece
+    return [*parts, _tensor_head(_LABELS, "filler", _BOOL, (rows,), rows), filler]
+
+
+@functools.lru_cache(4096)
+def _tensor_head(field: int, name: str, dtype: np.dtype[Any], shape: tuple[int, ...], size: int) -> bytes:
+    """All of a piece's tensor but its `size` bytes of data. Protobuf would take several times as long."""
+    head = pb.Tensor(name=name, type=wire.DATA_TYPES[dtype], shape=shape).SerializeToString()
+    head += wire.field_head(_DATA, size) if size else b""
+    return wire.field_head(field, len(head) + size) + head
 
 
 def _labels(spans: Sequence[Span], blocks: Sequence[Block], request: pb.Open) -> Iterator[dict[str, Array]]:
