@@ -232,12 +232,17 @@ class SourceLoader:
         """Sources that the device's table lacks. Another feed, or another sample, may have cached them."""
         table, caches = self._table(device), [cache for cache in (device.cache, device.spill) if cache]
         files = {index: fetched.pop(index, None) for index in dict.fromkeys(ids)}
-        keys = {index: self._key(index, device) for index in files if any(cache.capacity for cache in caches)}
+        if not any(cache.capacity for cache in caches):  # a source that one launch takes twice is no hit
+            return self._decode(files, {}, table, device)
+        sought = np.fromiter(files, np.int64)
+        if all(cache.is_full for cache in caches):  # a key is dear, and one that was turned away needs none
+            sought = sought[table.needs_no_file[sought] | ~table.has_overflowed[sought]]
+        keys = {index: self._key(index, device) for index in sought.tolist()}
         found: Decoded = dict(self._enter(keys, table, device))
         lacking = {index: file for index, file in files.items() if index not in found}
-        with device.cache.claiming({index: keys[index] for index in lacking if keys}) as awaited:
+        with device.cache.claiming({index: keys[index] for index in keys if index in lacking}) as awaited:
             own = {index: file for index, file in lacking.items() if index not in awaited}
-            found |= self._enter({index: keys[index] for index in own if keys}, table, device)
+            found |= self._enter({index: keys[index] for index in keys if index in own}, table, device)
             own = {index: file for index, file in own.items() if index not in found}
             found |= self._decode(own, keys, table, device)
         misses = len(own)
@@ -247,8 +252,7 @@ class SourceLoader:
             rest = {index: lacking[index] for index in awaited if index not in found}
             found |= self._decode(rest, keys, table, device)
             misses += len(rest)
-        if keys:  # without a cache, a source that one launch takes twice is still no hit
-            self._hits.inc(len(ids) - misses)
+        self._hits.inc(len(ids) - misses)
         return found
 
     def _decode(
@@ -278,6 +282,7 @@ class SourceLoader:
         table: AddressTable,
         device: Device,
     ) -> dict[int, DecodedSource]:
+        samples = {index: sample for index, sample in samples.items() if index in keys}
         keys = {index: keys[index] for index in samples}
         device.cache.offer({keys[index]: sample for index, sample in samples.items()})
         if device.spill:
