@@ -82,11 +82,12 @@ def _decoder(gpu: Feeder, cpu: Feeder) -> str:
 
 
 def _ipc(gpu: Feeder, device: Gpu) -> str:
-    direct = _batch(gpu, "jpeg", transport="cuda", gpu=device.index)
-    copied = _batch(gpu, "jpeg", transport="grpc")
-    with device.context:
-        if wrong := [name for name in copied if not np.array_equal(direct[name].get(), copied[name])]:
-            raise _WrongError(f"{', '.join(wrong)} differ from what gRPC gives")
+    for feed, masks in (("jpeg", False), ("steps", True)):  # masks have a kernel of their own in the trainer
+        direct = _batch(gpu, feed, masks=masks, transport="cuda", gpu=device.index)
+        copied = _batch(gpu, feed, masks=masks, transport="grpc")
+        with device.context:
+            if wrong := [name for name in copied if not np.array_equal(direct[name].get(), copied[name])]:
+                raise _WrongError(f"{', '.join(wrong)} differ from what gRPC gives")
     return "a second process gets the bytes that gRPC gives"
 
 

@@ -29,13 +29,15 @@ size: 96
 train:
   batch_size: 8
   steps:
-    - mosaic: {p: 0.5, then: [{affine: {degrees: 10}}]}
+    - mosaic: {p: 0.5, then: [{affine: {degrees: 10, perspective: 0.001}}]}
+    - mirror_paste: {p: 0.5, share: 1, max_cover: 1}
     - resize: {}
     - mixup: {p: 0.5}
     - distort: {}
     - gamma: {low: 0.8, high: 1.2, p: 0.5}
     - noise: {p: 0.5}
     - eraser: {low: 8, high: 32}
+    - hsv_gain: {p: 0.5}
 """
 _DISPNET = "{preset: dispnet, train: {pair: {first: {crop_width: 256, crop_height: 128}}}}"
 _RAFT = "{preset: raft-stereo, size: [160, 96]}"
@@ -49,19 +51,31 @@ def write_feeds(folder: Path, *, for_gpus: bool) -> Path:
         shutil.copytree(folder / "jpeg", folder / "photos")
         for file in map(str, (folder / "photos").rglob("*.jpg")):
             cv2.imwrite(file, cv2.imread(file), [cv2.IMWRITE_JPEG_PROGRESSIVE, 1])  # type: ignore[arg-type]
+        _write_polygons(folder / "photos", folder / "polygons")
         scenes.write_stereo(folder / "pairs", 1, size=(180, 320))
         for name, recipe in {"steps": _STEPS, "dispnet": _DISPNET, "raft": _RAFT}.items():
             (folder / f"{name}.yaml").write_text(recipe)
         compared = {
             "ssd": _feed("ssd300", "photos"),
             "dispnet": _feed("dispnet.yaml", "pairs"),
-            "steps": _feed("steps.yaml", "photos"),
+            "steps": _feed("steps.yaml", "polygons"),
             "dense": _feed("raft.yaml", "pairs"),
             "sparse": _feed("raft.yaml", "pairs", sparse="true"),
         }
         feeds |= {name: feed | {"prefetch": 1} for name, feed in compared.items()}
     (config := folder / "feeds.yaml").write_text(yaml.safe_dump({"feeds": feeds}))
     return config
+
+
+def _write_polygons(photos: Path, root: Path) -> None:
+    """A YOLO dataset with every shape in the middle of each photo, so that a job can ask for masks."""
+    shutil.copytree(photos / "JPEGImages", root / "images")
+    (root / "labels").mkdir()
+    (root / "classes.txt").write_text("\n".join(scenes.SHAPES))
+    outlines = [(0.5 + 0.4 * shape).round(4).ravel().tolist() for shape in scenes.SHAPES.values()]
+    rows = [" ".join(map(str, [label, *outline])) for label, outline in enumerate(outlines)]
+    for image in (root / "images").iterdir():
+        (root / "labels" / f"{image.stem}.txt").write_text("\n".join(rows))
 
 
 def _feed(recipe: str, path: str, **options: str) -> dict[str, object]:
