@@ -59,15 +59,20 @@ def arrange(
         batch["index_map"] = _index_maps(sent[pb.ROLE_INDEX_RUNS], sizes, size, most)
     elif sent:
         table, packed = _packed_masks(sent)
-        table = _spread(table[kept], slots, (math.prod(rows),))
-        batch["masks"] = buffers.unpack_masks(table, packed, size).reshape(*rows, *size)
+        if max_boxes is None:
+            batch["masks"] = buffers.unpack_masks(table, packed, size)
+        else:
+            table = _spread(table[kept], slots, (math.prod(rows),))
+            batch["masks"] = buffers.unpack_masks(table, packed, size).reshape(*rows, *size)
 
 
 def _packed_masks(sent: dict[pb.Role.ValueType, Array]) -> tuple[Array, Array]:
     """The table that `Buffers.unpack_masks` takes, with a row for each box, and the spans or bits."""
     if pb.ROLE_MASK_SPANS in sent:
-        counts = sent[pb.ROLE_SPAN_COUNTS].astype(np.int64)
-        return np.column_stack([counts.cumsum() - counts, counts]), sent[pb.ROLE_MASK_SPANS]
+        counts = sent[pb.ROLE_SPAN_COUNTS]
+        table = np.empty((len(counts), 2), np.int64)
+        table[:, 0], table[:, 1] = counts.cumsum() - counts, counts
+        return table, sent[pb.ROLE_MASK_SPANS]
     windows = sent[pb.ROLE_MASK_WINDOWS]
     lengths = (windows[:, 2].astype(np.int64) + 7) // 8 * windows[:, 3]
     return np.column_stack([windows, lengths.cumsum() - lengths]), sent[pb.ROLE_MASK_BITS]
