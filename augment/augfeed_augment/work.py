@@ -50,8 +50,7 @@ def block_work(recipe: Recipe, program: Program, annotations: Annotations) -> Wo
 def _of_steps(recipe: Recipe, pixels: int, boxes: int) -> list[Work]:
     steps, views = list(_each_run(tree(recipe.steps))), 1 + recipe.HasField("truth")
     sources = 1 + sum(PARTNERS.get(step.kind, 0) for step in steps)
-    layers = views * (1 + sum(_LAYERS.get(step.kind, 1) for step in steps))
-    layers *= 1 + sum(step.kind == "mirror_paste" for step in steps)
+    layers = views * _layers_after(1, tree(recipe.steps))
     pastes = sum(step.kind in ("copy_paste", "mirror_paste") for step in steps)
     erasers = [step.settings for step in steps if step.kind == "eraser"]
     probed = (layers + sum(each.max_count for each in erasers)) * sum(step.kind in _PROBING for step in steps)
@@ -72,6 +71,16 @@ def _of_steps(recipe: Recipe, pixels: int, boxes: int) -> list[Work]:
             "do without copy_paste and mirror_paste",
         ),
     ]
+
+
+def _layers_after(layers: int, steps: Sequence[NamedStep]) -> int:
+    for step in (each for each in steps if each.settings.p > 0):
+        layers *= 1 + (step.kind == "mirror_paste")  # it paints the picture so far once more
+        layers += _LAYERS.get(step.kind, 1) + PARTNERS.get(step.kind, 0) * _layers_after(0, step.partner)
+        for field, inner in step.lists.items():
+            if field != "partner":
+                layers = _layers_after(layers, inner)
+    return layers
 
 
 def _each_run(steps: Sequence[NamedStep]) -> Iterator[NamedStep]:

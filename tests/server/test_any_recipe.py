@@ -109,6 +109,6 @@ def test_a_recipe_that_would_keep_workers_for_long_is_refused_with_a_remedy(odd,
         connect("crowded", odd.address, recipe={"train": {"batch_size": 1, **phase}})
 
 
-@pytest.mark.parametrize("preset", ["ssd300", "ssd512", "ssdlite", "detr", "lsj", "rtdetr", "yolox"])
+@pytest.mark.parametrize("preset", ["ssd300", "ssd512", "ssdlite", "detr", "lsj", "rtdetr", "yolo", "yolox"])
 def test_every_preset_may_be_sent_for_thousands_of_boxes(odd, connect, preset):
     assert len(connect("crowded", odd.address, recipe=preset, batch_size=1)) == 1

@@ -10,7 +10,7 @@ from augfeed_augment.programs import requirements_of
 from augfeed_augment.recipes import load_recipe
 from augfeed_augment.recipes.schedules import for_epochs
 from tests.augment.steps.helpers import Server, bits_of, polygon_masks, positions, recipe_of
-from tests.augment.steps.yolo_helpers import yolo
+from tests.augment.steps.yolo_helpers import SWITCHED_ON, yolo
 from tests.server.test_pinned import noise, picture
 
 SIZES = [(375, 500), (500, 333), (120, 97), (300, 300), (700, 1100)]
@@ -22,12 +22,6 @@ OTHERS = [
     {"mixup": {"low": 0.2, "high": 0.8, "partner": [{"quarter_turn": {}}]}},
     {"resize": {"size": [70, 90]}},
 ]
-# What the preset yolo has switched off.
-SWITCHED_ON = {
-    **{f"{step}.p": 0.5 for step in ("mirror_paste", "copy_paste", "mixup", "cutmix", "swap_channels")},
-    **{"affine.degrees": 20, "affine.shear": 5, "affine.perspective": 0.002, "vertical_flip.p": 0.5},
-    "size": 200,
-}
 # The recipe's digest; labels and draws; images.
 PINNED = {
     "rtdetr-train": ("b9334fd4cc7aca25", "5594410c6d0dc3f7", "a8ac11542957770a"),
@@ -69,7 +63,7 @@ def digest(arrays):
 @pytest.mark.parametrize("name", PINNED)
 def test_a_seed_gives_the_pinned_samples(name):
     preset, phase = name.split("-")
-    recipes = {"others": recipe_of(*OTHERS, size=200), "switched_on": yolo(**SWITCHED_ON)}
+    recipes = {"others": recipe_of(*OTHERS, size=200), "switched_on": yolo(size=200, **SWITCHED_ON)}
     recipe = recipes[preset] if preset in recipes else load_recipe(preset, phase)
     recipe = for_epochs(recipe, 72 if preset == "rtdetr" else 300)  # as long as the originals' runs
     plan, pictures = server_of(recipe, phase == "train").serve(

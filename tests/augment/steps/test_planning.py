@@ -86,6 +86,7 @@ def test_with_a_size_group_sizes_do_not_depend_on_the_batch():
     ("name", "epochs", "stop", "stopped"),
     [
         ("rtdetr", 72, 71, {"distort", "zoom_out", "iou_crop", "multi_scale"}),
+        ("yolo", 100, 90, {"mosaic"}),
         ("yolox", 300, 284, {"mosaic", "affine", "mixup"}),
         ("yolox", 500, 484, {"mosaic", "affine", "mixup"}),
         ("yolox", 12, 9, {"mosaic", "affine", "mixup"}),
@@ -128,7 +129,7 @@ def test_training_leaves_out_crowds(phase, keep, labels):
     assert (plan.labels["difficult"] == (plan.labels["labels"] < 3)).all()
 
 
-@pytest.mark.parametrize("name", ["rtdetr", "detr", "lsj", "yolox", "ssdlite"])
+@pytest.mark.parametrize("name", ["rtdetr", "detr", "lsj", "yolo", "yolox", "ssdlite"])
 def test_presets_take_odd_images_with_odd_boxes_or_none(name):
     images = [noise_image(*size) for size in [(1, 1), (1, 300), (900, 2), (3, 3)]]
     for boxes in (None, [[0, 0, 1, 1], [0, 0, 0, 0], [-5, -5, 999, 999], []]):

@@ -6,6 +6,11 @@ from augfeed_augment.recipes import load_recipe, override_recipe
 from tests.augment.steps.helpers import Server, polygon_masks, positions
 
 MOST_GAP = 0.06
+# What the preset yolo has switched off.
+SWITCHED_ON = {
+    **{f"{step}.p": 0.5 for step in ("mirror_paste", "copy_paste", "mixup", "cutmix", "swap_channels")},
+    **{"affine.degrees": 20, "affine.shear": 5, "affine.perspective": 0.002, "vertical_flip.p": 0.5},
+}
 
 
 def yolo(**override):
