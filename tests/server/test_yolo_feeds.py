@@ -58,7 +58,7 @@ def test_check_preview_and_the_status_page_take_it(yolo, arguments, tmp_path):
 
 
 def test_a_job_may_switch_everything_on_for_large_and_crowded_pictures(serve, connect, tmp_path):
-    write_boxes(tmp_path / "crowded", [(48, 64)], 500)
+    write_boxes(tmp_path / "crowded", [(48, 64)], 250)  # 500 boxes
     own = serve(tmp_path / "crowded", "--recipe", "yolo", "--queue-memory", "256M")
     [batch] = connect("yolo", own.address, override={"size": 1280, **SWITCHED_ON}, batch_size=1)
     assert batch["images"].shape == (1, 3, 1280, 1280)

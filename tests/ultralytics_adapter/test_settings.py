@@ -69,6 +69,11 @@ def large_gaps(first, second):
         ("detect", {"mixup": 0.4}, {}),
         ("detect", {"flipud": 0.7}, {"mosaic": 0.0}),
         ("segment", {"scale": (0.8, 2.0)}, {"degrees": 30.0, "shear": 10.0}),
+        ("detect", {"perspective": 0.005}, {}),
+        ("detect", {"cutmix": 1.0}, {}),
+        ("detect", {"hsv_h": 0.3, "hsv_s": 1.0, "hsv_v": 0.8}, {}),
+        ("segment", {"copy_paste": 0.6}, {}),
+        ("segment", {"copy_paste": 0.6, "copy_paste_mode": "mixup"}, {}),
     ],
     ids=lambda each: each if isinstance(each, str) else "-".join(each),
 )
