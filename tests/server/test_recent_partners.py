@@ -139,6 +139,17 @@ def test_a_rank_that_stops_holds_up_no_other(serve_recent, expected):
         assert found == [each for at, each in enumerate(expected[:1280]) if at // 16 % 2]
 
 
+def test_replicas_get_runs_that_are_long_enough(serve_recent, expected):
+    replicas = [serve_recent(*UNCACHED, "--workers", 2) for _ in range(2)]
+    addresses = [each.address for each in replicas]
+    with Loader(addresses, transport="grpc") as loader:
+        assert digests(loader) == expected
+    assert epoch_of_ranks(addresses, 4) == expected
+    assert all(counts(each)[2] > 2 * SAMPLES / 5 for each in replicas)
+    _, decoded, rendered = counts(*replicas)
+    assert decoded < 1.15 * rendered
+
+
 def test_a_full_cache_leaves_the_rest_to_the_window(serve_recent, expected, cached):
     own = serve_recent("--cache", "3M", "--queue-memory", "11M", "--workers", 3)
     with Loader(own.address) as loader:
