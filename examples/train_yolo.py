@@ -14,6 +14,7 @@ def main() -> None:
     parser.add_argument("--epochs", type=int, default=100)
     parser.add_argument("--imgsz", type=int, default=640)
     parser.add_argument("--device", help="such as 0,1 for two GPUs")
+    parser.add_argument("--project", help="the folder for runs")
     parser.add_argument("--address", help="of a shared feeder; by default a private one is started")
     arguments = vars(parser.parse_args())
 

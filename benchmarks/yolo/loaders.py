@@ -31,7 +31,8 @@ def trainer_for(data: Path, task: str, cache: bool, feeder: dict | None = None, 
     kind = model.task_map[task]["trainer"]
     kind = kind if feeder is None else with_feeder(kind, Connection(None, None, None, feeder))
     arguments = {"model": _MODELS[task], "data": str(data), "cache": cache and "ram", "batch": BATCH}
-    trainer = kind(overrides=arguments | {"device": "cpu", "verbose": False} | more)
+    arguments |= {"device": "cpu", "verbose": False, "project": str(data.parent / "runs")}
+    trainer = kind(overrides=arguments | more)
     trainer.model, trainer.epoch = model.model, 0
     torch.set_num_threads(1)
     return trainer

@@ -29,8 +29,8 @@ sys.addaudithook(_stay_on_this_machine)
 
 @pytest.fixture(scope="session")
 def shapes():
-    """The YAML of a task's set, with 21 pictures for training."""
-    return functools.cache(lambda task: write_shapes(_FOLDER / task, task, train=21, val=10))
+    """The YAML of a task's set, with 21 pictures for training. Validation forks only for over one batch."""
+    return functools.cache(lambda task: write_shapes(_FOLDER / task, task, train=21, val=18))
 
 
 @pytest.fixture(autouse=True)

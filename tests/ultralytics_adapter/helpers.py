@@ -1,4 +1,5 @@
 import contextlib
+import os
 
 import yaml
 from ultralytics import YOLO
@@ -7,6 +8,7 @@ from augfeed.ultralytics import train
 
 MODELS = {"detect": "yolo26n.yaml", "segment": "yolo26n-seg.yaml", "pose": "yolo26n-pose.yaml"}
 SMALL = {"imgsz": 64, "batch": 8, "epochs": 1, "device": "cpu", "plots": False, "val": False}
+SMALL["project"] = f"{os.environ['YOLO_CONFIG_DIR']}/runs"  # under pytest, theirs is in site-packages
 IDENTITY = dict.fromkeys(["mosaic", "scale", "translate", "hsv_h", "hsv_s", "hsv_v", "fliplr"], 0.0)
 
 

@@ -23,6 +23,9 @@ class TwoRankTrainer(DetectionTrainer):
         torch.distributed.init_process_group("gloo")
         torch.nn.parallel.DistributedDataParallel = OnCpu
 
+    def final_eval(self):
+        """Under several ranks, theirs needs CUDA. Each epoch's validation does not."""
+
     def preprocess_batch(self, batch):
         entry = {"epoch": self.epoch, "files": batch["im_file"], "address": self.train_loader.loader.address}
         entry["workers"] = len(validation_workers(self))

@@ -75,7 +75,7 @@ def test_lists_of_folders_and_of_files_with_backgrounds_and_a_faulty_file(shapes
         compare(trainer)
         return [Path(file).name for file in stock_dataset(trainer).im_files]
 
-    assert len(before_training(files, data, imgsz=128, **IDENTITY)) == 10 + 21
+    assert len(before_training(files, data, imgsz=128, **IDENTITY)) == 18 + 21
 
 
 def test_keypoints_without_visibility_or_flip_idx_are_not_flipped(shapes, tmp_path):
