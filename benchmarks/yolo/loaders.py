@@ -84,8 +84,14 @@ def _counters(address: str) -> dict[str, float]:
         f"http://{address}/metrics"
     ) as page:
         families = text_string_to_metric_families(page.read().decode())
-    stages = [each for family in families for each in family.samples if "stage" in each.labels]
-    found = {(each.name.rpartition("_")[2], each.labels["stage"]): each.value for each in stages}
-    return {"decodes": found["count", "decode"]} | {
-        name: v for (kind, name), v in found.items() if kind == "sum"
+    samples = [each for family in families for each in family.samples]
+
+    def total(name: str, **labels: str) -> float:
+        return sum(
+            each.value for each in samples if each.name == name and labels.items() <= each.labels.items()
+        )
+
+    return {
+        "decodes": total("augfeed_stage_seconds_count", stage="decode"),
+        "rendered": total("augfeed_samples_rendered_total"),
     }

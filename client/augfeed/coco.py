@@ -1,5 +1,6 @@
 """Scoring in COCO's form: a detector's results, and the ground truth that has the same ids."""
 
+import base64
 import functools
 import itertools
 import json
@@ -44,10 +45,17 @@ class Scoring:
         self.data_id = zlib.crc32(cluster.feed.fingerprint.partition("-")[0].encode()) >> 8
 
     def ground_truth(self, path: str | os.PathLike[str] | None) -> Record:
-        text = self._export(without_annotations=False)
+        text = self._export()
         if path is not None:
             Path(path).write_bytes(text)
         return dict(json.loads(text))
+
+    def box_arrays(self) -> dict[str, Array]:
+        """They are flat. `ExportCocoRequest.as_arrays` lists them."""
+        return {
+            name: np.frombuffer(base64.b64decode(text), "<f4" if name == "corners" else "<i4")
+            for name, text in json.loads(self._export(as_arrays=True)).items()
+        }
 
     def results(
         self, predictions: Sequence[Fields], targets: Fields | Sequence[Fields], iou_type: str | None
@@ -91,7 +99,7 @@ class Scoring:
             {category["label"]: category["id"] for category in listed["categories"]},
         )
 
-    def _export(self, *, without_annotations: bool) -> bytes:
+    def _export(self, *, without_annotations: bool = False, as_arrays: bool = False) -> bytes:
         forking.require_unforked()
         feed, patience, tries = self._cluster.feed, Patience(self._timeout), itertools.count()
         request = pb.ExportCocoRequest(
@@ -99,6 +107,7 @@ class Scoring:
             fingerprint=feed.fingerprint,
             choices=self._choices,
             without_annotations=without_annotations,
+            as_arrays=as_arrays,
         )
         while True:
             replicas = self._cluster.replicas

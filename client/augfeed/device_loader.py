@@ -12,7 +12,7 @@ import torch
 import torch.distributed
 
 from augfeed.assembly import Delivery
-from augfeed.batch import Batch
+from augfeed.batch import Array, Batch
 from augfeed.errors import FeedError, UnreachableError
 from augfeed.loader import Loader
 from augfeed.options import whole
@@ -79,6 +79,10 @@ class DeviceLoader(Loader):
         if not isinstance(array, np.ndarray):
             return torch.from_dlpack(array).to(self.device)
         return self._link.send(array) if self._link else torch.from_numpy(array).to(self.device)
+
+    def box_arrays(self) -> dict[str, Array]:
+        """All the feed's boxes before augmentation, for a trainer that takes statistics of them."""
+        return self._scoring.box_arrays()
 
     def validation(self, **options: Any) -> Self:
         return super().validation(device=self.device, **options)

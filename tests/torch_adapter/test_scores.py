@@ -113,6 +113,22 @@ def test_a_coco_datasets_own_file_scores(validation, scored_feeder, name, option
         assert against_file(path, mislabelled) == 0
 
 
+def test_box_arrays_have_a_subsets_boxes_without_its_crowds(painted):
+    loader = painted(subset="2:", background=False)
+    truth, arrays = loader.coco_ground_truth(), loader._scoring.box_arrays()
+    objects = [each for each in truth["annotations"] if not each["iscrowd"]]
+    assert 0 < len(objects) < len(truth["annotations"])
+    assert arrays["samples"].tolist() == [image["sample"] for image in truth["images"]]
+    owners = np.repeat([image["id"] for image in truth["images"]], arrays["counts"])
+    assert owners.tolist() == [each["image_id"] for each in objects]
+    ids = {each["label"]: each["id"] for each in truth["categories"]}
+    assert [ids[label] for label in arrays["labels"]] == [each["category_id"] for each in objects]
+    sizes = arrays["sizes"].reshape(-1, 2).repeat(arrays["counts"], axis=0)
+    corners = arrays["corners"].reshape(-1, 2, 2) * sizes[:, None, ::-1]
+    boxes = np.hstack([corners[:, 0], corners[:, 1] - corners[:, 0]])
+    np.testing.assert_allclose(boxes, [each["bbox"] for each in objects], atol=1e-2)
+
+
 def test_a_subset_exports_its_own_pictures(painted):
     truth = painted(subset="2:5").coco_ground_truth()
     assert [image["id"] for image in truth["images"]] == [*map(image_id, range(2, 5))]

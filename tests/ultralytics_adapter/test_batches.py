@@ -26,6 +26,7 @@ def compare(trainer):
     assert sorted(file for ours, _ in pairs for file in ours["im_file"]) == stock.im_files
     assert len(trainer.train_loader.dataset) == len(stock)
     for ours, theirs in zip(trainer.train_loader.dataset.labels, stock.labels, strict=True):
+        assert (ours["im_file"], ours["shape"]) == (theirs["im_file"], tuple(theirs["shape"]))
         for key in ("cls", "bboxes"):
             np.testing.assert_allclose(np.sort(ours[key], 0), np.sort(theirs[key], 0), atol=1e-4)
     return pairs[0]

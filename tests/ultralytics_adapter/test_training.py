@@ -90,15 +90,20 @@ def test_out_of_memory_halves_the_batch_and_a_time_limit_ends_the_mosaics(shapes
         if failures:
             raise failures.pop()
 
+    def close_now(trainer):
+        if trainer.epoch:
+            assert trainer.epochs > 9  # as many as they now expect in that time
+            trainer.args.close_mosaic = trainer.epochs - 1
+
     def stop(trainer):
         if trainer.epoch:
             raise StopError
-        trainer.args.close_mosaic = trainer.epochs - 1  # of the epochs that they now expect in that time
 
     model.add_callback("on_train_start", lambda trainer: trainer.model.register_forward_pre_hook(fail_once))
     model.add_callback("on_train_batch_end", lambda trainer: trainer.model._forward_pre_hooks.clear())
-    model.add_callback("on_fit_epoch_end", stop)
-    arguments = IDENTITY | SMALL | {"mosaic": 1.0, "epochs": 9, "close_mosaic": 0, "time": 1.0, "save": False}
+    model.add_callback("on_train_epoch_start", close_now)
+    model.add_callback("on_train_epoch_end", stop)
+    arguments = IDENTITY | SMALL | {"mosaic": 1.0, "epochs": 9, "close_mosaic": 0, "time": 99.0, "save": False}
     with pytest.raises(StopError):
         train(model, data=str(shapes("segment")), **arguments | {"batch": 14})
     assert [len(batch["img"]) for batch in seen[0]] == [14, 7, 7, 7]
@@ -125,7 +130,16 @@ def test_two_ranks_share_one_feeder_and_split_each_epoch(shapes, monkeypatch):
 
 
 def test_the_example_trains_a_pose_model(shapes, monkeypatch, capsys):
-    arguments = ["--model", "yolo26n-pose.yaml", "--epochs", "1", "--imgsz", "64", "--project", SMALL["project"]]
+    arguments = [
+        "--model",
+        "yolo26n-pose.yaml",
+        "--epochs",
+        "1",
+        "--imgsz",
+        "64",
+        "--project",
+        SMALL["project"],
+    ]
     monkeypatch.setattr(sys, "argv", ["train_yolo", str(shapes("pose")), *arguments])
     train_yolo.main()
     assert "metrics/mAP50-95(P)" in capsys.readouterr().out

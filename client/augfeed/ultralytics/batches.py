@@ -24,7 +24,7 @@ def for_trainer(
         "img": tensor(batch["images"]),
         "batch_idx": tensor(owners.astype(np.float32)),
         "cls": tensor(classes.astype(np.float32)[:, None]),
-        "bboxes": tensor(np.hstack([(corners[:, :2] + corners[:, 2:]) / 2, corners[:, 2:] - corners[:, :2]])),
+        "bboxes": tensor(centred(corners)),
         "im_file": tuple(names[each] for each in labels["ids"].tolist()),
         "ori_shape": _pairs(sizes),
         "resized_shape": _pairs(labels["out_sizes"]),
@@ -42,6 +42,10 @@ def for_trainer(
         to_masks = _from_index_map if args.overlap_mask else _from_masks
         theirs["masks"], theirs["sem_masks"] = to_masks(batch, tensor, owners, classes)
     return theirs
+
+
+def centred(corners: Array) -> Array:
+    return np.hstack([(corners[:, :2] + corners[:, 2:]) / 2, corners[:, 2:] - corners[:, :2]])
 
 
 def _pairs(rows: Array) -> tuple[tuple[float, ...], ...]:

@@ -9,7 +9,7 @@ import numpy as np
 
 from augfeed.device_loader import DeviceLoader, open_loader
 from augfeed.ultralytics import arguments
-from augfeed.ultralytics.batches import for_trainer
+from augfeed.ultralytics.batches import centred, for_trainer
 
 
 class TrainingLoader:
@@ -83,21 +83,15 @@ class _Dataset:
     @functools.cached_property
     def labels(self) -> list[dict[str, Any]]:
         """Each picture's classes and boxes, for the plot of labels and for class weights."""
-        truth = self._owner.loader.coco_ground_truth()
-        classes = {each["id"]: 0 if self._is_single_class else each["label"] for each in truth["categories"]}
-        rows: dict[object, list[list[float]]] = {image["id"]: [] for image in truth["images"]}
-        for each in truth.pop("annotations"):
-            if not each["iscrowd"]:
-                rows[each["image_id"]].append([classes[each["category_id"]], *each["bbox"]])
-        return [_labels_of(image, rows[image["id"]]) for image in truth["images"]]
-
-
-def _labels_of(image: dict[str, Any], listed: list[list[float]]) -> dict[str, Any]:
-    rows = np.array(listed, np.float32).reshape(-1, 5)
-    rows[:, 1:3] += rows[:, 3:] / 2
-    rows[:, 1:] /= [image["width"], image["height"]] * 2
-    shape = image["height"], image["width"]
-    return {"im_file": image["file_name"], "shape": shape, "cls": rows[:, :1], "bboxes": rows[:, 1:]}
+        arrays = self._owner.loader.box_arrays()
+        classes = np.zeros_like(arrays["labels"]) if self._is_single_class else arrays["labels"]
+        cls, boxes = classes.astype(np.float32)[:, None], centred(arrays["corners"].reshape(-1, 4))
+        bounds = [0, *arrays["counts"].cumsum().tolist()]
+        sizes, rows = arrays["sizes"].reshape(-1, 2).tolist(), map(slice, bounds, bounds[1:])
+        return [
+            {"im_file": self.im_files[sample], "shape": tuple(size), "cls": cls[own], "bboxes": boxes[own]}
+            for sample, size, own in zip(arrays["samples"].tolist(), sizes, rows, strict=True)
+        ]
 
 
 class _Sampler:

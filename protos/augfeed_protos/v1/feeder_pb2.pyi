@@ -843,11 +843,17 @@ class ExportCocoRequest(google.protobuf.message.Message):
     FINGERPRINT_FIELD_NUMBER: builtins.int
     CHOICES_FIELD_NUMBER: builtins.int
     WITHOUT_ANNOTATIONS_FIELD_NUMBER: builtins.int
+    AS_ARRAYS_FIELD_NUMBER: builtins.int
     feed: builtins.str
     fingerprint: builtins.str
     """As in DeriveRequest. Only the samples that the feed serves are exported."""
     without_annotations: builtins.bool
     """Asks only for the images and categories, whose ids results need."""
+    as_arrays: builtins.bool
+    """Asks for the boxes that are no crowds in place of COCO's form, which is slow for millions. The JSON then has
+    little-endian arrays in base64: int32 `samples`, their `sizes` (height, width) and their `counts` of boxes; the
+    boxes' int32 `labels`, and their float32 `corners` in 0..1.
+    """
     @property
     def choices(self) -> global___Choices: ...
     def __init__(
@@ -857,9 +863,10 @@ class ExportCocoRequest(google.protobuf.message.Message):
         fingerprint: builtins.str = ...,
         choices: global___Choices | None = ...,
         without_annotations: builtins.bool = ...,
+        as_arrays: builtins.bool = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["choices", b"choices"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["choices", b"choices", "feed", b"feed", "fingerprint", b"fingerprint", "without_annotations", b"without_annotations"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["as_arrays", b"as_arrays", "choices", b"choices", "feed", b"feed", "fingerprint", b"fingerprint", "without_annotations", b"without_annotations"]) -> None: ...
 
 global___ExportCocoRequest = ExportCocoRequest
 

@@ -22,7 +22,7 @@ from augfeed_server.feeds.registry import ForbiddenError, NoSuchFeedError, Regis
 from augfeed_server.monitoring.metrics import Metrics
 from augfeed_server.rpc.requests import check_open
 from augfeed_server.rpc.stream import RefusalError, Stream
-from augfeed_server.scoring.export import export_coco
+from augfeed_server.scoring.export import export_arrays, export_coco
 from augfeed_server.sources.errors import PendingError
 from augfeed_server.system.errors import SetupError
 
@@ -134,7 +134,8 @@ class FeederService:
         if (task := feed.dataset.task) != "detection":
             reason = f"COCO's form is for detection, but {feed.name} is a {task} feed"
             _refuse(context, StatusCode.INVALID_ARGUMENT, reason)
-        for piece in export_coco(feed, with_annotations=not request.without_annotations):
+        whole = not request.without_annotations
+        for piece in export_arrays(feed) if request.as_arrays else export_coco(feed, with_annotations=whole):
             yield pb.ExportCocoResponse(json=piece)
 
     def _stream(self, requests: Iterator[pb.StreamRequest], context: ServicerContext) -> Iterator[bytes]:

@@ -1,5 +1,6 @@
 """The JSON that ExportCoco streams. It is made piece by piece, since a dataset may have millions of boxes."""
 
+import base64
 import json
 from collections.abc import Iterable, Iterator
 from typing import Any, cast
@@ -23,8 +24,30 @@ def export_coco(feed: Feed, *, with_annotations: bool) -> Iterator[bytes]:
     lists = {"images": export.images(), "categories": export.categories()}
     if with_annotations:
         lists["annotations"] = export.annotations()
+    return _pieces(_texts(lists))
+
+
+def export_arrays(feed: Feed) -> Iterator[bytes]:
+    dataset, members = feed.dataset, feed.annotations.members
+    samples = np.arange(len(dataset.sizes)) if members is None else members
+    starts, counts = dataset.boxes.offsets[samples], np.diff(dataset.boxes.offsets)[samples]
+    owners = np.repeat(np.arange(len(samples)), counts)
+    rows = np.arange(len(owners)) + (starts - (np.cumsum(counts) - counts))[owners]
+    kept = ~dataset.crowds[rows]
+    arrays = {
+        "samples": samples.astype("<i4"),
+        "sizes": dataset.sizes[samples].astype("<i4"),
+        "counts": np.bincount(owners[kept], minlength=len(samples)).astype("<i4"),
+        "labels": feed.numbering.labels[dataset.boxes.labels[rows[kept]]].astype("<i4"),
+        "corners": dataset.boxes.corners[rows[kept]].astype("<f4"),
+    }
+    texts = {name: base64.b64encode(each.tobytes()).decode() for name, each in arrays.items()}
+    return _pieces([json.dumps(texts)])
+
+
+def _pieces(texts: Iterable[str]) -> Iterator[bytes]:
     pending = bytearray()
-    for text in _texts(lists):
+    for text in texts:
         pending += text.encode()
         while len(pending) >= _PIECE_BYTES:
             yield bytes(pending[:_PIECE_BYTES])
