@@ -3,7 +3,7 @@
 import contextlib
 import queue
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Protocol
 
 from augfeed.batch import Batch
@@ -16,11 +16,13 @@ from augfeed_protos.v1 import feeder_pb2 as pb
 class Delivery(Landing, Protocol):
     """Where a job's batches are made, and how they pass to the trainer."""
 
+    at_a_time: int  # the batches that a lane copies out of shared memory once it has room for one
+
     def working(self) -> contextlib.AbstractContextManager[None]:
         """A lane's thread stays inside this."""
 
-    def complete(self, draft: Draft) -> Batch:
-        """Is called on the thread of the lane that filled the last piece."""
+    def complete(self, drafts: Sequence[Draft]) -> list[Batch]:
+        """Is called on the thread of the lane that filled their last pieces."""
 
     def hand_over(self, batch: Batch, following: Callable[[], Batch | None]) -> Batch:
         """Is called on the trainer's thread. `following` gives the next batch, if that is there."""
@@ -49,18 +51,22 @@ class Assembly:
                 self._drafts[piece.batch] = draft
             return draft.targets(piece)
 
-    def filled(self, piece: pb.Piece) -> bool:
-        """Says whether that completed the batch."""
+    def filled(self, pieces: Sequence[pb.Piece]) -> bool:
+        """Returns whether that completes a batch."""
+        drafts = []
         with self._lock:
-            draft = self._drafts[piece.batch]
-            draft.pieces.append(piece)
-            draft.rows += piece.rows
-            if draft.rows < piece.batch_rows:
-                return False
-            del self._drafts[piece.batch]
-        batch, after = self.delivery.complete(draft), piece.next
-        self._last_was_padded = draft.is_padded
-        self._arrivals.put((piece.batch, (batch, Cursor(after.epoch, after.position))))
+            for piece in pieces:
+                draft = self._drafts[piece.batch]
+                draft.pieces.append(piece)
+                draft.rows += piece.rows
+                if draft.rows >= piece.batch_rows:
+                    drafts.append(self._drafts.pop(piece.batch))
+        if not drafts:
+            return False
+        self._last_was_padded = drafts[-1].is_padded
+        for draft, batch in zip(drafts, self.delivery.complete(drafts), strict=True):
+            number, after = (piece := draft.pieces[0]).batch, piece.next
+            self._arrivals.put((number, (batch, Cursor(after.epoch, after.position))))
         return True
 
     def fail(self, error: FeedError) -> None:

@@ -4,7 +4,7 @@ import contextlib
 import math
 import weakref
 from collections import defaultdict, deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
@@ -68,7 +68,7 @@ class Pages:
 
 
 class HostBuffers:
-    on_host, finishes_at_the_take = True, False
+    on_host, finishes_at_the_take, at_a_time = True, False, 1
 
     def __init__(self) -> None:
         self._pages = Pages(_MOST_SPARE)
@@ -91,8 +91,8 @@ class HostBuffers:
             mask[y : y + height, x : x + width] = window[:, :width]
         return masks
 
-    def complete(self, draft: "Draft") -> Batch:
-        return draft.join(self)
+    def complete(self, drafts: Sequence["Draft"]) -> list[Batch]:
+        return [draft.join(self) for draft in drafts]
 
     def hand_over(self, batch: Batch, following: Callable[[], Batch | None]) -> Batch:
         return batch

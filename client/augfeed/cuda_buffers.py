@@ -5,8 +5,8 @@ import ctypes
 import functools
 import importlib
 import math
-import weakref
-from collections.abc import Callable, Iterator
+import sys
+from collections.abc import Callable, Iterator, Sequence
 from importlib import resources
 from typing import Any
 
@@ -24,6 +24,8 @@ _PADDINGS = [bytes(size) for size in range(_ALIGNMENT)]
 _THREADS, _WARP = 256, 32
 _PIXELS_A_THREAD = 8
 _MOST_BLOCKS = 65535  # along y
+# Small batches are copied several at a time, for one wake-up and one wait, at the price of this much memory.
+_MOST_AT_A_TIME, _SPARE_BYTES = 4, 128 << 20
 _address_of = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object)(("PyBytes_AsString", ctypes.pythonapi))
 
 
@@ -79,7 +81,7 @@ class CudaBuffers:
         except Exception as error:  # a broken installation can raise anything
             raise OptionError(f"transport='cuda' needs CuPy and a GPU ({str(error).strip()[:200]})") from None
         self._readers: dict[int, Streams] = {}  # by address, for memory that the trainer has
-        self._closed = False
+        self._closed, self.at_a_time = False, 1
 
     def working(self) -> contextlib.AbstractContextManager[None]:
         return self.gpu.working()
@@ -100,19 +102,13 @@ class CudaBuffers:
             gpu.launch("fill_masks", len(table), size[0] * _WARP, *arguments)
         return masks
 
-    def complete(self, draft: Draft) -> Batch:
-        """Also puts the labels on the GPU, in one copy. Any stream may then read the batch."""
-        batch, ndarray = draft.join(self), self.gpu.cupy.ndarray
-        # Plans are records, which CuPy has no type for.
-        labels = [each for each in batch.items() if type(each[1]) is np.ndarray and each[0] != "plans"]
-        parts = [array.tobytes() + _PADDINGS[-array.nbytes % _ALIGNMENT] for _, array in labels]
-        memory, start = self._allocate(len(packed := b"".join(parts))), 0
-        self.gpu.write(memory, packed)
-        for (name, array), part in zip(labels, parts, strict=True):
-            batch[name] = ndarray(array.shape, array.dtype, memory + start)
-            start += len(part)
+    def complete(self, drafts: Sequence[Draft]) -> list[Batch]:
+        """Any stream may then read the batches."""
+        batches = [self._with_labels(draft.join(self)) for draft in drafts]
         self.gpu.finish()
-        return batch
+        size = sum([array.nbytes for array in batches[-1].values()])
+        self.at_a_time = min(1 + _SPARE_BYTES // size, _MOST_AT_A_TIME)
+        return batches
 
     def hand_over(self, batch: Batch, following: Callable[[], Batch | None]) -> Batch:
         streams = self.gpu.readers.current_streams()
@@ -131,10 +127,20 @@ class CudaBuffers:
             for _ in ("mark", "free"):
                 self.gpu.readers.step(self.gpu.readers.current_streams())
 
+    def _with_labels(self, batch: Batch) -> Batch:
+        """Puts them on the GPU, in one copy. Plans are records, which CuPy has no type for."""
+        labels = [each for each in batch.items() if type(each[1]) is np.ndarray and each[0] != "plans"]
+        parts = [array.tobytes() + _PADDINGS[-array.nbytes % _ALIGNMENT] for _, array in labels]
+        memory, start, ndarray = self._allocate(len(packed := b"".join(parts))), 0, self.gpu.cupy.ndarray
+        self.gpu.write(memory, packed)
+        for (name, array), part in zip(labels, parts, strict=True):
+            batch[name] = ndarray(array.shape, array.dtype, memory + start)
+            start += len(part)
+        return batch
+
     def _allocate(self, size: int) -> Any:
         cuda = self.gpu.cupy.cuda
-        pooled, owner = cuda.alloc(size), _Owner()
-        weakref.finalize(owner, self._drop, pooled).atexit = False
+        owner = _Owner(pooled := cuda.alloc(size), self._drop)
         return cuda.MemoryPointer(cuda.UnownedMemory(pooled.ptr, size, owner, self.gpu.index), 0)
 
     def _drop(self, pooled: Any) -> None:
@@ -147,4 +153,13 @@ class CudaBuffers:
 
 
 class _Owner:
-    """Lives as long as any array over one allocation."""
+    """Lives as long as any array over one allocation. `weakref.finalize` would cost several times as much."""
+
+    __slots__ = "_drop", "_pooled"
+
+    def __init__(self, pooled: Any, drop: Callable[[Any], None]) -> None:
+        self._pooled, self._drop = pooled, drop
+
+    def __del__(self, is_finalizing: Callable[[], bool] = sys.is_finalizing) -> None:
+        if not is_finalizing():
+            self._drop(self._pooled)

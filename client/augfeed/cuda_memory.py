@@ -13,11 +13,12 @@ from augfeed import cuda_driver
 from augfeed.cuda_buffers import Gpu
 from augfeed.draft import Target
 from augfeed.finishing import Finish
-from augfeed.shared_memory import SharedMemory
+from augfeed.shared_memory import Pieces, SharedMemory
 from augfeed_protos.v1 import feeder_pb2 as pb
 
 _MOST_KNOWN = 64
 
+_Runs = Sequence[tuple[int, int]]  # of rows: an offset in the feeder's memory, and a count
 # A row's bytes, channels and area, and the kernel's last arguments.
 _Settings = tuple[int, int, int, tuple[Any, ...]]
 
@@ -42,7 +43,7 @@ class CudaMemory(SharedMemory):
                 self._mapping = _mappings.get(handle) or _mappings.setdefault(handle, _Mapping(gpu, handle))
                 trial = gpu.cupy.empty((1, len(self.signature)), np.uint8)
                 trial.data.memset_async(0, trial.nbytes, gpu.stream)
-                self._launch([(0, 1)], Target(trial, Finish(trial.dtype), trial.dtype))
+                self._launch([([(0, 1)], Target(trial, Finish(trial.dtype), trial.dtype))])
                 found = trial.get().tobytes()
         except OSError:
             raise
@@ -51,29 +52,33 @@ class CudaMemory(SharedMemory):
         if found != self.signature:
             raise OSError("a trial copy from the feeder's GPU memory gives wrong bytes")
 
-    def copy(self, piece: pb.Piece, targets: Sequence[Target]) -> bool:
-        places = [(place.offsets, place.rows) for place in piece.places]
-        for plane, target in enumerate(targets):
-            self._launch([(offsets[plane], rows) for offsets, rows in places], target)
+    def copy(self, pieces: Pieces) -> bool:
+        copies: list[tuple[_Runs, Target]] = []
+        for piece, targets in pieces:
+            places = [(place.offsets, place.rows) for place in piece.places]
+            for plane, target in enumerate(targets):
+                copies.append(([(offsets[plane], rows) for offsets, rows in places], target))
+        self._launch(copies)
         self._device.finish()
         # What a dead process shared is undefined.
-        return self.is_intact(piece) and self.is_alive()
+        return self.is_intact(pieces) and self.is_alive()
 
-    def _launch(self, runs: Sequence[tuple[int, int]], target: Target) -> None:
-        """Fills the target from runs of rows, each an offset in the feeder's memory and a count."""
-        out, finish, sent_as = target
-        if (settings := self._known.get(key := (out.shape[1:], finish, sent_as))) is None:
-            if len(self._known) >= _MOST_KNOWN:  # pictures that keep their own sizes have no end of shapes
-                self._known.clear()
-            settings = self._known[key] = self._settings(*key)
-        row_bytes, channels, area, arguments = settings
-        starts = array.array("Q")
-        for offset, count in runs:
-            start = self._mapping.address + offset
-            starts.extend(range(start, start + count * row_bytes, row_bytes))
-        rows = self._device.cupy.cuda.alloc(starts.itemsize * len(starts))
-        self._device.write(rows, starts.tobytes())
-        self._device.launch("finish", len(starts) * channels, area, rows, out, *arguments)
+    def _launch(self, copies: Sequence[tuple[_Runs, Target]]) -> None:
+        """Fills each target from its runs. One upload has the addresses of all rows."""
+        gpu, starts, launches = self._device, array.array("Q"), []
+        for runs, (out, finish, sent_as) in copies:
+            if (settings := self._known.get(key := (out.shape[1:], finish, sent_as))) is None:
+                if len(self._known) >= _MOST_KNOWN:  # pictures that keep their sizes have no end of shapes
+                    self._known.clear()
+                settings = self._known[key] = self._settings(*key)
+            launches.append((starts.itemsize * len(starts), out, settings))
+            for offset, count in runs:
+                start, row_bytes = self._mapping.address + offset, settings[0]
+                starts.extend(range(start, start + count * row_bytes, row_bytes))
+        rows = gpu.cupy.cuda.alloc(starts.itemsize * len(starts))
+        gpu.write(rows, starts.tobytes())
+        for first, out, (_, channels, area, arguments) in launches:
+            gpu.launch("finish", len(out) * channels, area, rows + first, out, *arguments)
 
     def _settings(self, shape: tuple[int, ...], finish: Finish, sent_as: np.dtype[Any]) -> _Settings:
         row_bytes = math.prod(shape) * sent_as.itemsize

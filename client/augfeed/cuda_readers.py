@@ -7,10 +7,8 @@ Any of those may be destroyed at any time, and CUDA leaves undefined what its ha
 therefore used only while we hold the stream's owner, or while it is the calling thread's current stream.
 """
 
-import contextlib
 import sys
 from collections import deque
-from collections.abc import Iterator
 from typing import Any, TypeVar
 
 from augfeed import cuda_driver
@@ -55,10 +53,12 @@ class Readers:
 
     def _mark(self, current: Streams) -> None:
         """Records events behind the work that may read dropped memory. A capture puts that off."""
-        if not (dropped := list(_drain(self.dropped))):
+        if not (dropped := _drain(self.dropped)):
             return
         try:
-            streams = joined(current, *(readers for _, readers in dropped))
+            streams = current
+            for _, readers in dropped:
+                streams = joined(streams, readers)
             alive = [handle for handle, owner in streams.items() if owner or handle in current]
             if any(map(cuda_driver.is_capturing, (0, *alive))):
                 return
@@ -66,22 +66,25 @@ class Readers:
                 cuda_driver.finish_all()  # nothing else reaches a stream that may be gone
             else:
                 events = [self._own.mark(stream) for stream in (0, *alive)]
-                self._marked.append(([memory for memory, _ in dropped], events))
+                self._marked.append((dropped, events))
             dropped = []
         finally:
             self.dropped.extend(dropped)
 
 
-def joined(first: Streams, *others: Streams) -> Streams:
-    streams = first.copy()
-    for other in others:
-        for handle, owner in other.items():
-            streams[handle] = owner or streams.get(handle)
-    return streams
+def joined(first: Streams, other: Streams) -> Streams:
+    """It may be one of the two, so none is ever changed."""
+    if not (first and other):
+        return first or other
+    return first | {handle: owner or first.get(handle) for handle, owner in other.items()}
 
 
-def _drain(items: deque[Item]) -> Iterator[Item]:
+def _drain(items: deque[Item]) -> list[Item]:
     """Takes no lock, since the garbage collector may come in at any point."""
-    with contextlib.suppress(IndexError):
+    drained = []
+    try:
         while items:
-            yield items.popleft()
+            drained.append(items.popleft())
+    except IndexError:
+        pass
+    return drained

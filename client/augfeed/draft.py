@@ -65,6 +65,7 @@ class Draft:
         self._form, self._landing, self._expects_padding = form, landing, expects_padding
         self._size: Size | None = None  # of the arrays for the whole batch
         self._parts: _Parts = {}
+        self._has_waiting = False
         self._sizes: set[Size] = set()
         self.pieces: list[pb.Piece] = []  # those that are filled
         self.rows = 0
@@ -79,7 +80,7 @@ class Draft:
         self._sizes.add(size)
         if self._size is None and (is_all or not self._expects_padding):
             self._size = size
-        waits = size != self._size
+        self._has_waiting |= (waits := size != self._size)
         first, count = (piece.first_row, piece.rows) if waits else (_WHOLE, piece.batch_rows)
         is_raw = self._landing.finishes_at_the_take or (waits and self._landing.on_host)
         targets = []
@@ -105,10 +106,10 @@ class Draft:
         tensors, labels, parts = self._form.tensors, _labels(self.pieces), self._parts
         if copies is not None:
             parts = {key: _Part(rows, parts[key].finish) for key, rows in zip(parts, copies, strict=True)}
-        size = tuple(map(max, zip(*self._sizes, strict=True)))
-        if all(first == _WHOLE for first, _ in parts):
+        if (size := self._size) is not None and not self._has_waiting:
             planes = {name: _finished(part, buffers) for (_, name), part in parts.items()}
         else:
+            size = tuple(map(max, zip(*self._sizes, strict=True)))
             planes = {
                 plane.name: self._padded(plane, size, parts, buffers) for plane in self.pieces[0].planes
             }

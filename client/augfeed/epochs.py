@@ -5,6 +5,8 @@ import weakref
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+import numpy as np
+
 from augfeed import coco, forking, options, state
 from augfeed.batch import Batch
 from augfeed.errors import FeedError, OptionError
@@ -49,7 +51,7 @@ class Epochs:
                     self._upcoming = self._cursor  # a caller that tries again loses nothing
                     raise
                 self._count_dropped(batch.dropped_boxes)
-                self.replaced_samples += int(batch.labels_on_host["replaced"].sum())
+                self.replaced_samples += int(np.count_nonzero(batch.labels_on_host["replaced"]))
                 batch.data_id = self._scoring.data_id
                 yield batch
                 self._require_usable()

@@ -1,6 +1,8 @@
 """One stream on a connection of its own, with a thread that copies its pieces into batches."""
 
+import bisect
 import contextlib
+import operator
 import queue
 import threading
 import time
@@ -20,6 +22,7 @@ from augfeed_protos.v1 import feeder_pb2 as pb
 
 GOODBYE_SECONDS = 1
 _ACK_SECONDS = 0.03  # that an Ack which holds nothing up may wait for later ones
+_BATCH = operator.attrgetter("batch")
 
 
 class Lane:
@@ -41,7 +44,8 @@ class Lane:
         self._reports_waits = job.lane == 0  # once for each feeder
         # The totals of an Ack. Each has one writer, so they need no lock.
         self._batches, self._wait_seconds, self._pieces = 0, 0.0, 0
-        self._backlog = 0  # pieces that the feeder has described, and that are not copied yet
+        self._has_backlog = False  # the feeder has described pieces that are not copied yet
+        self._next_batch = 0  # to be copied out of shared memory
         self._is_ack_noted = False
         # Whether an Ack may wait, or None to end the requests.
         self._ack_due: queue.SimpleQueue[bool | None] = queue.SimpleQueue()
@@ -65,10 +69,11 @@ class Lane:
         """Adds to the totals, and sends them."""
         self._wait_seconds += wait_seconds * self._reports_waits
         self._batches += batches
-        if not self._backlog:
-            self._ack_due.put(False)
-            return
-        self._room.put(True)
+        if self._has_room():
+            if not self._has_backlog:
+                self._ack_due.put(False)
+                return
+            self._room.put(True)
         if not self._is_ack_noted:
             self._is_ack_noted = True
             self._ack_due.put(True)
@@ -157,28 +162,36 @@ class Lane:
         piece, chunks = next_piece(responses)
         for target in self._assembly.targets(piece):
             receive_chunks(target, chunks)
-        self._deliver(piece)
+        self._deliver([piece])
 
     def _copy(self, memory: SharedMemory, response: pb.StreamResponse) -> bool:
         """False if the feeder took the memory back meanwhile."""
-        self._backlog = 1 + len(response.later)
-        for piece in (response.piece, *response.later):
-            while piece.batch >= self._batches + self._window or not self._room.empty():
+        pieces = [response.piece, *response.later]
+        self._has_backlog = True
+        while pieces:
+            self._next_batch = first = pieces[0].batch
+            while not self._has_room() or not self._room.empty():
                 if not self._room.get():
                     return True  # the next response says why the stream has ended
-            if not memory.copy(piece, self._assembly.targets(piece)):
+            count = bisect.bisect_left(pieces, first + self._assembly.delivery.at_a_time, key=_BATCH)
+            group, pieces = pieces[:count], pieces[count:]
+            if not memory.copy([(piece, self._assembly.targets(piece)) for piece in group]):
                 return False
-            self._pieces += self._backlog == 1
-            self._backlog -= 1
-            awaited = piece.batch == self._assembly.awaited
-            completed = self._deliver(piece)
+            self._next_batch = group[-1].batch + 1
+            self._pieces += not pieces
+            self._has_backlog = bool(pieces)
+            awaited = first == self._assembly.awaited
+            completed = self._deliver(group)
         # The Ack of the next batch taken can release these pieces too, if the trainer takes one at once or
         # if nothing can be copied before it does.
-        if not (completed and (awaited or piece.batch + 1 >= self._batches + self._window)):
+        if not (completed and (awaited or not self._has_room())):
             self._ack_due.put(False)
         return True
 
-    def _deliver(self, piece: pb.Piece) -> bool:
-        if piece.batch == self._assembly.awaited:
+    def _has_room(self) -> bool:
+        return self._next_batch < self._batches + self._window
+
+    def _deliver(self, pieces: list[pb.Piece]) -> bool:
+        if pieces[0].batch == self._assembly.awaited:
             self.delivered_at = time.monotonic()
-        return self._assembly.filled(piece)
+        return self._assembly.filled(pieces)

@@ -15,6 +15,8 @@ from augfeed_protos.v1 import feeder_pb2 as pb
 
 _GENERATION = struct.Struct("<Q")
 
+Pieces = Sequence[tuple[pb.Piece, Sequence[Target]]]  # each with a target for each of its planes
+
 
 class SharedMemory:
     gpu: int | None = None  # as in Open
@@ -38,14 +40,15 @@ class SharedMemory:
             raise OSError(f"{offer.name} here is not the feeder's")
         self.signature = offer.signature
 
-    def copy(self, piece: pb.Piece, targets: Sequence[Target]) -> bool:
+    def copy(self, pieces: Pieces) -> bool:
         """False if the feeder reused the memory meanwhile, which makes the copy worthless."""
-        for plane, (rows, finish, sent_as) in enumerate(targets):
-            done = 0
-            for place in piece.places:
-                out = rows[done : (done := done + place.rows)]
-                finish.apply(np.ndarray(out.shape, sent_as, self._memory, place.offsets[plane]), out)
-        return self.is_intact(piece)
+        for piece, targets in pieces:
+            for plane, (rows, finish, sent_as) in enumerate(targets):
+                done = 0
+                for place in piece.places:
+                    out = rows[done : (done := done + place.rows)]
+                    finish.apply(np.ndarray(out.shape, sent_as, self._memory, place.offsets[plane]), out)
+        return self.is_intact(pieces)
 
     def is_alive(self) -> bool:
         """Whether the feeder still holds the lock on its file."""
@@ -61,8 +64,9 @@ class SharedMemory:
             return isinstance(error, BlockingIOError)
         return False
 
-    def is_intact(self, piece: pb.Piece) -> bool:
+    def is_intact(self, pieces: Pieces) -> bool:
         return all(
             _GENERATION.unpack_from(self._memory, place.generation_offset)[0] == place.generation
+            for piece, _ in pieces
             for place in piece.places
         )

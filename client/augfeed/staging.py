@@ -9,7 +9,7 @@ Only the trainer's thread calls torch, since another's calls could spoil the cap
 
 import contextlib
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -66,7 +66,7 @@ class _Landed(Batch):
 
 
 class Staging:
-    on_host = finishes_at_the_take = True
+    on_host, finishes_at_the_take, at_a_time = True, True, 1
 
     def __init__(self, link: Link) -> None:
         self._link, self._on_host = link, HostBuffers()
@@ -86,8 +86,8 @@ class Staging:
     def empty(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Array:
         return self._pinned.array(shape, dtype, self._lacked.append)
 
-    def complete(self, draft: Draft) -> Batch:
-        return _Landed(draft)
+    def complete(self, drafts: Sequence[Draft]) -> list[Batch]:
+        return [_Landed(draft) for draft in drafts]
 
     def hand_over(self, batch: Batch, following: Callable[[], Batch | None]) -> Batch:
         assert isinstance(batch, _Landed)

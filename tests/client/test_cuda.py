@@ -5,12 +5,13 @@ import itertools
 import os
 import subprocess
 import sys
+import time
 import types
 
 import numpy as np
 import pytest
 
-from augfeed import Loader, OptionError
+from augfeed import Loader, OptionError, cuda_buffers
 from augfeed_protos.v1 import records_pb2
 from augfeed_server.demo import scenes
 from tests.feeders import SMALL_SSD, digests, feed, take, write_yaml
@@ -156,7 +157,7 @@ def test_a_batch_takes_one_kernel_a_piece_and_no_wait_for_the_device(cuda_on_cpu
         assert sum(1 for _ in loader) == 37
     waits, launches = np.subtract(list(map(cuda_on_cpu.calls, names)), before)
     assert waits == 0
-    assert 1 + 37 <= launches <= 1 + 37 + 2  # with the trial copy, and the batches received ahead
+    assert 1 + 37 <= launches <= 1 + 37 + 5  # with the trial copy, and the batches received ahead
 
 
 def as_torchs(monkeypatch, stream, *, own):
@@ -251,13 +252,26 @@ def test_batches_come_and_go_while_a_graph_is_captured(open_loader, cupy):
     assert len(got) == 6 * 7
 
 
-def test_reopened_loaders_use_the_same_memory(open_loader, pool):
+@pytest.mark.parametrize("are_large", [True, False])
+def test_reopened_loaders_use_the_same_memory(open_loader, pool, monkeypatch, are_large):
+    if are_large:
+        monkeypatch.setattr(cuda_buffers, "_SPARE_BYTES", 0)
     for _ in range(20):
         with open_loader(batch_size=16) as loader:
             size = max(batch["images"].nbytes for _ in range(3) for batch in loader)
     eventually(lambda: gc.collect() >= 0 and pool.used_bytes() == 0)
     # Two are received ahead, two are in the loop's hands, and up to four wait for their events.
-    assert pool.total_bytes() <= 10 * size
+    # Small batches are copied four at a time, which adds three.
+    assert pool.total_bytes() <= (10 if are_large else 13) * size
+
+
+def test_small_batches_share_their_waits_and_keep_their_bytes(cuda_on_cpu, open_loader):
+    loader, got, before = open_loader(batch_size=1), [], cuda_on_cpu.calls("cuEventSynchronize")
+    for batch in itertools.islice(endless(loader), 40):
+        got.append(batch)
+        time.sleep(0.02)  # a training step, during which the feeder gets ahead
+    assert 0 < cuda_on_cpu.calls("cuEventSynchronize") - before < 2 * len(got)  # one alone takes two
+    assert digests(map(on_host, got)) == digests(take(open_loader(transport="grpc", batch_size=1), 40))
 
 
 def test_loaders_share_one_mapping_which_closes_with_the_last(cuda_on_cpu, open_loader, gpu_feeder):
