@@ -42,11 +42,17 @@ MASKS = LabelKind("masks", per="box", moves="masks", dtype="?")
 DISPARITY = LabelKind("disparity", per="pixel", moves="vectors", shape=(1,))
 RIGHT_DISPARITY = LabelKind("right_disparity", per="pixel", moves="vectors", shape=(1,))
 FLOW = LabelKind("flow", per="pixel", moves="vectors", shape=(2,))
+SEMANTIC = LabelKind("semantic", per="pixel", moves="nearest", dtype="u1", fill=255)
+DEPTH = LabelKind("depth", per="pixel", moves="nearest", shape=(1,), valid="valid")
 
-LABEL_KINDS = {kind.name: kind for kind in (KEYPOINTS, MASKS, DISPARITY, RIGHT_DISPARITY, FLOW)}
+LABEL_KINDS = {
+    kind.name: kind for kind in (KEYPOINTS, MASKS, DISPARITY, RIGHT_DISPARITY, FLOW, SEMANTIC, DEPTH)
+}
 
 # The kind that every sample of a pair's task is served with.
 TRUTH_OF = {"stereo": DISPARITY, "flow": FLOW}
+# The same for the tasks that have one picture and no boxes.
+PLANE_OF = {"semantic": SEMANTIC, "depth": DEPTH}
 
 
 def kinds_named(names: Collection[str], per: str | None = None) -> list[LabelKind]:

@@ -20,7 +20,7 @@ class FeedInfo:
 
     @property
     def task(self) -> str:
-        """One of detection, stereo and flow."""
+        """One of detection, semantic, depth, stereo and flow."""
         return pb.Task.Name(self._feed.task).removeprefix("TASK_").lower()
 
     @property
@@ -46,7 +46,7 @@ class FeedInfo:
     @property
     def background(self) -> bool:
         """Whether label 0 is the background, and so no class."""
-        return not self._chosen.without_background
+        return self._feed.background or not self._feed.HasField("background")
 
     @property
     def source_class_ids(self) -> list[str]:

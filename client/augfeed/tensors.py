@@ -27,7 +27,7 @@ class Tensors:
         self._paddings = {spec.name: spec.padding for spec in specs}
         self.of_steps = "out_sizes" in self._paddings
         # Matching networks see less of a false edge that way. Detectors are trained with zeros.
-        self.repeats_edges = feed.task != pb.TASK_DETECTION
+        self.repeats_edges = feed.task in (pb.TASK_STEREO, pb.TASK_FLOW)
 
     def padding(self, name: str) -> float:
         return self._paddings.get(name, 0)

@@ -34,7 +34,17 @@ def test_a_model_trains_from_each_source(cuda_on_cpu, tmp_path):
 
 
 def test_one_command_gathers_the_marks(cuda_on_cpu, tmp_path):
-    options = ["--only", "ssd300-jpeg", "cached", "--work", tmp_path / "data", "--out", tmp_path, "--minutes", "15"]
+    options = [
+        "--only",
+        "ssd300-jpeg",
+        "cached",
+        "--work",
+        tmp_path / "data",
+        "--out",
+        tmp_path,
+        "--minutes",
+        "15",
+    ]
     done = subprocess.run([sys.executable, "-m", "benchmarks.on_gpu", *options])
     marks = on_gpu.marks_in((tmp_path / "summary.md").read_text())
     # A contender that cannot run costs only its own rows.

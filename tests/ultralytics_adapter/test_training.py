@@ -103,7 +103,9 @@ def test_out_of_memory_halves_the_batch_and_a_time_limit_ends_the_mosaics(shapes
     model.add_callback("on_train_batch_end", lambda trainer: trainer.model._forward_pre_hooks.clear())
     model.add_callback("on_train_epoch_start", close_now)
     model.add_callback("on_train_epoch_end", stop)
-    arguments = IDENTITY | SMALL | {"mosaic": 1.0, "epochs": 9, "close_mosaic": 0, "time": 99.0, "save": False}
+    arguments = (
+        IDENTITY | SMALL | {"mosaic": 1.0, "epochs": 9, "close_mosaic": 0, "time": 99.0, "save": False}
+    )
     with pytest.raises(StopError):
         train(model, data=str(shapes("segment")), **arguments | {"batch": 14})
     assert [len(batch["img"]) for batch in seen[0]] == [14, 7, 7, 7]

@@ -33,6 +33,8 @@ def check_views(recipe: Recipe, steps: Sequence[NamedStep]) -> None:
         if misfits:
             raise RecipeError(f"{misfits[0]} is for two views: set truth to FLOW or DISPARITY, or remove it")
         return
+    if recipe.HasField("labels"):
+        raise RecipeError("labels is for one picture, and truth for two: keep one")
     if recipe.HasField("truth_limit"):
         require(recipe.truth_limit > 0, "truth_limit", recipe.truth_limit, "use more than 0, or remove it")
     for name in fields:

@@ -22,6 +22,7 @@ STEP_FIELDS = (
     "keep_difficult",
     "skip_empty",
     "min_keypoints",
+    "labels",
     "truth",
     "truth_limit",
 )

@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from augfeed_augment.cpu.jit import Array
+from augfeed_augment.labels import PLANE_OF
 from augfeed_augment.plugins.registry import find_step
 from augfeed_augment.steps.crops import areas, barely_visible
 from augfeed_augment.steps.draft import Draft
@@ -103,5 +104,6 @@ def cutmix(draft: Draft, step: Step) -> None:
     other.crop(corners, rectangles[:, 2:] - corners, None)
     other.crop(-corners, draft.sizes, None)
     other.drop_boxes(barely_visible(other.boxes, whole_areas, step.settings))
-    brings_boxes = np.bincount(other.boxes["owner"][other.boxes["kept"]], minlength=len(draft)) > 0
-    draft.paste(other.only(found & brings_boxes))
+    if draft.shared.annotations.task not in PLANE_OF:  # there, any rectangle brings labels
+        found &= np.bincount(other.boxes["owner"][other.boxes["kept"]], minlength=len(draft)) > 0
+    draft.paste(other.only(found & draft.active))

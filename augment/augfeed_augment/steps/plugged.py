@@ -74,7 +74,7 @@ class PluggedProgram:
         in_full, pixel_steps = plan.details
         self.plain.render(in_full, pixels, out, device)
         if pixel_steps:
-            run_pixel_steps(pixel_steps, self.outputs, in_full, out, device, self._turns)
+            run_pixel_steps(pixel_steps, self.plain.outputs_in_full, in_full, out, device, self._turns)
             changed = self.plain.reduce(in_full)
             plan.labels.update(changed.labels)
             plan.ragged.update(changed.ragged)  # type: ignore[attr-defined]

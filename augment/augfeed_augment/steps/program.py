@@ -1,4 +1,4 @@
-"""A step recipe over a detection dataset, as the server runs it."""
+"""A step recipe over single pictures, as the server runs it."""
 
 import functools
 import math
@@ -10,7 +10,7 @@ from augfeed_augment.cpu.jit import Array
 from augfeed_augment.crowds import CROWDS, distinct_crowds
 from augfeed_augment.family import TO_SOURCE, digest, require_sizes
 from augfeed_augment.gpu import Gpu
-from augfeed_augment.labels import KEYPOINTS, MASKS, LabelKind, kinds_named
+from augfeed_augment.labels import KEYPOINTS, MASKS, PLANE_OF, LabelKind, kinds_named
 from augfeed_augment.program import (
     Annotations,
     PixelTable,
@@ -56,8 +56,9 @@ class StepProgram:
         for name in ("batch_size", "prefetch", "shuffle", "data_param"):
             deciding.ClearField(name)
         filters = recipe.skip_empty or recipe.min_keypoints
+        tasks = [Recipe.Labels.Name(recipe.labels)] if recipe.HasField("labels") else ["detection", *PLANE_OF]
         return Requirements(
-            frozenset({"detection"}),
+            frozenset(tasks),
             digest(b"steps", deciding.SerializeToString(deterministic=True)),
             is_usable=functools.partial(_is_usable, deciding) if filters else None,
             served_boxes=functools.partial(served_boxes, deciding),
@@ -74,7 +75,8 @@ class StepProgram:
         self._planner = planner = Planner(recipe, annotations, training=training)
         self.draws_per_step, self.most_pixels = planner.draws_per_step, math.floor(planner.bound.pixels)
         self.pixels, self._clamp_keypoints = describe_pixels(recipe.output), recipe.output.clamp_keypoints
-        self.kinds = kinds_named(kinds)
+        self._own_plane = own = PLANE_OF.get(annotations.task)
+        self.kinds = kinds_named(kinds | {own.name} if own else kinds)
         _require_kinds(self.kinds, annotations)
         self.columns = {kind: annotations.column(kind.name) for kind in self.kinds if kind.per == "box"}
         self._planes = [kind for kind in self.kinds if kind.per == "pixel"]
@@ -83,7 +85,7 @@ class StepProgram:
         is_reduced = MASKS in self.kinds and recipe.output.HasField("reduced_masks")
         self._reduced = reduced = recipe.output.reduced_masks if is_reduced else None
         size = int(planner.bound.height), int(planner.bound.width)
-        self.outputs: tuple[TensorSpec, ...] = (
+        self.outputs_in_full: tuple[TensorSpec, ...] = (
             TensorSpec("images", "image", np.dtype(np.uint8), (3, *size)),
             *(spec for kind in self._planes for spec in plane_outputs(kind, size)),
             TO_SOURCE,
@@ -92,6 +94,7 @@ class StepProgram:
             *[CROWDS] * (self._crowds is not None),
             *(spec for kind, column in self.columns.items() for spec in box_outputs(kind, column, reduced)),
         )
+        self.outputs = tuple(spec for spec in self.outputs_in_full if not (own and spec.per_box))
         for column in self.columns.values():
             if isinstance(column, Points):
                 self._require_sides(column, annotations)
@@ -103,13 +106,16 @@ class StepProgram:
         return self.reduce(self.plan_in_full(at, sources, annotations))
 
     def reduce(self, plan: Plan) -> Plan:
-        """Gives masks the form that the recipe asks for."""
+        """Gives masks the form that the recipe asks for. A task without boxes loses their empty tensors."""
+        if self._own_plane:
+            served = (spec.name for spec in self.outputs if not spec.is_plane)
+            return plan._replace(labels={name: plan.labels[name] for name in served})
         return plan if self._reduced is None else reduce_masks(plan, self.outputs, self._reduced)
 
     def plan_in_full(
         self, at: Positions, sources: Ragged, annotations: Annotations, run_plugin: RunPlugin | None = None
     ) -> Plan:
-        """With masks at the picture's size, as pixel steps take them."""
+        """With boxes, and masks at the picture's size, as pixel steps take them."""
         draft, placed = self._planner.plan(at, sources, run_plugin)
         corners, sizes = draft.boxes["corners"], draft.sizes[:, ::-1].astype(np.int32, order="C")
         sides = corners[:, 2:] - corners[:, :2]
@@ -197,7 +203,7 @@ def _is_usable(recipe: Recipe, annotations: Annotations) -> NDArray[np.bool_]:
     owners = np.arange(count).repeat(np.diff(boxes.offsets))
     served = served_boxes(recipe, annotations, training=True)
     usable = np.ones(count, np.bool_)
-    if recipe.skip_empty:
+    if recipe.skip_empty and annotations.task not in PLANE_OF:
         sides = (boxes.corners[:, 2:] - boxes.corners[:, :2]) * annotations.sizes[owners, ::-1]
         usable &= np.bincount(owners[served & (sides > 1 + BOX_ROUNDING).all(axis=1)], minlength=count) > 0
     if recipe.min_keypoints:

@@ -114,6 +114,8 @@ class _TaskEnumTypeWrapper(google.protobuf.internal.enum_type_wrapper._EnumTypeW
     TASK_DETECTION: _Task.ValueType  # 1
     TASK_STEREO: _Task.ValueType  # 2
     TASK_FLOW: _Task.ValueType  # 3
+    TASK_SEMANTIC: _Task.ValueType  # 4
+    TASK_DEPTH: _Task.ValueType  # 5
 
 class Task(_Task, metaclass=_TaskEnumTypeWrapper): ...
 
@@ -121,6 +123,8 @@ TASK_UNSPECIFIED: Task.ValueType  # 0
 TASK_DETECTION: Task.ValueType  # 1
 TASK_STEREO: Task.ValueType  # 2
 TASK_FLOW: Task.ValueType  # 3
+TASK_SEMANTIC: Task.ValueType  # 4
+TASK_DEPTH: Task.ValueType  # 5
 global___Task = Task
 
 class _DataType:
@@ -560,11 +564,11 @@ class Feed(google.protobuf.message.Message):
     """True if neighbouring samples share their sources, so that replicas should be given `Open.runs`."""
     @property
     def classes(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
-        """Detection only: the name of each label."""
+        """Detection and semantic labels: the name of each label."""
 
     @property
     def source_class_ids(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
-        """Detection only: the dataset's own id of each label, such as COCO's category id."""
+        """With them: the dataset's own id of each label, such as COCO's category id."""
 
     @property
     def pixels(self) -> global___Pixels: ...

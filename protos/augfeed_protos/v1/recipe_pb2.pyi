@@ -65,6 +65,19 @@ class Recipe(google.protobuf.message.Message):
 
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
+    class _Labels:
+        ValueType = typing.NewType("ValueType", builtins.int)
+        V: typing_extensions.TypeAlias = ValueType
+
+    class _LabelsEnumTypeWrapper(google.protobuf.internal.enum_type_wrapper._EnumTypeWrapper[Recipe._Labels.ValueType], builtins.type):
+        DESCRIPTOR: google.protobuf.descriptor.EnumDescriptor
+        semantic: Recipe._Labels.ValueType  # 1
+        depth: Recipe._Labels.ValueType  # 2
+
+    class Labels(_Labels, metaclass=_LabelsEnumTypeWrapper): ...
+    semantic: Recipe.Labels.ValueType  # 1
+    depth: Recipe.Labels.ValueType  # 2
+
     BATCH_SIZE_FIELD_NUMBER: builtins.int
     PREFETCH_FIELD_NUMBER: builtins.int
     SHUFFLE_FIELD_NUMBER: builtins.int
@@ -78,6 +91,7 @@ class Recipe(google.protobuf.message.Message):
     KEEP_DIFFICULT_FIELD_NUMBER: builtins.int
     SKIP_EMPTY_FIELD_NUMBER: builtins.int
     MIN_KEYPOINTS_FIELD_NUMBER: builtins.int
+    LABELS_FIELD_NUMBER: builtins.int
     TRUTH_FIELD_NUMBER: builtins.int
     TRUTH_LIMIT_FIELD_NUMBER: builtins.int
     batch_size: builtins.int
@@ -94,6 +108,8 @@ class Recipe(google.protobuf.message.Message):
     """Leave out the images that have no box of more than a pixel each way."""
     min_keypoints: builtins.int
     """Leave out the images that have fewer labelled keypoints."""
+    labels: global___Recipe.Labels.ValueType
+    """If given, the recipe is only for these labels, also on a dataset that has boxes as well."""
     truth: global___PairRecipe.Truth.ValueType
     """If given, the steps run on two views, for stereo or for flow."""
     truth_limit: builtins.float
@@ -134,11 +150,12 @@ class Recipe(google.protobuf.message.Message):
         keep_difficult: builtins.bool | None = ...,
         skip_empty: builtins.bool | None = ...,
         min_keypoints: builtins.int | None = ...,
+        labels: global___Recipe.Labels.ValueType | None = ...,
         truth: global___PairRecipe.Truth.ValueType | None = ...,
         truth_limit: builtins.float | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["batch_size", b"batch_size", "data_param", b"data_param", "detection", b"detection", "keep_difficult", b"keep_difficult", "min_keypoints", b"min_keypoints", "output", b"output", "pair", b"pair", "prefetch", b"prefetch", "shuffle", b"shuffle", "size_group", b"size_group", "skip_empty", b"skip_empty", "task", b"task", "truth", b"truth", "truth_limit", b"truth_limit"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["batch_size", b"batch_size", "data_param", b"data_param", "detection", b"detection", "keep_difficult", b"keep_difficult", "min_keypoints", b"min_keypoints", "output", b"output", "pair", b"pair", "prefetch", b"prefetch", "shuffle", b"shuffle", "size", b"size", "size_group", b"size_group", "skip_empty", b"skip_empty", "steps", b"steps", "task", b"task", "truth", b"truth", "truth_limit", b"truth_limit"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["batch_size", b"batch_size", "data_param", b"data_param", "detection", b"detection", "keep_difficult", b"keep_difficult", "labels", b"labels", "min_keypoints", b"min_keypoints", "output", b"output", "pair", b"pair", "prefetch", b"prefetch", "shuffle", b"shuffle", "size_group", b"size_group", "skip_empty", b"skip_empty", "task", b"task", "truth", b"truth", "truth_limit", b"truth_limit"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["batch_size", b"batch_size", "data_param", b"data_param", "detection", b"detection", "keep_difficult", b"keep_difficult", "labels", b"labels", "min_keypoints", b"min_keypoints", "output", b"output", "pair", b"pair", "prefetch", b"prefetch", "shuffle", b"shuffle", "size", b"size", "size_group", b"size_group", "skip_empty", b"skip_empty", "steps", b"steps", "task", b"task", "truth", b"truth", "truth_limit", b"truth_limit"]) -> None: ...
     def WhichOneof(self, oneof_group: typing.Literal["task", b"task"]) -> typing.Literal["detection", "pair"] | None: ...
 
 global___Recipe = Recipe

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from augfeed_augment.cpu.jit import Array
 from augfeed_augment.family import digest
-from augfeed_augment.labels import KEYPOINTS
+from augfeed_augment.labels import KEYPOINTS, TRUTH_OF
 from augfeed_augment.mixed import MixedProgram
 from augfeed_augment.program import Annotations, Program, UnfitError
 from augfeed_augment.programs import build_program, requirements_of
@@ -82,15 +82,15 @@ def build_feed(data: FeedData, design: Design, serving: Serving) -> Feed:
     if not numbering.is_the_datasets:
         program = RenumberedProgram(program, numbering.labels)
     loader, recipes = data.loader(program.needs), design.dataset_recipes or [design.recipe]
-    is_detection = dataset.task == "detection"
+    is_pair = dataset.task in TRUTH_OF
     description = pb.Feed(
         name=data.name,
         task=pb.Task.Value(f"TASK_{dataset.task.upper()}"),
         training=design.training,
         fingerprint=_fingerprint(data, design, numbering),
         samples=samples,
-        classes=numbering.classes if is_detection else (),
-        source_class_ids=numbering.source_class_ids if is_detection else (),
+        classes=() if is_pair else numbering.classes,
+        source_class_ids=() if is_pair else numbering.source_class_ids,
         background=numbering.background,
         revision=data.truth.revision if data.truth else "",
         batch_size=design.recipe.batch_size if program.batchable else 1,
@@ -98,7 +98,7 @@ def build_feed(data: FeedData, design: Design, serving: Serving) -> Feed:
         pixels=program.pixels,
         truth_scale=program.truth_scale,
         device=serving.device,
-        decoder=loader.decoder_name if is_detection else "cpu",
+        decoder="cpu" if is_pair else loader.decoder_name,
         tensors=describe_tensors(program, is_joined=len(dataset.part_titles) > 1),
         datasets=dataset.part_titles,
         draws_per_step=program.draws_per_step,

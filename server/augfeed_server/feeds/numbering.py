@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from augfeed_augment.labels import PLANE_OF
 from augfeed_server.datasets import Dataset, printable
 from augfeed_server.datasets.index.classes import ClassList
 from augfeed_server.datasets.problems import quoted, some
@@ -25,6 +26,8 @@ class Numbering(NamedTuple):
 
 def numbering_of(dataset: Dataset, classes: Sequence[str] = (), *, background: bool = True) -> Numbering:
     """`classes` has the name of each of the job's labels, from 0. By default they are the dataset's."""
+    if dataset.task in PLANE_OF and not classes:  # label maps keep their stored numbers
+        return Numbering(dataset.classes, dataset.source_class_ids, np.arange(len(dataset.classes)), False)
     if dataset.task != "detection" and (classes or not background):
         raise SetupError(f"classes and background are for detection, but this is {dataset.task} data")
     first = int(background)  # the job's first label that is a class

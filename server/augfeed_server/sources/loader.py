@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from augfeed_augment.gpu import DeviceArray
-from augfeed_augment.labels import kinds_named
+from augfeed_augment.labels import TRUTH_OF, kinds_named
 from augfeed_augment.program import PixelTable
 from augfeed_server.datasets import Dataset, DecodedSource
 from augfeed_server.monitoring.metrics import Metrics
@@ -55,7 +55,7 @@ class SourceLoader:
     ) -> None:
         """`needs` are the per-pixel kinds to load beside the images."""
         self._dataset = dataset = dataset.reading(needs)
-        kinds, views = kinds_named(needs), 1 if dataset.task == "detection" else 2
+        kinds, views = kinds_named(needs), 2 if dataset.task in TRUTH_OF else 1
         self._kinds, self._parts = [kind.name for kind in kinds], views + len(kinds)
         self._pixel_bytes = 3 * views + sum(kind.channels * np.dtype(kind.dtype).itemsize for kind in kinds)
         self.fetcher = Fetcher(feed, dataset, metrics)
