@@ -33,6 +33,7 @@ class Config:
     kpt_shape: tuple[int, int] | None = None  # how many keypoints, and how many values each has
     flip_idx: object = None
     is_given: bool = False  # as the option yaml, in place of a file
+    content: dict[str, Any] = field(default_factory=dict)  # all of a YAML
 
     def locate(self, written: str, request: Request) -> Path:
         """Paths are often another computer's, so ever shorter tails of one are tried."""
@@ -110,6 +111,7 @@ def _from_yaml(request: Request, file: Path, text: str) -> Config:
     config = Config(
         file, None, splits, base, kpt_shape=kpt_shape_in(content), flip_idx=content.get("flip_idx")
     )
+    config.content = content
     names, count = content.get("names"), content.get("nc")
     if isinstance(names, str) and names.lower().endswith((".txt", ".names")):
         config.names = _name_lines(request.disk, config.locate(names, request))

@@ -34,6 +34,11 @@ def confirms(request: Request) -> bool:
     """Other datasets come with a YAML of names, or with rows of numbers such as a camera's poses."""
     if any(given and request.disk.is_file(given) for given in (request.path, request.labels)):
         return True
+    return has_rows(request)
+
+
+def has_rows(request: Request) -> bool:
+    """Whether some image has a label file."""
     stems = {stem(image.name) for image in request.disk.files(request.root, *IMAGE_SUFFIXES)}
     files = request.disk.files(request.labels or request.root, ".txt")
     return _any_has_rows([file for file in files if stem(file.name) in stems][:2000], request)
@@ -45,14 +50,14 @@ def _any_has_rows(files: Sequence[Path], request: Request) -> bool:
 
 def read(request: Request) -> Listing:
     config = read_config(request)
-    split, images = _images(request, config)
+    split, images = split_images(request, config)
     names = config.names or (request.classes.names if request.classes else config.numbers)
     found = [image for image in images if isinstance(image, Path)]
     entries: list[Entry] = [image for image in images if isinstance(image, Faulty)]
     style: Style = "polygons"
     kinds: set[str] = set()
     if request.skimming and names:
-        entries += (Annotated(_name(image, config, request), image, [], image) for image in found)
+        entries += (Annotated(image_name(image, config, request), image, [], image) for image in found)
         with suppress(Fault):  # the other splits follow what a few files show
             few = _with_labels(found[:: len(found) // FILES_SURVEYED + 1], request)
             _style_of(few, config, request)
@@ -88,7 +93,7 @@ def _style_of(labelled: list[tuple[Path, Path | Fault | None]], config: Config, 
     return choose_style(request, files, has_kpt_shape=config.kpt_shape is not None)
 
 
-def _name(image: Path, config: Config, request: Request) -> str:
+def image_name(image: Path, config: Config, request: Request) -> str:
     return str(image) if config.is_given else sample_name(image, request.root).removeprefix("images/")
 
 
@@ -138,7 +143,7 @@ def _entries(
     every = request.disk.reads.map("label files", rows_of, [label for _, label in labelled])
     outlines, rotated = 0, dict[Path, int]()
     for (image, label), rows in zip(labelled, every, strict=True):
-        name, file = _name(image, config, request), label if isinstance(label, Path) else image
+        name, file = image_name(image, config, request), label if isinstance(label, Path) else image
         if isinstance(rows, Fault):
             objects = count_rows(request.disk.head(file, limits.LABEL_FILE_BYTES)) if file is label else 0
             entries.append(Faulty(name, rows, None, objects, list({image, file})))
@@ -162,7 +167,7 @@ def _entries(
     return entries
 
 
-def _images(request: Request, config: Config) -> tuple[str, list[Path | Faulty]]:
+def split_images(request: Request, config: Config) -> tuple[str, list[Path | Faulty]]:
     """From the list that was given, the configuration's split, or the folders."""
     if first_fields(request):
         return "", _listed(request.path, request)
