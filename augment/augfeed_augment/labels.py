@@ -14,6 +14,7 @@ from typing import Literal
 # nearest: each pixel takes the value of the source pixel under its centre.
 # vectors: a pair's truth is resampled, and its lengths are scaled with the picture.
 Moves = Literal["kept", "points", "masks", "nearest", "vectors"]
+_FIELD = "fields."  # starts the name of a field's kind, so that a user's names clash with none of ours
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,11 @@ class LabelKind:
         return self.shape[0] if self.shape else 1
 
     @property
+    def field(self) -> str:
+        """The field of an object's annotation that this kind is, or ""."""
+        return self.name.removeprefix(_FIELD) if self.name.startswith(_FIELD) else ""
+
+    @property
     def has_sides(self) -> bool:
         return self.moves == "points" and self.shape[-1] == 3
 
@@ -49,12 +55,26 @@ LABEL_KINDS = {
     kind.name: kind for kind in (KEYPOINTS, MASKS, DISPARITY, RIGHT_DISPARITY, FLOW, SEMANTIC, DEPTH)
 }
 
+# What a reader gives in place of the fields' own kinds: a dict of all of them for each box.
+FIELDS = LabelKind("fields", per="box", moves="kept")
+
 # The kind that every sample of a pair's task is served with.
 TRUTH_OF = {"stereo": DISPARITY, "flow": FLOW}
 # The same for the tasks that have one picture and no boxes.
 PLANE_OF = {"semantic": SEMANTIC, "depth": DEPTH}
 
 
+def field_kind(field: str) -> LabelKind:
+    """Fields are the kinds that datasets name themselves. Their values decide the dtype."""
+    return LabelKind(_FIELD + field, per="box", moves="kept", fill=-1)
+
+
+def kind_named(name: str) -> LabelKind:
+    return field_kind(name.removeprefix(_FIELD)) if name.startswith(_FIELD) else LABEL_KINDS[name]
+
+
 def kinds_named(names: Collection[str], per: str | None = None) -> list[LabelKind]:
     """In the table's order, which is also that of their tensors and of their columns in a PixelTable."""
-    return [kind for name, kind in LABEL_KINDS.items() if name in names and per in (None, kind.per)]
+    fields = map(kind_named, sorted(name for name in names if name.startswith(_FIELD)))
+    kinds = (*LABEL_KINDS.values(), FIELDS, *fields)
+    return [kind for kind in kinds if kind.name in names and per in (None, kind.per)]

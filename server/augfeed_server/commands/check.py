@@ -136,6 +136,7 @@ def _as_json(inspection: Inspection | None, problems: list[Problem]) -> str:
         "samples": len(inspection.dataset.names) if inspection else 0,
         "boxes": sum(classes.values()),
         **(inspection.kind_counts() if inspection else {}),
+        **({"fields": fields} if inspection and (fields := inspection.field_counts()) else {}),
         "classes": classes,
         "account": {f"{unit.replace(' ', '_')}s": own for unit, own in inspection.books.items()}
         if inspection
@@ -155,6 +156,8 @@ def _content_lines(inspection: Inspection) -> list[str]:
     if inspection.dataset.task == "detection":
         lines.append(f"Boxes: {len(inspection.dataset.boxes.labels):,}")
         lines += [f"Boxes with {kind}: {count:,}" for kind, count in inspection.kind_counts().items()]
+        if fields := [f"{name} ({count:,})" for name, count in inspection.field_counts().items()]:
+            lines.append(f"Fields: {some(fields, 30)}")
         counts = inspection.class_counts()
         lines += [f"{count:>10,}  {name}" for name, count in counts.items() if count]
         if unused := [name for name, count in counts.items() if not count]:

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from augfeed_augment.labels import LABEL_KINDS
+from augfeed_augment.labels import kind_named
 from augfeed_augment.program import Column
 from augfeed_server.datasets.decode.headers import Data
 from augfeed_server.datasets.decode.loading import SampleLoader, files_of
@@ -84,7 +84,7 @@ class Dataset:
 
         The first call may take as long as indexing did. Raises DatasetError.
         """
-        planes = frozenset(name for name in kinds if LABEL_KINDS[name].per == "pixel")
+        planes = frozenset(name for name in kinds if kind_named(name).per == "pixel")
         if planes not in self._readings:
             other = copy.copy(self)
             other._read_from(self._kinds.with_files(planes), planes)
@@ -141,7 +141,7 @@ class Dataset:
     def digest(self, kinds: Collection[str] = ()) -> str:
         """Covers what `fingerprint` does not: `crowds`, `sparse` and these kinds, which it reads."""
         for name in set(kinds) - set(self._digests):
-            if LABEL_KINDS[name].per == "box":
+            if kind_named(name).per == "box":
                 self._digests[name] = _digest(self.column(name))
             else:
                 indexes = self.reading([name])._read_indexes

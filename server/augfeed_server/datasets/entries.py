@@ -46,7 +46,7 @@ class Annotated:
     probe: FileHeader | Fault | None = None
     numbering: Sequence[tuple[int, int]] = ()
     # By the name of their kind: a value or None for each box, or the path of a per-pixel kind's file. Only
-    # those among the request's `kinds` are needed.
+    # those among the request's `kinds` are needed. A box's "fields" are a dict of its annotation's values.
     labels: Mapping[str, Any] = field(default_factory=lambda: _NO_LABELS)
     # How many objects its labels hold, counted before any is judged. Those that are neither among the boxes
     # nor dropped by a note are reported as unexplained.

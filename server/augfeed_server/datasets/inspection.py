@@ -9,10 +9,11 @@ from pathlib import Path
 
 import numpy as np
 
-from augfeed_augment.labels import LABEL_KINDS
+from augfeed_augment.labels import FIELDS, LABEL_KINDS
 from augfeed_server.datasets.decode.jpeg_damage import damaged_jpegs
 from augfeed_server.datasets.decode.loading import BadFile, SampleLoader, files_of
 from augfeed_server.datasets.labels.columns import labelled
+from augfeed_server.datasets.labels.fields import has_value
 
 from .codes import Code
 from .dataset import Dataset
@@ -28,7 +29,7 @@ class Inspection:
     """The labels and headers are read at once, and afresh; `decode_all` reads the rest."""
 
     def __init__(self, source: Source, purpose: Purpose, state_dir: Path | None = None) -> None:
-        disk, purpose = Disk(state_dir), replace(purpose, kinds=tuple(LABEL_KINDS))
+        disk, purpose = Disk(state_dir), replace(purpose, kinds=(*LABEL_KINDS, FIELDS.name))
         self._index = disk.reads.watch(source.path, lambda: index_source(source, purpose, disk))
         self.dataset = Dataset([self._index], [lambda kinds: self._index])
         self._files = files_of(self._index, None)
@@ -42,6 +43,11 @@ class Inspection:
         """How many boxes have each of the dataset's per-box kinds of label."""
         columns = self._index.labels.items()
         return {name: int(labelled(LABEL_KINDS[name], column).sum()) for name, column in columns}
+
+    def field_counts(self) -> dict[str, int]:
+        """How many boxes have each of the fields that a job can ask for."""
+        columns = self._index.fields.items()
+        return {name: int(has_value(column).sum()) for name, column in columns if not isinstance(column, str)}
 
     def size_counts(self) -> Counter[tuple[int, int]]:
         rows = enumerate(self.dataset.sizes.tolist())

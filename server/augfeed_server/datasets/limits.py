@@ -6,6 +6,7 @@ IMAGE_PIXELS = 1 << 27
 SAMPLE_FILE_BYTES = 1024 * MIB
 BOXES_PER_IMAGE = 20_000
 CLASSES = 100_000
+FIELDS = 256  # of objects; the rarest of any more are not served
 
 LABEL_FILE_BYTES = 16 * MIB  # one image's annotation, or a list of classes
 CONFIG_FILE_BYTES = 1 * MIB  # YAML is slow to parse

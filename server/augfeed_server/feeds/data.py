@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from augfeed_augment.program import Annotations
-from augfeed_server.datasets import Dataset
+from augfeed_server.datasets import Dataset, DatasetError
 from augfeed_server.datasets.truth.digest import Truth
 from augfeed_server.feeds.groups import places_of
 from augfeed_server.monitoring.metrics import Metrics
@@ -37,11 +37,14 @@ class FeedData:
     def is_like(self, other: "FeedData") -> bool:
         """Whether the other has the same samples in the same places, as far as any feed has looked."""
         ours, theirs = self.dataset, other.dataset
-        return (ours.fingerprint, ours.kinds) == (theirs.fingerprint, theirs.kinds) and all(
-            ours.reading(kinds).places == theirs.reading(kinds).places
-            and self.digest(kinds) == other.digest(kinds)
-            for kinds in dict.fromkeys([frozenset[str](), *self._digests])
-        )
+        try:
+            return (ours.fingerprint, ours.kinds) == (theirs.fingerprint, theirs.kinds) and all(
+                ours.reading(kinds).places == theirs.reading(kinds).places
+                and self.digest(kinds) == other.digest(kinds)
+                for kinds in dict.fromkeys([frozenset[str](), *self._digests])
+            )
+        except DatasetError:  # a label that has gone or become wrong stops only the jobs that ask for it
+            return False
 
     def loader(self, needs: frozenset[str]) -> SourceLoader:
         if needs not in self.loaders:

@@ -6,6 +6,7 @@ import tarfile
 from typing import NamedTuple
 from xml.sax.saxutils import quoteattr
 
+import numpy as np
 import pyarrow
 import pyarrow.parquet
 
@@ -19,6 +20,21 @@ class Picture(NamedTuple):
     height: int
     width: int
     boxes: list  # of class, x0, y0, x1, y1
+    # For each box, if any has more: its `segmentation` and `keypoints` as COCO writes them, and its fields.
+    more: tuple = ()
+
+    def labelled(self):
+        return zip(self.boxes, self.more or [{}] * len(self.boxes), strict=True)
+
+
+POINTS = ["nose", "left_eye", "right_eye"]
+_SHAPES = ("segmentation", "keypoints")
+
+
+def beside(picture, written=lambda key, value: value):
+    """The lists that lie beside a record's boxes."""
+    keys = dict.fromkeys(key for more in picture.more for key in more)
+    return {key: [written(key, more.get(key)) for more in picture.more] for key in keys}
 
 
 def write_images(folder, pictures):
@@ -40,8 +56,14 @@ def xywh(box):
 
 def roboflow_csv(root, pictures):
     write_images(root / "train", pictures)
-    rows = [(f"{p.name}.jpg", p.width, p.height, *box) for p in pictures for box in p.boxes]
-    write_rows(root / "train/_annotations.csv", "filename width height class xmin ymin xmax ymax", rows)
+    fields = sorted({key for p in pictures for more in p.more for key in more} - set(_SHAPES))
+    rows = [
+        (f"{p.name}.jpg", p.width, p.height, *box, *(more.get(key, "") for key in fields))
+        for p in pictures
+        for box, more in p.labelled()
+    ]
+    heading = f"filename width height class xmin ymin xmax ymax {' '.join(fields)}"
+    write_rows(root / "train/_annotations.csv", heading, rows)
 
 
 def retinanet_csv(root, pictures):
@@ -74,15 +96,55 @@ def cvat_box(name, x0, y0, x1, y1, more="", inside=""):
     return f'<box label={quoteattr(name)} xtl="{x0}" ytl="{y0}" xbr="{x1}" ybr="{y1}" {more}>{inside}</box>'
 
 
+def cvat_brush(name, runs, more=""):
+    """From COCO's run lengths, which go down the whole picture's columns."""
+    inside = (np.arange(len(runs["counts"])) % 2).repeat(runs["counts"]).reshape(runs["size"][::-1]).T
+    ys, xs = inside.nonzero()
+    window = inside[ys.min() : ys.max() + 1, xs.min() : xs.max() + 1]
+    lengths = np.diff([0, *np.flatnonzero(np.diff(window.ravel(), prepend=0)), window.size])
+    place = f'left="{xs.min()}" top="{ys.min()}" width="{window.shape[1]}" height="{window.shape[0]}"'
+    return f'<mask label={quoteattr(name)} rle="{", ".join(map(str, lengths))}" {place} {more}/>'
+
+
+def cvat_skeleton(keypoints, more='label="pose"'):
+    points = [
+        f'<points label="{name}" outside="{int(not seen)}" occluded="{int(seen == 1)}" points="{x},{y}"/>'
+        for name, (x, y, seen) in zip(POINTS, np.reshape(keypoints, (-1, 3)), strict=True)
+    ]
+    return f"<skeleton {more}>{''.join(reversed(points))}</skeleton>"
+
+
+CVAT_POSE = "<label><name>pose</name><type>skeleton</type></label>" + "".join(
+    f"<label><name>{name}</name><type>points</type><parent>pose</parent></label>" for name in POINTS
+)
+
+
+def cvat_object(number, box, more):
+    """An object's shapes are a group."""
+    group = f'group_id="{number}"' if more.keys() & _SHAPES else ""
+    fields = (f'<attribute name="{key}">{more[key]}</attribute>' for key in more if key not in _SHAPES)
+    shapes = [cvat_box(*box, group, "".join(fields))]
+    if isinstance(mask := more.get("segmentation", []), dict):
+        shapes.append(cvat_brush(box[0], mask, group))
+    for polygon in mask if isinstance(mask, list) else ():
+        points = ";".join(f"{x},{y}" for x, y in np.reshape(polygon, (-1, 2)))
+        shapes.append(f'<polygon label={quoteattr(box[0])} points="{points}" {group}/>')
+    if "keypoints" in more:
+        shapes.append(cvat_skeleton(more["keypoints"], f'label="pose" {group}'))
+    return "\n".join(shapes)
+
+
 def cvat(root, pictures):
     write_images(root / "images", pictures)
     images = (
         f'<image id="{at}" name="{p.name}.jpg" width="{p.width}" height="{p.height}">\n'
-        + "".join(f"{cvat_box(*box)}\n" for box in p.boxes)
+        + "".join(f"{cvat_object(number, *each)}\n" for number, each in enumerate(p.labelled(), 1))
         + "</image>\n"
         for at, p in enumerate(pictures)
     )
     start = '<?xml version="1.0" encoding="utf-8"?>\n<annotations>\n<version>1.1</version>\n'
+    if any(p.more for p in pictures):
+        start += f"<meta><task><labels>{CVAT_POSE}</labels></task></meta>\n"
     write(root / "annotations.xml", f"{start}{''.join(images)}</annotations>\n")
 
 
@@ -101,7 +163,8 @@ def jsonl(root, pictures):
     records = (
         {
             "file_name": f"{p.name}.jpg",
-            "objects": {"bbox": [xywh(box) for box in p.boxes], "categories": [box[0] for box in p.boxes]},
+            "objects": {"bbox": [xywh(box) for box in p.boxes], "categories": [box[0] for box in p.boxes]}
+            | beside(p),
         }
         for p in pictures
     )
@@ -127,6 +190,7 @@ def webdataset(root, pictures):
             members[f"{p.name}.json"] = {
                 "boxes": [box[1:] for box in p.boxes],
                 "labels": [b[0] for b in p.boxes],
+                **beside(p),
             }
         write_tar(root / f"train-{shard:04}.tar", members)
 
@@ -145,6 +209,9 @@ def write_parquet(path, rows, names=None):
 
 
 def parquet(root, pictures):
+    def written(key, value):  # no column holds both polygons and run lengths
+        return json.dumps(value) if value and key == "segmentation" else value
+
     names = classes_of(pictures)
     rows = [
         {
@@ -152,6 +219,7 @@ def parquet(root, pictures):
             "objects": {
                 "bbox": [xywh(box) for box in p.boxes],
                 "category": [names.index(b[0]) for b in p.boxes],
+                **beside(p, written),
             },
         }
         for p in pictures
@@ -182,14 +250,14 @@ def caffe_list(root, pictures):
 def coco(root, pictures):
     write_images(root / "train2017", pictures)
     names = classes_of(pictures)
-    boxes = [(at, box) for at, p in enumerate(pictures) for box in p.boxes]
+    boxes = [(at, *each) for at, p in enumerate(pictures) for each in p.labelled()]
     content = {
         "images": [{"id": at, "file_name": f"{p.name}.jpg"} for at, p in enumerate(pictures)],
         "annotations": [
-            {"id": number, "image_id": at, "category_id": names.index(box[0]), "bbox": xywh(box)}
-            for number, (at, box) in enumerate(boxes)
+            {"id": number, "image_id": at, "category_id": names.index(box[0]), "bbox": xywh(box)} | more
+            for number, (at, box, more) in enumerate(boxes)
         ],
-        "categories": [{"id": at, "name": name} for at, name in enumerate(names)],
+        "categories": [{"id": at, "name": name, "keypoints": POINTS} for at, name in enumerate(names)],
     }
     write(root / "annotations/instances_train2017.json", json.dumps(content))
 

@@ -91,7 +91,7 @@ def test_what_is_not_served_is_said(folder, load, caplog):
         {"objects": objects, "parts": [{"bbox": BOXES[0]}]}, {"objects": {"bbox": []}}, {"objects": None}, {}
     )
     assert load(accept="partial-image").boxes.offsets.tolist() == [0, 2, 2, 2, 2]
-    assert says(caplog.text, "'segmentation' left unused", "'parts' left unused", "without objects")
+    assert says(caplog.text, "'parts' left unused", "without objects")
 
 
 @pytest.mark.parametrize(

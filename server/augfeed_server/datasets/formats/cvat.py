@@ -10,13 +10,15 @@ from lxml import etree
 from augfeed_server.datasets import limits
 from augfeed_server.datasets.disk import IMAGE_SUFFIXES, stem
 from augfeed_server.datasets.index.classes import ClassList
+from augfeed_server.datasets.labels.keypoint_flips import name_keypoints
 from augfeed_server.datasets.locate.finding import folders_below
 from augfeed_server.datasets.locate.label_files import choose_label_file, files_on_offer
 from augfeed_server.datasets.locate.splits import pick_split, split_details
 from augfeed_server.datasets.problems import Fault
 from augfeed_server.datasets.reader import Code, Listing, Reader, Request
 
-from .cvat_shapes import OUTLINES, add_shapes
+from .cvat_keypoints import is_outside, skeletons_in
+from .cvat_shapes import OUTLINES, Shape, Shapes
 from .parsing import declared_size, read_xml
 from .pending import PendingEntry, locate_images, note_counts
 
@@ -39,22 +41,26 @@ def read(request: Request) -> Listing:
     images = [element for element in elements if element.tag == "image"]
     entries = [_image(element, file) for element in images]
     shapes = {
-        id(entry): [(shape, shape) for shape in image] for entry, image in zip(entries, images, strict=True)
+        id(entry): [Shape(each, each) for each in image] for entry, image in zip(entries, images, strict=True)
     }
     if tracks := [element for element in elements if element.tag == "track"]:
         frames = {image.get("id", ""): entry for image, entry in zip(images, entries, strict=True)}
         frames = frames or _frames(root, file, split, request)
         for entry, shape, track in _tracked(tracks, frames, file, counts):
-            shapes.setdefault(id(entry), []).append((shape, track))
+            shapes.setdefault(id(entry), []).append(Shape(shape, track))
         entries += list(frames.values())[len(entries) :]
         for entry in entries:
             entry.group = f"video {root.findtext('meta//name', '')}"
+    reading = Shapes(file, skeletons := skeletons_in(root), request)
     for entry in entries:
-        add_shapes(shapes.get(id(entry), []), entry)
+        reading.add(shapes.get(id(entry), []), entry)
     locate_images(entries, file, split, request)
     note_counts(counts, file, request)
     finished = [entry.finished() for entry in entries]
-    return Listing("detection", finished, split_details(split), _classes(root, entries))
+    classes, kinds = _classes(root, entries), sorted(reading.kinds)
+    listing = Listing("detection", finished, split_details(split), classes, kinds=kinds)
+    listing.keypoint_names, listing.flipped = name_keypoints(skeletons.values())
+    return listing
 
 
 def _chosen_split(request: Request) -> tuple[str, Path, _Element, list[_Element]]:
@@ -73,12 +79,16 @@ def _chosen_split(request: Request) -> tuple[str, Path, _Element, list[_Element]
 
 def _classes(root: _Element, entries: list[PendingEntry]) -> ClassList | None:
     """In the task's order, without the labels that are meant for tags, points or lines."""
-    names = [
-        (label.findtext("name") or "").strip()
-        for label in root.iterfind("meta/*/labels/label")
-        if (label.findtext("type") or "any") in ("any", "bbox", "rectangle", *OUTLINES)
-    ]
     used = sorted({box[0] for entry in entries for box in entry.boxes})
+    labels = (
+        ((label.findtext("name") or "").strip(), label.findtext("type") or "any")
+        for label in root.iterfind("meta/*/labels/label")
+    )
+    names = [
+        name
+        for name, shape in labels
+        if shape in ("any", "bbox", "rectangle", *OUTLINES) or (shape == "skeleton" and name in used)
+    ]
     return ClassList(dict.fromkeys(filter(None, names + used))) if names else None
 
 
@@ -136,7 +146,7 @@ def _tracked(
     for track in tracks:
         shapes = [shape for shape in track if "frame" in shape.attrib]
         for shape, following in zip(shapes, [*shapes[1:], None], strict=False):
-            if shape.get("outside") == "1":
+            if is_outside(shape):
                 continue
             frame = shape.get("frame", "")
             entry = frames.setdefault(

@@ -3,7 +3,7 @@
 import json
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -31,12 +31,21 @@ class PendingEntry:
     # Change them with `boxes[:] =`, as a CSV has PackedBoxes here, which then stay packed.
     boxes: list[Box] = field(default_factory=list)
     areas: list[float] = field(default_factory=list)  # one for each box, or none
+    # For each box, its other labels by the names of their kinds. None as long as no box has any.
+    labels: list[Mapping[str, Any]] | None = None
     fault: Fault | None = None
     notes: Sequence[Note] = ()
     objects: int = 0  # how many its labels hold, counted before any is judged
     group: str | None = None
     split: str = ""  # if its record names one
     has_own_file: bool = False  # its label file is about no other image
+
+    def add(self, box: Box, labels: Mapping[str, Any]) -> None:
+        if labels and self.labels is None:
+            self.labels = [{}] * len(self.boxes)
+        if self.labels is not None:
+            self.labels.append(labels)
+        self.boxes.append(box)
 
     def refuse(self, fault: Fault, place: str = "") -> None:
         """Keeps the first fault, so that the rest of the file is still read."""
@@ -62,6 +71,9 @@ class PendingEntry:
             name, self.image, self.boxes, self.label_file, self.source_id, self.size, self.notes
         )
         entry.objects, entry.group = self.objects, self.group
+        if self.labels:
+            kinds = {kind for own in self.labels for kind in own}
+            entry.labels = {kind: [own.get(kind) for own in self.labels] for kind in kinds}
         return entry
 
 

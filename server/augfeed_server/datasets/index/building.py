@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from augfeed_augment.labels import RIGHT_DISPARITY, TRUTH_OF, LabelKind, kinds_named
+from augfeed_augment.labels import FIELDS, RIGHT_DISPARITY, TRUTH_OF, LabelKind, kinds_named
 from augfeed_server.datasets.codes import Code
 from augfeed_server.datasets.decode.images import ImageRules
 from augfeed_server.datasets.decode.truth import TruthRules
@@ -48,7 +48,7 @@ def build_index(
     wanted = wanted if listing.database else merge_repeats(wanted, request)
     # Each of a joined dataset's indexes has a role for a per-pixel kind, so that all are read alike.
     asked = [kind for kind in kinds_named(request.kinds) if kind.moves != "vectors"]
-    kinds = [kind for kind in asked if kind.per == "pixel" or kind.name in listing.kinds]
+    kinds = [kind for kind in asked if kind.per == "pixel" or kind.name in (*listing.kinds, FIELDS.name)]
     planes = [kind.name for kind in kinds if kind.per == "pixel"]
     columns = _Columns(listing, kinds, request)
     for listed, probes in zip(_used_up(wanted), probe_entries(request.disk, wanted, planes), strict=True):
@@ -88,6 +88,7 @@ def build_index(
         crowds=crowds,
         kinds=_kinds(listing, files, len(roles)),
         labels=labels,
+        fields=columns.labels.fields(entries, boxes, request),
         keypoint_names=list(listing.keypoint_names),
         sparse=found.sparse,
         classes=classes.names,

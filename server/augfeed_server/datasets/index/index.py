@@ -13,6 +13,7 @@ from augfeed_server.datasets.decode.shrinking import shrunk_sizes
 from augfeed_server.datasets.decode.truth import TruthRules
 from augfeed_server.datasets.entries import Database, Task
 from augfeed_server.datasets.labels.boxes import Boxes
+from augfeed_server.datasets.labels.fields import FieldColumn
 from augfeed_server.datasets.problems import Problem
 from augfeed_server.storage.spans import Spans
 from augfeed_server.storage.texts import Texts
@@ -42,6 +43,7 @@ class Index:
     crowds: NDArray[np.bool_]  # for each box
     kinds: list[str]  # the kinds of label that the files hold
     labels: dict[str, Column]  # those of the per-box kinds that were asked for
+    fields: dict[str, FieldColumn]  # all that its objects have, if fields were asked for
     keypoint_names: list[str]
     sparse: bool
     classes: list[str]  # without the background

@@ -33,7 +33,7 @@ from .index import Index
 logger = logging.getLogger(__name__)
 
 # Raise it when the stored form changes, or when a reader would give other results for the same files.
-FORMAT_VERSION = 7
+FORMAT_VERSION = 8
 
 _ARRAYS = (
     "sizes",
@@ -111,6 +111,7 @@ def _restore(stored: Any, texts: dict[str, Any]) -> Index:
         name: form(*(stored[f"labels.{name}.{field}"] for field in form._fields))
         for name, form in forms.items()
     }
+    columns["fields"] = {name: why or stored[f"field.{at}"] for at, (name, why) in enumerate(texts["fields"])}
     return Index(
         **{name: stored[name] for name in _ARRAYS},
         **columns,
@@ -137,6 +138,7 @@ def save_index(path: Path, index: Index, disk: Disk) -> None:
     database = index.database
     texts = {name: getattr(index, name) for name in _TEXTS} | {
         "labels": list(index.labels),
+        "fields": [(name, own if isinstance(own, str) else "") for name, own in index.fields.items()],
         "rules": asdict(index.rules),
         "image_rules": index.image_rules,
         "database": database and (database.path, database.channels, database.encodings),
@@ -153,6 +155,7 @@ def save_index(path: Path, index: Index, disk: Disk) -> None:
     arrays |= {f"box_{name}": array for name, array in vars(index.boxes).items()}
     for name, labels in index.labels.items():
         arrays |= {f"labels.{name}.{field}": array for field, array in labels._asdict().items()}
+    arrays |= {f"field.{at}": own for at, own in enumerate(index.fields.values()) if not isinstance(own, str)}
     arrays |= {"version": FORMAT_VERSION, "texts": np.frombuffer(json.dumps(texts).encode(), np.uint8)}
     # Renamed into place, so that feeders that share the directory never see half a file.
     partial = path.with_suffix(f".{uuid.uuid4().hex}.partial")

@@ -24,7 +24,7 @@ _ROUNDING = 0.01
 
 # A box that ends within this many pixels of the corner was meant in fractions of the image, or is a slip.
 _FIRST_PIXEL = 1.5
-_LARGEST_FRACTION = 1.05
+LARGEST_FRACTION = 1.05
 
 Row = tuple[int, float, float, float, float, int]  # a box with its label in place of its name
 _ROW = struct.Struct("6f")
@@ -69,7 +69,7 @@ def all_fractions(entries: Sequence[Entry]) -> bool:
     between = False
     for entry in entries:
         for box in entry.boxes if isinstance(entry, Annotated) else ():
-            if not max(box[1:5]) <= _LARGEST_FRACTION:
+            if not max(box[1:5]) <= LARGEST_FRACTION:
                 return False
             between = between or any(0 < corner < 1 for corner in box[1:5])
     return between

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from augfeed_augment.labels import LabelKind
+from augfeed_augment.labels import FIELDS, LabelKind
 from augfeed_augment.program import Column, Masks, Points
 from augfeed_server.datasets.codes import Code
 from augfeed_server.datasets.index.vetting import Vetted
@@ -15,6 +15,7 @@ from augfeed_server.datasets.reader import Annotated, Entry, Listing, Request
 
 from .boxes import Boxes
 from .columns import flatten, labelled
+from .fields import FieldColumn, field_columns
 from .strays import stray_masks
 
 
@@ -35,6 +36,8 @@ class LabelColumns:
     ) -> dict[str, Column]:
         columns, sizes = {}, np.frombuffer(self._frames, np.float32).reshape(-1, 2)
         for kind, values in self._values.items():
+            if kind == FIELDS:
+                continue
             frames = np.repeat(sizes[:, ::-1], np.diff(boxes.offsets), axis=0)
             columns[kind.name] = column = flatten(kind, values, frames, listing.flipped)
             if isinstance(column, Masks):
@@ -42,6 +45,16 @@ class LabelColumns:
             elif isinstance(column, Points) and kind.has_sides:
                 _settle_sides(column, request)
         return columns
+
+    def fields(self, entries: Sequence[Entry], boxes: Boxes, request: Request) -> dict[str, FieldColumn]:
+        def place_of(row: int) -> str:
+            at = int(np.searchsorted(boxes.offsets, row, "right")) - 1
+            entry = entries[at]
+            assert isinstance(entry, Annotated)
+            return f"{entry.label_file}: box {row - boxes.offsets[at] + 1} of {entry.name}"
+
+        skips_text = request.options.choice("faulty_samples") == "skip"
+        return field_columns(self._values.get(FIELDS, ()), place_of, skips_text=skips_text)
 
 
 def _check_masks(

@@ -36,6 +36,12 @@ def parse_swaps(value: object) -> list[int] | None:
     return rows if rows and is_swap(rows) else None
 
 
+def name_keypoints(skeletons: Iterable[Iterable[str]]) -> tuple[Sequence[str], list[int]]:
+    """From each class's names: the names, if all classes have the same, and their `common_swaps`."""
+    distinct = set(map(tuple, skeletons))
+    return next(iter(distinct)) if len(distinct) == 1 else (), common_swaps(distinct)
+
+
 def common_swaps(skeletons: Iterable[Sequence[str]]) -> list[int]:
     """For classes with keypoints of their own: a swap that suits them all, or none."""
     swaps = [swaps_by_name(names) or [-1] for names in skeletons]

@@ -5,13 +5,14 @@ import threading
 from collections.abc import Callable, Collection, Sequence
 from itertools import chain
 
-from augfeed_augment.labels import LABEL_KINDS, LabelKind, kinds_named
-from augfeed_augment.program import Column, Points
+from augfeed_augment.labels import FIELDS, LabelKind, kind_named, kinds_named
+from augfeed_augment.program import Column, Points, Values
 from augfeed_server.datasets.codes import Code
 from augfeed_server.datasets.index.index import Index
-from augfeed_server.datasets.problems import DatasetError, Problem, counted, some
+from augfeed_server.datasets.problems import DatasetError, Problem, counted, quoted, some
 
 from .columns import blank, join
+from .fields import joined_field
 
 logger = logging.getLogger(__name__)
 
@@ -32,7 +33,8 @@ class Kinds:
     def column(self, name: str) -> Column:
         with self._lock:
             if name not in self._columns:
-                self._columns[name] = self._read_column(LABEL_KINDS[name])
+                kind = kind_named(name)
+                self._columns[name] = self._read_field(kind) if kind.field else self._read_column(kind)
             return self._columns[name]
 
     def with_files(self, names: Collection[str]) -> Sequence[Index]:
@@ -64,6 +66,17 @@ class Kinds:
         self._note(name, parts)
         like = having[0].labels[name]
         return join([part.labels.get(name) or blank(kind, len(part.crowds), like) for part in parts])
+
+    def _read_field(self, kind: LabelKind) -> Column:
+        """One index holds all fields, so the labels are read for the first of them only."""
+        parts = [reopen((FIELDS.name,)).fields for reopen in self._reopeners]
+        title = " + ".join(index.title for index in self._indexes)
+        values, given = joined_field(kind.field, parts, [len(each.crowds) for each in self._indexes], title)
+        if missing := int((~given).sum()):
+            fill = values[given.argmin()]
+            message = f"{quoted(kind.field)} is served as {fill} for {counted(missing, 'box')} without it"
+            self._problems[kind.name] = [Problem(title, message, Code.MISSING_LABEL, missing)]
+        return Values(values)
 
     def _note(self, name: str, parts: Sequence[Index]) -> None:
         known = {problem for index in self._indexes for problem in index.problems}

@@ -5,6 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -89,6 +90,10 @@ class _Outline(msgspec.Struct):
     categories: list[Category] | None = None
 
 
+class _Records(msgspec.Struct):
+    annotations: list[dict[str, Any]] | None = None
+
+
 def pieces_of(disk: Disk, file: Path, *, skimming: bool = False) -> Iterator[tuple[Piece, bytes]]:
     """Each with its text. Skimming skips the annotations of all but the first piece that has some."""
     counts = Counter[str]()
@@ -113,6 +118,12 @@ def pieces_of(disk: Disk, file: Path, *, skimming: bool = False) -> Iterator[tup
 def annotations_of(disk: Disk, file: Path) -> Iterator[tuple[int, Instance]]:
     """Each with its position, from 1."""
     return enumerate((each for piece, _ in pieces_of(disk, file) for each in piece.annotations or ()), 1)
+
+
+def records_of(disk: Disk, file: Path) -> Iterator[dict[str, Any]]:
+    """The same annotations, with all of their fields."""
+    pieces = read_pieces(disk, file, partial(_parse, _Records))
+    return (record for piece in pieces for record in piece.annotations or ())
 
 
 def _parse(kind: type[Parsed], text: bytes) -> Parsed:

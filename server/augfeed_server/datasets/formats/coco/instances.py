@@ -1,10 +1,10 @@
-"""COCO's polygons, run lengths and keypoints. They fill most of a file, so are parsed only if wanted."""
+"""COCO's polygons, run lengths, keypoints and fields. They fill most of a file, so are parsed if wanted."""
 
 import re
 from array import array
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
-from itertools import chain
+from itertools import chain, repeat
 from math import isfinite
 from operator import attrgetter
 from pathlib import Path
@@ -14,12 +14,14 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
+from augfeed_augment.labels import FIELDS
 from augfeed_server.datasets import limits
+from augfeed_server.datasets.labels.fields import fields_in
 from augfeed_server.datasets.labels.instances import Floats, Mask, Runs
 from augfeed_server.datasets.problems import Fault, quoted
 from augfeed_server.datasets.reader import Annotated, Code, Entry, Request
 
-from .fields import Instance, annotations_of, coco_id
+from .fields import Instance, annotations_of, coco_id, records_of
 
 _SIGNS: dict[str, re.Pattern[bytes]] = {
     "masks": re.compile(rb'"segmentation"\s*:\s*(\[[\s\[\],]*+[-\d{]|\{\s*")'),
@@ -48,20 +50,25 @@ def has_run_lengths(instance: Instance) -> bool:
 
 def mask_bounds(instance: Instance) -> list[float] | None:
     with suppress(ValueError, TypeError, OverflowError):  # reported to those who ask for masks
-        if mask := _mask(msgspec.json.decode(instance.segmentation), lambda _: None):
+        if mask := parse_mask(msgspec.json.decode(instance.segmentation), lambda _: None):
             return _bounds(mask)
     return None
 
 
 def keypoint_bounds(instance: Instance) -> list[float] | None:
-    """With a margin, as one point or a row of them has no area."""
     with suppress(ValueError, TypeError, OverflowError):  # reported to those who ask for keypoints
-        rows = np.reshape(_keypoints(msgspec.json.decode(instance.keypoints)), (-1, 3))
-        if len(points := rows[rows[:, 2] > 0, :2]):
-            margin = _MARGIN_FRACTION if points.max() <= 1 and (points % 1).any() else _MARGIN_PIXELS
-            first, last = points.min(axis=0), points.max(axis=0)
-            return [*np.maximum(first - margin, np.minimum(first, 0)).tolist(), *(last + margin).tolist()]
+        return around_keypoints(parse_keypoints(msgspec.json.decode(instance.keypoints)))
     return None
+
+
+def around_keypoints(keypoints: Floats) -> list[float] | None:
+    """With a margin, as one point or a row of them has no area."""
+    rows = np.reshape(keypoints, (-1, 3))
+    if not len(points := rows[rows[:, 2] > 0, :2]):
+        return None
+    margin = _MARGIN_FRACTION if points.max() <= 1 and (points % 1).any() else _MARGIN_PIXELS
+    first, last = points.min(axis=0), points.max(axis=0)
+    return [*np.maximum(first - margin, np.minimum(first, 0)).tolist(), *(last + margin).tolist()]
 
 
 def _bounds(mask: Mask) -> list[float]:
@@ -76,7 +83,7 @@ def _bounds(mask: Mask) -> list[float]:
 def attach_instances(
     file: Path, entries: Mapping[str, Entry], names: Mapping[str, str], wanted: set[str], request: Request
 ) -> None:
-    """Gives each box that the entries already have its mask or its keypoints."""
+    """Gives each box that the entries already have its mask, its keypoints or its fields."""
 
     def read(parse: Callable[[Any], Any], field: str, instance: Instance, position: int) -> Any:
         try:
@@ -87,29 +94,32 @@ def attach_instances(
             return parse(None)
 
     def mask(value: Any) -> Mask:
-        return _mask(value, lambda repair: request.note(file, repair, Code.UNUSED_FIELD))
+        return parse_mask(value, lambda repair: request.note(file, repair, Code.UNUSED_FIELD))
 
     for entry in entries.values():
         if isinstance(entry, Annotated):
             entry.labels = {kind: [] for kind in wanted}
-    for position, instance, entry in _of_boxes(file, entries, names, request):
+    for position, instance, record, entry in _of_boxes(file, entries, names, request):
         if isinstance(masks := entry.labels.get("masks"), list):
             masks.append(read(mask, "segmentation", instance, position))
         if isinstance(keypoints := entry.labels.get("keypoints"), list):
-            keypoints.append(read(_keypoints, "keypoints", instance, position))
+            keypoints.append(read(parse_keypoints, "keypoints", instance, position))
+        if isinstance(fields := entry.labels.get(FIELDS.name), list):
+            fields.append(fields_in(record))
 
 
 def _of_boxes(
     file: Path, entries: Mapping[str, Entry], names: Mapping[str, str], request: Request
-) -> Iterator[tuple[int, Instance, Annotated]]:
-    for position, each in annotations_of(request.disk, file):
+) -> Iterator[tuple[int, Instance, Mapping[str, Any], Annotated]]:
+    records = records_of(request.disk, file) if FIELDS.name in request.kinds else repeat(dict[str, Any]())
+    for (position, each), record in zip(annotations_of(request.disk, file), records, strict=False):
         with suppress(Fault):  # reported with the boxes
             entry = entries.get(coco_id(each.image_id, file, "its image_id"))
             if isinstance(entry, Annotated) and coco_id(each.category_id, file, "its category_id") in names:
-                yield position, each, entry
+                yield position, each, record, entry
 
 
-def _mask(value: Any, note: Callable[[str], None]) -> Mask:
+def parse_mask(value: Any, note: Callable[[str], None]) -> Mask:
     if not value:
         return ()
     if isinstance(value, list) and len(value) == 1 and isinstance(value[0], dict):
@@ -126,7 +136,7 @@ def _mask(value: Any, note: Callable[[str], None]) -> Mask:
     return [polygon for polygon in polygons if len(polygon) >= 6]
 
 
-def _keypoints(value: Any) -> Floats:
+def parse_keypoints(value: Any) -> Floats:
     if value and not isinstance(value, list):
         raise ValueError(f"{quoted(value)} is not a list of numbers")
     return _numbers(value or [], 3)

@@ -4,10 +4,11 @@ from collections import Counter
 from functools import lru_cache
 from pathlib import Path
 
+from augfeed_augment.labels import FIELDS
 from augfeed_server.datasets.disk import stem
 from augfeed_server.datasets.formats.parsing import declared_size
 from augfeed_server.datasets.index.classes import ClassList
-from augfeed_server.datasets.labels.keypoint_flips import common_swaps
+from augfeed_server.datasets.labels.keypoint_flips import name_keypoints
 from augfeed_server.datasets.locate.finding import forward_slashes
 from augfeed_server.datasets.locate.splits import among_recorded, split_details, split_kind
 from augfeed_server.datasets.problems import Fault, Problem, StrPath, counted, quoted, some
@@ -49,7 +50,7 @@ def read(request: Request) -> Listing:
     classes = ClassList.distinct(names.values(), names)
     listing = Listing("detection", [*entries.values(), *strays], details, classes, kinds=content.kinds)
     listing.is_labelled = content.has_annotations
-    if wanted := {kind for kind in content.kinds if kind in request.kinds}:
+    if wanted := {kind for kind in (*content.kinds, FIELDS.name) if kind in request.kinds}:
         attach_instances(file, entries, names, wanted, request)
     if "keypoints" in wanted:
         _name_keypoints(content.categories, listing)
@@ -90,9 +91,7 @@ def _category_names(categories: list[Category], file: Path) -> dict[str, str]:
 
 def _name_keypoints(categories: list[Category], listing: Listing) -> None:
     lists = [each.keypoints for each in categories if each.keypoints and isinstance(each.keypoints, list)]
-    skeletons = {tuple(map(str, names)) for names in lists}
-    listing.flipped = common_swaps(skeletons)
-    listing.keypoint_names = skeletons.pop() if len(skeletons) == 1 else ()
+    listing.keypoint_names, listing.flipped = name_keypoints(map(str, names) for names in lists)
 
 
 def _note_empty_parents(categories: list[Category], listing: Listing, file: Path, request: Request) -> None:

@@ -46,6 +46,10 @@ def name_classes(
             else:
                 entry.refuse(Fault(entry.label_file, known.why_unknown(unknown[0])))
         entry.objects = max(entry.objects, len(entry.boxes))
+        if entry.labels:
+            entry.labels = [
+                own for own, box in zip(entry.labels, entry.boxes, strict=True) if box[0] in by_id
+            ]
         entry.boxes[:] = [(by_id[box[0]], *box[1:]) for box in entry.boxes if box[0] in by_id]
     return ClassList.distinct(classes.names, classes.source_ids)
 

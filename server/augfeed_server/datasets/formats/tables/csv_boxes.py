@@ -3,6 +3,7 @@
 import json
 from pathlib import Path
 
+from augfeed_augment.labels import FIELDS
 from augfeed_server.datasets.formats.pending import (
     book_unserved,
     locate_images,
@@ -58,7 +59,7 @@ def read(request: Request) -> Listing:
     if not has_class and not _given_columns(request) and (column := class_like_column(table)):
         cause = f"no column is named class or label, but {quoted(column)} seems to hold one"
         raise Fault(file, f"{cause}; {COLUMNS_OPTION}, where any other name leaves a column unused")
-    rows = Rows(table)
+    rows = Rows(table, with_fields=FIELDS.name in request.kinds)
     by_split = rows.entries(has_splits)
     if has_splits:
         split = pick_split(request, by_split)

@@ -6,9 +6,11 @@ from functools import lru_cache
 from itertools import islice, pairwise
 from typing import NamedTuple, cast
 
+from augfeed_augment.labels import FIELDS
 from augfeed_server.datasets.formats.packed_boxes import BoxRows
 from augfeed_server.datasets.formats.parsing import declared_size, flag
 from augfeed_server.datasets.formats.pending import PendingEntry
+from augfeed_server.datasets.labels.fields import Fields
 from augfeed_server.datasets.locate.finding import forward_slashes
 from augfeed_server.datasets.locate.lists import is_image
 from augfeed_server.datasets.problems import Fault, quoted
@@ -53,7 +55,7 @@ class _Tag(NamedTuple):
 
 
 class Rows:
-    def __init__(self, table: Table) -> None:
+    def __init__(self, table: Table, *, with_fields: bool) -> None:
         self._table, self._file, self._names = table, table.file, table.heading.names
         self._roles = roles = roles_of(self._names)
         box, formats = box_roles(roles)
@@ -68,6 +70,11 @@ class Rows:
             self.counts[Code.BOX_FORMAT, PERCENTAGES] += 1
         self._of_tag = {role: roles[role] for role in ("angle", "score", *FLAGS) if role in roles}
         self._packed = BoxRows()
+        others = (
+            at for at, name in enumerate(self._names) if name and at not in (roles["image"], *self._box)
+        )
+        self._of_fields = list(others) if with_fields else []
+        self._labels = lru_cache(_REMEMBERED)(self._read_labels)
         # Most rows repeat the class, the marks and the size of an earlier one.
         self._tag, self._declared = (
             lru_cache(_REMEMBERED)(self._read_tag),
@@ -129,7 +136,18 @@ class Rows:
             self.counts[Code.ODD_BOXES, "boxes with a score, which may be predictions, served as labels"] += 1
         for a, b, c, d in boxes:
             self._packed.add(number, (name, a, b, c, d, mark))
+        if self._of_fields:
+            entry.labels = entry.labels or []
+            entry.labels += [self._labels(*[cells[at] for at in self._of_fields])] * len(boxes)
         entry.objects += len(boxes)
+
+    def _read_labels(self, *cells: str) -> dict[str, Fields]:
+        fields: dict[str, str] = {}
+        for at, cell in zip(self._of_fields, map(self._table.field, cells), strict=True):
+            # Two columns of one name that disagree give a text, and so no number.
+            first = fields.setdefault(self._names[at], cell)
+            fields[self._names[at]] = cell if cell == first else f"{first} in one column, {cell} in another"
+        return {FIELDS.name: fields}
 
     def _read_size(self, *cells: str) -> tuple[int, int] | None:
         height, width = map(self._optional, cells, self._size)

@@ -135,6 +135,13 @@ class Table:
             return values
         return list(map(self.number, cells, names))
 
+    def field(self, cell: str) -> str:
+        """A number with a decimal point, if the boxes show that the table has commas. Other text stays."""
+        swapped = cell.translate(_SWAPPED_MARKS)
+        if self._has_decimal_commas and (_GROUPED.fullmatch(swapped) or "," not in swapped):
+            return swapped.replace(",", "") if _NUMBER.fullmatch(swapped.replace(",", "")) else cell
+        return cell
+
     def number(self, cell: str, what: str) -> float:
         if self._has_decimal_commas:
             if "." in cell and not _GROUPED.fullmatch(cell.translate(_SWAPPED_MARKS)):

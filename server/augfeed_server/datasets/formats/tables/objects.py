@@ -10,6 +10,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from functools import lru_cache
+from itertools import repeat
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -35,6 +36,8 @@ from .fields import (
     unknown_among,
     unused_labels,
 )
+from .object_labels import ObjectLabels
+from .shapes import Uneven, shape_keys
 
 Record = dict[str, Any]
 OPTIONS = ("box_format", "class_field", "first_class")
@@ -48,6 +51,7 @@ class _Keys(NamedTuple):
     unused: list[str]  # those that seem to hold other labels
     unknown: list[str]
     class_id: str | None
+    shapes: dict[str, list[str]]
 
 
 @lru_cache(256)
@@ -61,6 +65,7 @@ def _keys_of(keys: tuple[str, ...]) -> _Keys:
         unused_labels(keys),
         unknown_among(keys),
         class_id_among(keys),
+        shape_keys(keys),
     )
 
 
@@ -115,6 +120,7 @@ class Objects:
         self._names_by_id: dict[tuple[str, str], str] = {}
         self._doubt = ""  # why the classes may be in another field
         self.counts: Counter[tuple[Code, str]] = Counter()
+        self._labels = ObjectLabels(request)
 
     def fill(self, entry: PendingEntry, record: Record) -> None:
         with entry.keeping_faults():
@@ -134,8 +140,9 @@ class Objects:
                 for at, item in enumerate(_items(found, file), 1):
                     self.has_lists |= item is not record
                     entry.objects += 1
-                    with entry.keeping_faults(", ".join(filter(None, (entry.place, f"object {at}")))):
-                        self._add(item, entry, file)
+                    place = ", ".join(filter(None, (entry.place, f"object {at}")))
+                    with entry.keeping_faults(place):
+                        self._add(item, entry, file, place)
             if key != "":
                 others = [name for name, value in record.items() if _has_box(value)]
                 others += _keys_of(tuple(record)).unused + _keys_of(tuple(record)).box
@@ -148,13 +155,14 @@ class Objects:
         firsts: dict[str, PendingEntry] = {}
         for entry in entries:
             if (first := firsts.setdefault(entry.image or entry.place, entry)) is not entry:
-                first.boxes += entry.boxes
+                for box, labels in zip(entry.boxes, entry.labels or repeat({}), strict=False):
+                    first.add(box, labels)
                 first.areas += entry.areas
                 first.objects += entry.objects
                 first.fault = first.fault or entry.fault
         return list(firsts.values())
 
-    def _add(self, item: object, entry: PendingEntry, file: Path) -> None:
+    def _add(self, item: object, entry: PendingEntry, file: Path, place: str) -> None:
         if not isinstance(item, dict) or not (keys := _keys_of(tuple(item))).box:
             raise Fault(file, f"expected a bbox, found {quoted(item)}")
         values, formats = [item[key] for key in keys.box], keys.formats
@@ -177,11 +185,12 @@ class Objects:
         name = self._class_of(item, keys, file)
         marks = [FLAGS[role] for role in FLAGS if role in fields and flag(fields[role], file, f"its {role}")]
         area = number(fields["area"], file, "its area") if "area" in fields else math.nan
-        entry.boxes.append((name, a, b, c, d, max(marks, default=0)))
+        shapes = {} if are_percentages(fields) else self._labels.shapes_of(item, keys.shapes)
+        entry.add((name, a, b, c, d, max(marks, default=0)), self._labels.of(item, shapes, file, place))
         entry.areas.append(area)
         self._formats.add(formats)
         if keys.unused:
-            self._count_unused({key: item[key] for key in keys.unused})
+            self._count_unused({key: item[key] for key in keys.unused if key not in shapes.values()})
 
     def _class_of(self, item: Record, keys: _Keys, file: Path) -> str:
         if self._class_field is not None:
@@ -228,7 +237,9 @@ class Objects:
         convert_boxes(entries, next(iter(self._formats), USUAL_FORMATS), self._request)
         classes = name_classes(entries, home, self._request, names)
         note_counts(self.counts, file, self._request)
-        return Listing("detection", [entry.finished() for entry in entries], split_details(split), classes)
+        self._labels.check(entries, file)
+        finished, kinds = [entry.finished() for entry in entries], sorted(self._labels.kinds)
+        return Listing("detection", finished, split_details(split), classes, kinds=kinds)
 
 
 def _items(found: list[Any] | Record, file: Path) -> Iterable[object]:
@@ -248,6 +259,9 @@ def _items(found: list[Any] | Record, file: Path) -> Iterable[object]:
         lengths = some(f"{len(lists[key]):,} in {key}" for key in uneven)
         raise Fault(file, f"its lists differ in length: {len(boxes):,} boxes, but {lengths}")
     even = {key: value for key, value in lists.items() if len(value) == len(boxes)}
+    # All objects share what is not even, but a shape of one must not pass for that of each.
+    shapes = (key for own in _keys_of(tuple(found)).shapes.values() for key in own if lists.get(key))
+    found = found | {key: Uneven(len(lists[key]), len(boxes)) for key in shapes if key not in even}
     return (found | {key: value[at] for key, value in even.items()} for at in range(len(boxes)))
 
 
