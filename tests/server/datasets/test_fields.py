@@ -53,7 +53,8 @@ def test_each_format_gives_the_same_fields(name, root, load):
         assert_array_equal(values(dataset, "track_id"), np.array(ids), strict=True)
         assert_array_equal(values(dataset, "weight"), np.array(weights), strict=True)
         assert says(why_not(dataset, "colour"), "box 1 of 000000: its 'colour' is 'red', not a number")
-        assert says(why_not(dataset, "trackid"), "has the field 'trackid'", "track_id", "weight")
+        assert says(why_not(dataset, "track"), "has the field 'track'", "track_id", "weight")
+    assert values(dataset, "Track ID").tolist() == ids
     problem = dataset.problems_with(["fields.track_id"])[-1]
     assert (str(problem.code), problem.amount) == ("missing-label", ids.count(-1))
 
@@ -69,7 +70,7 @@ def write_table(root, *cells, corner="8"):
     [
         (["3.0", "", "9007199254740993.0", "-4"], [3, -1, 9007199254740993, -4]),
         (["TRUE", "no", "#N/A", "1e3"], [1, 0, -1, 1000]),
-        (["1.250", "2", "nan"], [1.25, 2.0, np.nan]),
+        (["1.250", "0.500", "nan"], [1.25, 0.5, np.nan]),
         (["1,250", "0,5"], [1.25, 0.5]),
         (["1,250,000", "7"], [1250000, 7]),
         (["1700000000.033"], [1700000000.033]),
@@ -89,7 +90,9 @@ def test_the_boxes_show_what_a_comma_means(root, load):
     ("cells", "words"),
     [
         (["7", "1,250"], "box 2 of a: its 'own' is '1,250', which may mean thousands or decimals"),
-        (["0,5", "1.250"], "others have a decimal comma"),
+        (["7", "1.001"], "'1.001', which may mean thousands or decimals"),
+        (["4.611686018427388e18"], "has lost digits as a float"),
+        (["0,5", "1.25"], "others have a decimal comma"),
         (["1.23457E+17"], "a spreadsheet seems to have rounded"),
         ([2**63], "int64 cannot hold"),
         ([LARGE, 0.5], "both fractions and whole numbers too large"),

@@ -11,7 +11,17 @@ from augfeed_server.datasets.inspection import Inspection
 from augfeed_server.datasets.opening import Purpose
 from tests.server.datasets import conversions
 from tests.server.datasets.conversions import CVAT_POSE, cvat_box, cvat_brush, cvat_skeleton
-from tests.server.datasets.helpers import CAT, HEIGHT, WIDTH, boxes_of, says, write, write_image
+from tests.server.datasets.helpers import (
+    CAT,
+    HEIGHT,
+    WIDTH,
+    boxes_of,
+    coco_content,
+    says,
+    write,
+    write_coco,
+    write_image,
+)
 from tests.server.datasets.test_conversions import generated
 from tests.server.datasets.test_cvat import image
 
@@ -175,6 +185,13 @@ def test_labels_stay_with_their_boxes_when_records_are_gathered_and_classes_left
     own = [{"label": 0}, {"label": 7, "keypoints": [9, 9, 2]}, {"label": 1, "keypoints": [20, 10, 1]}]
     write(root / "metadata.jsonl", "\n".join(json.dumps(box | each) for each in own))
     assert keypoints_of(load(unknown_classes="skip", first_class=0)) == [[[0, 0, 0]], [[20, 10, 1]]]
+
+
+def test_cocos_shapes_may_be_numbers_in_strings(root, load):
+    content = coco_content()
+    content["annotations"][0] |= {"segmentation": [[*"848898"]], "keypoints": [*"000962"]}
+    write_coco(root, content)
+    assert (load().kinds, keypoints_of(load())[0]) == ({"masks", "keypoints"}, [[0, 0, 0], [9, 6, 2]])
 
 
 def write_cvat(root, content):

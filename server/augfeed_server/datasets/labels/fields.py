@@ -3,7 +3,7 @@
 import math
 import re
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from decimal import Decimal
 from itertools import chain
 from typing import Any
@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from augfeed_server.datasets import limits
-from augfeed_server.datasets.problems import DatasetError, quoted, some
+from augfeed_server.datasets.problems import DatasetError, folded, quoted, some
 
 Fields = Mapping[str, Any]  # one object's values as they are written: numbers, text or None
 # A field's value for each box, or the reason why it cannot be served. They are int64 if all are whole.
@@ -28,7 +28,12 @@ _WHOLE = re.compile(r"([-+]?[0-9]{1,40})(\.0*)?")
 _REAL = re.compile(r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)(e[-+]?[0-9]+)?")
 _WITH_COMMA = re.compile(r"[-+]?[0-9]*,[0-9]+(e[-+]?[0-9]+)?")
 _GROUPED = re.compile(r"[-+]?[1-9][0-9]{0,2}(,[0-9]{3})+(\.[0-9]*)?")
+_AMBIGUOUS = "which may mean thousands or decimals: save it without a thousands separator"
 _ROUNDED_ID = re.compile(r"[1-9]\.[0-9]{1,5}e\+1[1-8]")  # as a spreadsheet saves a long id
+
+
+class Ambiguous(str):
+    """A number such as 1.250, in a table that does not show whether its point marks thousands."""
 
 
 def fields_in(record: Mapping[str, Any]) -> Fields:
@@ -80,11 +85,15 @@ def _numbers(written: Sequence[Any]) -> tuple[list[int | float | None], tuple[in
 
 def _number(value: Any, *, has_decimal_commas: bool) -> int | float | None:
     """3, 3.0 and "3" are one value, as programs that save a table turn each into the others."""
+    if isinstance(value, Ambiguous):
+        raise ValueError(_AMBIGUOUS)
     if isinstance(value, str | Decimal):
         value = _parsed(str(value).strip().lower(), has_decimal_commas=has_decimal_commas)
     if value is None or (isinstance(value, float) and math.isnan(value)):
         return None
     if isinstance(value, float) and math.isfinite(value):
+        if _EXACT <= abs(value) < -_NO_VALUE:
+            raise ValueError("which has lost digits as a float: write it as a whole number")
         return int(value) if value.is_integer() and abs(value) < _EXACT else value
     if not isinstance(value, int):
         raise ValueError("not a number")
@@ -102,7 +111,7 @@ def _parsed(text: str, *, has_decimal_commas: bool) -> int | float | None:
         text = text.replace(",", ".")
     elif _GROUPED.fullmatch(text):
         if _WITH_COMMA.fullmatch(text):
-            raise ValueError("which may mean thousands or decimals: save it without a thousands separator")
+            raise ValueError(_AMBIGUOUS)
         text = text.replace(",", "")
     if whole := _WHOLE.fullmatch(text):
         return int(whole[1])
@@ -132,17 +141,28 @@ def has_value(column: NDArray[Any]) -> NDArray[np.bool_]:
     return np.asarray(~np.isnan(column) if column.dtype.kind == "f" else column != _NO_VALUE)
 
 
+def _spelling(name: str, names: Collection[str]) -> str | None:
+    """As a table's other columns are, a field is found in any case and punctuation, if only one fits."""
+
+    def plain(text: str) -> str:
+        return re.sub(r"[\W_]+", "", folded(text))
+
+    fitting = [name] if name in names else [own for own in names if plain(own) == plain(name)]
+    return fitting[0] if len(fitting) == 1 else None
+
+
 def joined_field(
     name: str, parts: Sequence[Mapping[str, FieldColumn]], boxes: Sequence[int], title: str
 ) -> tuple[NDArray[Any], NDArray[np.bool_]]:
     """Its values in datasets of so many boxes, with -1 or NaN for a box that has none, and which have one."""
-    if not any(name in part for part in parts):
+    names = [_spelling(name, part) for part in parts]
+    if not any(names):
         numeric = {own: None for part in parts for own, column in part.items() if not isinstance(column, str)}
         others = f"their numeric fields are {some(numeric, 30)}" if numeric else "they have no numeric field"
         raise DatasetError(f"no object of {title} has the field {quoted(name)}: {others}")
     columns: list[NDArray[Any]] = []
-    for part, count in zip(parts, boxes, strict=True):
-        if isinstance(column := part.get(name, np.full(count, _NO_VALUE)), str):
+    for part, own, count in zip(parts, names, boxes, strict=True):
+        if isinstance(column := part[own] if own else np.full(count, _NO_VALUE), str):
             raise DatasetError(column)
         columns.append(column)
     values, given = np.concatenate(columns), np.concatenate([*map(has_value, columns)])

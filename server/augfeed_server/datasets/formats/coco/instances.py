@@ -24,8 +24,8 @@ from augfeed_server.datasets.reader import Annotated, Code, Entry, Request
 from .fields import Instance, annotations_of, coco_id, records_of
 
 _SIGNS: dict[str, re.Pattern[bytes]] = {
-    "masks": re.compile(rb'"segmentation"\s*:\s*(\[[\s\[\],]*+[-\d{]|\{\s*")'),
-    "keypoints": re.compile(rb'"keypoints"\s*:\s*\[[\s\[\],.0]*+[1-9]'),
+    "masks": re.compile(rb'"segmentation"\s*:\s*(\[[\s\[\],]*+"?[-\d{]|\{\s*")'),
+    "keypoints": re.compile(rb'"keypoints"\s*:\s*\[[\s\[\],.0"]*+[1-9]'),
 }
 _FIELDS = {"masks": "segmentation", "keypoints": "keypoints"}
 _RUN_LENGTHS = re.compile(rb'[\s\[]*\{\s*"')

@@ -143,7 +143,7 @@ class Rows:
 
     def _read_labels(self, *cells: str) -> dict[str, Fields]:
         fields: dict[str, str] = {}
-        for at, cell in zip(self._of_fields, map(self._table.field, cells), strict=True):
+        for at, cell in zip(self._of_fields, map(self._table.field, cells, self._of_fields), strict=True):
             # Two columns of one name that disagree give a text, and so no number.
             first = fields.setdefault(self._names[at], cell)
             fields[self._names[at]] = cell if cell == first else f"{first} in one column, {cell} in another"

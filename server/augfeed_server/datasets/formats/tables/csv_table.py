@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from augfeed_server.datasets.disk import Disk
 from augfeed_server.datasets.formats.parsing import number, read_blocks, read_lines
+from augfeed_server.datasets.labels.fields import Ambiguous
 from augfeed_server.datasets.locate.lists import is_image
 from augfeed_server.datasets.problems import Fault, quoted
 
@@ -135,12 +136,20 @@ class Table:
             return values
         return list(map(self.number, cells, names))
 
-    def field(self, cell: str) -> str:
+    def field(self, cell: str, column: int) -> str:
         """A number with a decimal point, if the boxes show that the table has commas. Other text stays."""
         swapped = cell.translate(_SWAPPED_MARKS)
         if self._has_decimal_commas and (_GROUPED.fullmatch(swapped) or "," not in swapped):
             return swapped.replace(",", "") if _NUMBER.fullmatch(swapped.replace(",", "")) else cell
+        may_be_grouped = self.heading.separator == ";" and "." in cell and _GROUPED.fullmatch(swapped)
+        if may_be_grouped and not self._has_decimal_points and column not in self._columns_with_points:
+            return Ambiguous(cell)
         return cell
+
+    @cached_property
+    def _columns_with_points(self) -> set[int]:
+        cells = ((at, cell) for _, row in self.rows() for at, cell in enumerate(row) if "." in cell)
+        return {at for at, cell in cells if not _GROUPED.fullmatch(cell.translate(_SWAPPED_MARKS))}
 
     def number(self, cell: str, what: str) -> float:
         if self._has_decimal_commas:
