@@ -34,7 +34,8 @@ class PrivateAddress(str):
 
 
 class PrivateFeeder:
-    def __init__(self, options: Mapping[str, Any], user: object) -> None:
+    def __init__(self, options: Mapping[str, Any], user: object, variables: Mapping[str, str] = {}) -> None:
+        """`variables` are added to the feeder's environment."""
         try:
             request = json.dumps(options, default=os.fspath).encode() + b"\n"
         except TypeError as error:
@@ -45,6 +46,7 @@ class PrivateFeeder:
         self._process = subprocess.Popen(
             [*_command(), "private"],
             bufsize=0,
+            env={**os.environ, **variables},
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,

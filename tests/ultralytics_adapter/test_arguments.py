@@ -1,7 +1,9 @@
 """Each argument is honoured, or refused by its name."""
 
 import inspect
+import json
 import logging
+import shutil
 import subprocess
 import sys
 
@@ -15,6 +17,7 @@ from ultralytics.models.yolo.detect import DetectionTrainer
 
 from augfeed import OptionError
 from augfeed.ultralytics import arguments, recipe, train
+from augfeed.ultralytics.connection import Connection
 from tests.harness import FeederProcess
 from tests.ultralytics_adapter.helpers import IDENTITY, SMALL, before_training, changed
 
@@ -93,6 +96,31 @@ def test_an_argument_from_a_file_is_refused_too(model, shapes, tmp_path):
 def test_a_yaml_that_cannot_be_served_is_refused(shapes, tmp_path, change):
     with pytest.raises(OptionError, match=f"^{next(iter(change))} is"):
         before_training(id, changed(shapes("detect"), tmp_path, **change))
+
+
+def test_a_refusal_names_the_way_out_as_an_argument(shapes, tmp_path):
+    root = shutil.copytree(shapes("detect").parent, tmp_path / "set")
+    for number, file in enumerate(root.glob("labels/train/*.txt")):
+        file.unlink() if number > 4 else file.write_text("0 0.9 0.5 0.5 0.5\n1 0.9 0.5 0.5 0.5\n")
+    data, way = changed(shapes("detect"), tmp_path, path=str(root)), {"options": {"accept": "box-clipped"}}
+    with pytest.raises(OptionError, match=f"feeder={json.dumps(way)} serves it"):
+        before_training(id, data)
+    assert before_training(lambda trainer: len(trainer.train_loader.dataset), data, feeder=way) == 21
+
+
+@pytest.mark.parametrize(
+    ("device", "visible", "feeder", "seen"),
+    [
+        ("cuda:2", None, None, "2"),
+        ("cuda:1", "4,6", None, "6"),
+        ("cpu", "0", None, ""),
+        ("cuda:1", None, {"device": "cuda:3"}, None),
+    ],
+)
+def test_a_private_feeder_sees_only_the_trainers_gpu(monkeypatch, device, visible, feeder, seen):
+    name = "CUDA_VISIBLE_DEVICES"
+    monkeypatch.setenv(name, visible) if visible else monkeypatch.delenv(name)
+    assert Connection(None, None, None, feeder).feeder_variables(torch.device(device)).get(name) == seen
 
 
 @pytest.mark.parametrize(

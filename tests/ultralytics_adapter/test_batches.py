@@ -1,19 +1,25 @@
 """Our batches beside those of their own dataset, under a recipe that draws nothing."""
 
+import logging
 import shutil
 from pathlib import Path
 
+import cv2
 import numpy as np
 import pytest
 import torch
+from ultralytics.data.utils import IMG_FORMATS
 
 from augfeed import OptionError
+from augfeed_server.datasets.formats.yolo.given import SUFFIXES
 from tests.ultralytics_adapter.helpers import IDENTITY, before_training, changed, stock_dataset
 
 
 def compare(trainer):
     """Holds one epoch against theirs, and returns the first batch of each."""
     stock, pairs = stock_dataset(trainer), []
+    for row, label in enumerate(stock.labels):  # they leave a list's relative paths so
+        label["im_file"] = stock.im_files[row] = str(Path(label["im_file"]).absolute())
     for ours in trainer.train_loader:
         theirs = stock.collate_fn([stock[stock.im_files.index(file)] for file in ours["im_file"]])
         assert ours.keys() == theirs.keys()
@@ -77,6 +83,35 @@ def test_lists_of_folders_and_of_files_with_backgrounds_and_a_faulty_file(shapes
         return [Path(file).name for file in stock_dataset(trainer).im_files]
 
     assert len(before_training(files, data, imgsz=128, **IDENTITY)) == 18 + 21
+
+
+def test_an_untidy_folder_gives_their_very_pictures_and_labels(shapes, tmp_path, monkeypatch, caplog):
+    assert {suffix[1:] for suffix in SUFFIXES} == IMG_FORMATS
+    root = shutil.copytree(shapes("detect").parent, tmp_path / "set")
+    images, labels = root / "images/train", root / "labels/train"
+    picture = cv2.imread(str(images / "00001.jpg"))
+    names = ["00001.png", "00002_mask.png", "mask/00003.png", "vis/00004.jpg", "classes.jpg", "images/a.jpg"]
+    for name in [*names, "deep.png", "only_ours.ppm"]:
+        for folder in (images, labels):
+            (folder / name).parent.mkdir(exist_ok=True)
+        cv2.imwrite(str(images / name), picture.astype(np.uint16) * 16 if "deep" in name else picture)
+        (labels / name).with_suffix(".txt").write_text("1 0.4 0.5 0.2 0.3\n")
+    (images / "00005.txt").write_text("2 0.5 0.5 0.9 0.9\n")  # as a labelling tool left it
+    (images / "empty.jpg").touch()
+    (images / "page.jpg").write_text("<html>Not found</html>")
+    (root / "lists").mkdir()
+    (root / "lists/more.txt").write_text(f"{root}/images/val/00000.jpg\nset/images/val/00001.jpg\n")
+    monkeypatch.chdir(tmp_path)
+    data = changed(shapes("detect"), tmp_path, path=str(root), train=["images/train", "lists/more.txt"])
+
+    def count(trainer):
+        trainer.train_loader.reset()
+        compare(trainer)
+        return len(trainer.train_loader.dataset)
+
+    with caplog.at_level(logging.WARNING, "augfeed"):
+        assert before_training(count, data, imgsz=128, **IDENTITY) == 21 + len(names) + 1 + 2
+    assert caplog.text.count("faulty-sample (dropped, 2 images)") == 1
 
 
 def test_keypoints_without_visibility_or_flip_idx_are_not_flipped(shapes, tmp_path):

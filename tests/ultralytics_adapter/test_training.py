@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import signal
 import sys
 from collections import defaultdict
 from pathlib import Path
@@ -104,7 +105,7 @@ def test_out_of_memory_halves_the_batch_and_a_time_limit_ends_the_mosaics(shapes
     model.add_callback("on_train_epoch_start", close_now)
     model.add_callback("on_train_epoch_end", stop)
     arguments = (
-        IDENTITY | SMALL | {"mosaic": 1.0, "epochs": 9, "close_mosaic": 0, "time": 99.0, "save": False}
+        IDENTITY | SMALL | {"mosaic": 1.0, "epochs": 9, "close_mosaic": 1, "time": 99.0, "save": False}
     )
     with pytest.raises(StopError):
         train(model, data=str(shapes("segment")), **arguments | {"batch": 14})
@@ -113,10 +114,19 @@ def test_out_of_memory_halves_the_batch_and_a_time_limit_ends_the_mosaics(shapes
     assert not feeders()
 
 
+def test_ctrl_c_leaves_no_feeder(shapes):
+    model = YOLO("yolov8n.yaml")
+    model.add_callback("on_train_batch_end", lambda _: feeders() and signal.raise_signal(signal.SIGINT))
+    with pytest.raises(KeyboardInterrupt):
+        train(model, data=str(shapes("detect")), **SMALL)
+    assert not feeders()
+
+
 def test_two_ranks_share_one_feeder_and_split_each_epoch(shapes, monkeypatch):
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
     model = YOLO("yolov8n.yaml")
-    arguments = SMALL | {"epochs": 2, "close_mosaic": 1, "fraction": 16, "val": True}
+    arguments = SMALL | {"epochs": 2, "close_mosaic": 1, "val": True, "fraction": 8}
+    arguments["batch"] = 4  # each rank's validation forks only for over one batch
     train(model, data=str(shapes("detect")), trainer=TwoRankTrainer, **arguments)
     logs = [(model.trainer.save_dir / f"rank{rank}.jsonl").read_text().splitlines() for rank in (0, 1)]
     entries = [json.loads(line) for lines in logs for line in lines]
@@ -124,7 +134,7 @@ def test_two_ranks_share_one_feeder_and_split_each_epoch(shapes, monkeypatch):
     assert all(entry["workers"] for entry in entries if entry["epoch"])  # the first validation forks them
     first, second = ([f for each in entries if each["epoch"] == n for f in each["files"]] for n in (0, 1))
     assert first != second
-    assert sorted(Path(file).stem for file in first) == [f"{number:05}" for number in range(16)]
+    assert sorted(Path(file).stem for file in first) == [f"{number:05}" for number in range(8)]
     assert sorted(first) == sorted(second)
     (address,) = {entry["address"] for entry in entries}
     assert not os.path.lexists(address.removeprefix("unix:"))

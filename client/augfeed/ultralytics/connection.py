@@ -2,12 +2,14 @@
 
 import json
 import os
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from augfeed.errors import OptionError
+from augfeed.private_feeder import PrivateFeeder
 from augfeed.security import TlsOption
 from augfeed.ultralytics.arguments import kept_classes
 
@@ -54,9 +56,11 @@ class Connection:
         options = {
             "long_rows": "keypoints" if "kpt_shape" in data else "polygons",
             "faulty_samples": "skip",
-            "accept": _ACCEPTED,
+            "image_bits": 16,  # their validation reads deep pictures so, whatever their values
             "max_side": args.imgsz,  # they too shrink a picture to that as they load it
         }
+        if not all(Path(place).is_dir() for place in splits["train"]):
+            content["path"] = str(Path.cwd())  # for the relative paths in a list
         first = Path(splits["train"][0])
         served = {
             "dataset": first if first.is_dir() else first.parent,
@@ -75,7 +79,28 @@ class Connection:
             served["classes"], options["unknown_classes"] = kept, "skip"
         options["yaml"] = json.dumps(content, ensure_ascii=False)
         own = dict(self.feeder or {})
-        return served | own | {"options": options | dict(own.get("options", {}))}
+        options |= dict(own.get("options", {}))
+        options["accept"] = ",".join(filter(None, [_ACCEPTED, options.get("accept")]))
+        return served | own | {"options": options}
+
+    def feeder_variables(self, device: Any) -> dict[str, str]:
+        """A feeder takes the first GPU that it sees. That must be the trainer's, and not somebody else's."""
+        if "device" in (self.feeder or {}):
+            return {}
+        if device.type != "cuda":
+            return {"CUDA_VISIBLE_DEVICES": ""}
+        index, visible = device.index or 0, os.environ.get("CUDA_VISIBLE_DEVICES")
+        own = visible.split(",")[index : index + 1] if visible else [str(index)]
+        return {"CUDA_VISIBLE_DEVICES": "".join(own)}
+
+
+def await_start(feeder: PrivateFeeder, *, progress: bool) -> str:
+    """A refusal names options as `train` takes them, since its user has no command line."""
+    try:
+        return feeder.await_start(progress=progress)
+    except OptionError as error:
+        advice = r'feeder={"options": {"\1": "\2"}}'
+        raise OptionError(re.sub(r"--option (\w+)=([\w,-]+)", advice, str(error))) from None
 
 
 def _places(written: Any) -> list[str]:

@@ -4,6 +4,7 @@ import importlib.util
 import inspect
 import logging
 import os
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,12 +12,27 @@ import torch.distributed
 
 from augfeed.private_feeder import PrivateFeeder
 from augfeed.ultralytics import arguments
-from augfeed.ultralytics.connection import Connection
+from augfeed.ultralytics.connection import Connection, await_start
 from augfeed.ultralytics.loader import TrainingLoader
 
 log = logging.getLogger("augfeed")
 
 _Trainer: Any = object  # the model's trainer follows among the bases, which is not known before the call
+
+
+class _ProblemsOnce(logging.Filter):
+    """The feeder logs the dataset's problems, and so does each of the Loaders that a run opens."""
+
+    def __init__(self) -> None:
+        self._said: set[str] = set()
+
+    def filter(self, record: logging.LogRecord) -> bool:
+        problem = re.search(r"[\w-]+ \((repaired|guessed|noted|dropped), .*", record.getMessage())
+        if not problem:
+            return True
+        is_new = problem[0] not in self._said
+        self._said.add(problem[0])
+        return is_new
 
 
 class _FeederMethods(_Trainer):
@@ -32,9 +48,11 @@ class _FeederMethods(_Trainer):
         arguments.check(self.args, defaults, self.data, is_shared=self.connection.address is not None)
 
     def train(self) -> Any:
+        log.addFilter(once := _ProblemsOnce())
         try:
             return super().train()
         finally:
+            log.removeFilter(once)
             self.close_feeder()
 
     def close_feeder(self) -> None:
@@ -67,8 +85,9 @@ class _FeederMethods(_Trainer):
             return self.connection.address
         if not (self._private_address or local_rank):
             ranks = int(os.environ.get("LOCAL_WORLD_SIZE", "1"))
-            self._feeder = PrivateFeeder(self.connection.feeder_options(self.args, self.data, ranks), self)
-            self._private_address = self._feeder.await_start(progress=bool(self.args.verbose))
+            options = self.connection.feeder_options(self.args, self.data, ranks)
+            self._feeder = PrivateFeeder(options, self, self.connection.feeder_variables(self.device))
+            self._private_address = await_start(self._feeder, progress=bool(self.args.verbose))
         if local_rank is not None:
             addresses: list[Any] = [None] * torch.distributed.get_world_size()
             torch.distributed.all_gather_object(addresses, self._private_address)

@@ -176,3 +176,12 @@ def test_a_yaml_that_is_given_as_text(root, load, tmp_path, caplog):
     ]
     assert [boxes_of(dataset, at)[0][0] for at in range(4)] == ["1", "1", "1", "0"]
     assert "named by their numbers" not in caplog.text
+
+
+def test_under_a_given_yaml_nothing_that_ultralytics_reads_is_left_out_in_silence(root, refusal):
+    write_yolo(root, CAT_ROW)
+    given = {"format": "yolo", "yaml": f"train: {root}/images/train"}
+    (root / "labels").rename(root / "Labels")
+    assert says(refusal(**given), "has a label file", "labels/train/a.txt")
+    write(root / "images/train/b.avif", b"")
+    assert says(refusal(**given), "b.avif", "save 1 such file as JPEG or PNG")

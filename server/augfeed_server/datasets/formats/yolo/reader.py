@@ -16,6 +16,7 @@ from augfeed_server.datasets.problems import Fault, counted
 from augfeed_server.datasets.reader import Annotated, Code, Entry, Faulty, Listing, Note, Reader, Request
 
 from .config import Config, find_config, read_config
+from .given import given_images, given_labels
 from .keypoints import settle_keypoints
 from .label_finder import LabelFinder
 from .rows import FILES_SURVEYED, Rows, Style, choose_style, count_rows, looks_like_rows, read_rows
@@ -98,6 +99,8 @@ def image_name(image: Path, config: Config, request: Request) -> str:
 
 
 def _with_labels(images: list[Path], request: Request) -> list[tuple[Path, Path | Fault | None]]:
+    if request.options.given.get("yaml"):
+        return given_labels(images, request)
     labels = LabelFinder(request, images)
     labelled: list[tuple[Path, Path | Fault | None]] = []
     for image in images:
@@ -175,12 +178,12 @@ def split_images(request: Request, config: Config) -> tuple[str, list[Path | Fau
         split, files = in_chosen_split(request, _in_folder(request.root, request), request.root)
         return split, list(files)
     split = pick_split(request, config.splits)
+    if config.is_given:
+        return split, given_images(split, config, request)
     images: list[Path | Faulty] = []
     for written in config.splits[split]:
         place = config.locate(written, request)
         images += _listed(place, request) if request.disk.is_file(place) else _in_folder(place, request)
-    if config.is_given:  # Ultralytics sorts the paths, and serves an image as often as it is listed
-        return split, sorted(images, key=lambda image: "" if isinstance(image, Faulty) else str(image))
     once = {image.fault if isinstance(image, Faulty) else image: image for image in images}
     return split, list(once.values())
 
