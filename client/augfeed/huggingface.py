@@ -50,8 +50,8 @@ class FeedTrainer(transformers.Trainer):
     The batch size is then the FeedDataset's. A `data_collator` gets one whole batch, and returns the
     model's keyword arguments. Without one, the model gets those keys of the batch that it names.
 
-    With `targets="hf"`, `compute_metrics` gets a dict of labels for each picture, and of the model's outputs
-    the losses, logits, boxes and masks.
+    With `targets="hf"`, a detector's `compute_metrics` gets a dict of labels for each picture, and of the
+    model's outputs the losses, logits, boxes and masks.
     """
 
     _detections: "Detections | None" = None  # while a detector is evaluated
@@ -98,7 +98,7 @@ class FeedTrainer(transformers.Trainer):
         feed = dataloader.feed if isinstance(dataloader, _Batches) else None
         if feed is not None and feed.loader.world_size == 1:
             self.gather_function = lambda values: values  # each process has all samples itself
-        if feed is not None and feed.targets == "hf":
+        if feed is not None and feed.targets == "hf" and feed.loader.task == "detection":
             self._detections = Detections(self, feed, keeps_all=description == "Prediction")
         try:
             output = super().evaluation_loop(

@@ -1,4 +1,4 @@
-"""A detection batch as torchvision's and Hugging Face's models take it. This module needs torch."""
+"""A batch as torchvision's and Hugging Face's models take it. This module needs torch."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -12,15 +12,17 @@ from augfeed.errors import OptionError
 Target = dict[str, torch.Tensor]
 ToTensor = Callable[[Any], torch.Tensor]
 
+PLANE_TASKS = ("semantic", "depth")  # their labels are one plane, which has the task's name
+
 _STRIDE = 32  # RT-DETR and D-FINE fail on a side that is no multiple of it, and YOLOS cuts off the rest
 
 
-def loader_options(targets: object, options: dict[str, Any]) -> dict[str, Any]:
+def loader_options(targets: object, options: dict[str, Any], task: str) -> dict[str, Any]:
     """What the Loader needs for these targets. Raises if `options` contradict that."""
     if targets not in (True, "hf"):
         raise OptionError(f"targets is {targets!r}; use True for torchvision's models, or 'hf'")
     gives, needs = f"targets={targets!r} gives RGB", dict[str, Any](channels="rgb")
-    if targets != "hf":
+    if targets != "hf" and task == "detection":  # only torchvision's detectors normalise for themselves
         gives, needs = f"{gives} in 0..1", needs | {"mean": 0, "std": 1}
     if fixed := [name for name in needs if options.get(name) is not None]:
         raise OptionError(f"{gives}, so it takes no {' or '.join(fixed)}")
@@ -29,6 +31,15 @@ def loader_options(targets: object, options: dict[str, Any]) -> dict[str, Any]:
     if options.get("max_boxes") is not None:
         raise OptionError(f"targets={targets!r} gives each image its own boxes, so it takes no max_boxes")
     return options | needs
+
+
+def with_plane(batch: Batch, tensor: ToTensor, task: str, targets: object) -> Any:
+    """Semantic labels as cross entropy takes them, or depth, which for Hugging Face has no channel."""
+    images, plane = _images(batch, tensor), tensor(batch[task])
+    plane = plane.long() if task == "semantic" else plane
+    if targets == "hf":
+        return {"pixel_values": images, "labels": plane if task == "semantic" else plane[:, 0]}
+    return images, plane
 
 
 def for_torchvision(batch: Batch, tensor: ToTensor) -> tuple[torch.Tensor | list[torch.Tensor], list[Target]]:

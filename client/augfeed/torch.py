@@ -15,7 +15,7 @@ from augfeed.device_loader import in_group, open_loader
 from augfeed.epoch_sampler import EpochSampler
 from augfeed.errors import FeedError, OptionError
 from augfeed.local import with_feeder
-from augfeed.targets import for_hugging_face, for_torchvision, loader_options
+from augfeed.targets import PLANE_TASKS, for_hugging_face, for_torchvision, loader_options, with_plane
 
 
 class FeedDataset(torch.utils.data.IterableDataset[Any]):
@@ -32,6 +32,8 @@ class FeedDataset(torch.utils.data.IterableDataset[Any]):
             Each target has `boxes` in pixels, `labels`, `difficult`, `iscrowd`, `image_id` (an index into
             `loader.source_ids`), `to_source`, `size`, `filler` and `replaced`, and `masks` and `keypoints` if
             asked for. "hf" yields the keyword arguments of Hugging Face's detectors.
+            For semantic labels and depth, True yields (images, labels), and "hf" `pixel_values` and `labels`.
+            Those images are RGB, normalised as the recipe says.
         pixel_mask: with "hf", True marks the padding in `pixel_mask`, and counts boxes without it. That is
             only right for a model that heeds the mask, such as DETR.
     """
@@ -49,13 +51,19 @@ class FeedDataset(torch.utils.data.IterableDataset[Any]):
             raise OptionError("pixel_mask is for targets='hf'; a plain batch has one whenever it is padded")
         self.device, self.targets, self._pixel_mask = torch.device(device), targets, pixel_mask
         self._follows_group = options.get("world_size") is None
-        self._options = self._for_loader(options)
+        self._options = self._for_loader(options, "detection")
         self.loader = open_loader(address, self.device, self._options)
+        if targets is True and (task := self.loader.task) in PLANE_TASKS:  # only the feeder knew the task
+            self.loader.close()
+            self._options = self._for_loader(options, task)
+            self.loader = open_loader(address, self.device, self._options)
         # By this name, since Lightning expects one beside a `sampler`.
         self.batch_sampler = EpochSampler(self.loader)
-        if targets and self.loader.task != "detection":
+        if targets and self.loader.task not in ("detection", *PLANE_TASKS):
             self.close()
-            raise OptionError(f"targets={targets!r} is for detection, but this is a {self.loader.task} feed")
+            raise OptionError(
+                f"targets={targets!r} is for single pictures, but this is a {self.loader.task} feed"
+            )
 
     @classmethod
     def local(
@@ -71,7 +79,7 @@ class FeedDataset(torch.utils.data.IterableDataset[Any]):
                 f"validation() keeps training's {own[0]}; for another, give phase='test' instead"
             )
         other = copy.copy(self)
-        other.loader = self.loader.validation(**self._for_loader(options))
+        other.loader = self.loader.validation(**self._for_loader(options, self.loader.task))
         other.batch_sampler, other._follows_group = EpochSampler(other.loader), False
         return other
 
@@ -97,7 +105,9 @@ class FeedDataset(torch.utils.data.IterableDataset[Any]):
         if self._follows_group and in_group():
             self._require_group_size()
         for batch in self.batch_sampler.batches():
-            if self.targets == "hf":
+            if self.targets and self.loader.task in PLANE_TASKS:
+                yield with_plane(batch, self.loader.tensor, self.loader.task, self.targets)
+            elif self.targets == "hf":
                 yield for_hugging_face(batch, self.loader.tensor, masks_padding=self._pixel_mask)
             else:
                 yield for_torchvision(batch, self.loader.tensor) if self.targets else self._tensors(batch)
@@ -139,10 +149,10 @@ class FeedDataset(torch.utils.data.IterableDataset[Any]):
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _for_loader(self, options: dict[str, Any]) -> dict[str, Any]:
+    def _for_loader(self, options: dict[str, Any], task: str) -> dict[str, Any]:
         if isinstance(options.get("dtype"), torch.dtype):
             options["dtype"] = str(options["dtype"]).removeprefix("torch.")
-        return loader_options(self.targets, options) if self.targets else options
+        return loader_options(self.targets, options, task) if self.targets else options
 
     def _require_group_size(self) -> None:
         """Ranks that each took themselves to be alone would all train on the same batches."""

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, get_args
 
 import typer
 from rich.console import Console
@@ -15,7 +15,7 @@ from rich.progress import Progress
 from augfeed_augment.programs import requirements_of
 from augfeed_augment.recipes import Phase
 from augfeed_protos.v1.recipe_pb2 import Recipe
-from augfeed_server.datasets import Dataset, Source, printable
+from augfeed_server.datasets import Dataset, Source, Task, printable
 from augfeed_server.datasets.account import Books
 from augfeed_server.datasets.codes import Code
 from augfeed_server.datasets.decode.headers import size_text
@@ -64,7 +64,7 @@ def check(
     source = options.source(dataset, labels, split, format_name, include, option)
     assert source
     fixed = options.class_names(classes)
-    purpose = Purpose(("detection", "stereo", "flow"), training=True, classes=tuple(fixed) if fixed else None)
+    purpose = Purpose(get_args(Task), training=True, classes=tuple(fixed) if fixed else None)
     phase: Phase = "test" if split_kind(split or "") in ("val", "test") else "train"
     loaded, problems = load_with_problems(recipe, phase) if recipe else (None, [])
     try:
@@ -131,13 +131,14 @@ def _as_json(inspection: Inspection | None, problems: list[Problem]) -> str:
         }
         for problem in problems
     ]
-    classes = inspection.class_counts() if inspection else {}
+    classes = inspection.class_counts() if inspection and inspection.dataset.task == "detection" else {}
     report = {
         "samples": len(inspection.dataset.names) if inspection else 0,
         "boxes": sum(classes.values()),
         **(inspection.kind_counts() if inspection else {}),
         **({"fields": fields} if inspection and (fields := inspection.field_counts()) else {}),
         "classes": classes,
+        **(inspection.planes.report(inspection.dataset) if inspection else {}),
         "account": {f"{unit.replace(' ', '_')}s": own for unit, own in inspection.books.items()}
         if inspection
         else {},
@@ -162,7 +163,7 @@ def _content_lines(inspection: Inspection) -> list[str]:
         lines += [f"{count:>10,}  {name}" for name, count in counts.items() if count]
         if unused := [name for name, count in counts.items() if not count]:
             lines.append(f"Classes without a box: {some(unused)}")
-    return lines
+    return [*lines, *inspection.planes.lines(inspection.dataset)]
 
 
 def _book_lines(books: Books) -> Iterator[str]:

@@ -7,7 +7,7 @@ from typing import Annotated
 from augfeed_server.commands import options
 from augfeed_server.commands.options import PhaseName, option
 from augfeed_server.datasets import default_state_dir
-from augfeed_server.drawing.samples import drawn_samples, with_labels
+from augfeed_server.drawing.samples import drawn_samples, has_one_tile, with_labels
 from augfeed_server.drawing.sheet import Tile, check_picture_path, contact_sheet, save_picture
 from augfeed_server.feeds.blocks import BlockKey
 from augfeed_server.feeds.feed import Feed
@@ -18,7 +18,7 @@ from augfeed_server.storage.private import make_private
 from augfeed_server.system.errors import SetupError
 from augfeed_server.system.text import printable
 
-_DETECTIONS_IN_A_ROW = 6
+_SAMPLES_IN_A_ROW = 6
 
 
 def preview(
@@ -35,7 +35,7 @@ def preview(
     phase: options.Phase = PhaseName.train,
     seed: Annotated[int, option("--seed", "As a Loader's.", min=0, max=2**64 - 1)] = 0,
     count: Annotated[
-        int | None, option("--count", "By default, 12 images or 3 pairs.", min=1, max=64)
+        int | None, option("--count", "By default, 12; for pairs and depth, 3.", min=1, max=64)
     ] = None,
     state_dir: options.StateDir = None,
 ) -> None:
@@ -50,7 +50,7 @@ def preview(
     )
     feed = with_labels(configured)
     try:
-        rows = preview_rows(feed, seed, count or (12 if feed.dataset.task == "detection" else 3))
+        rows = preview_rows(feed, seed, count or (12 if has_one_tile(feed) else 3))
     except UnavailableError as error:
         raise SetupError(str(error)) from None
     save_picture(output, contact_sheet(rows))
@@ -60,11 +60,11 @@ def preview(
 def preview_rows(feed: Feed, seed: int, count: int) -> list[tuple[str, list[Tile]]]:
     """Rows of sources, each above what became of it. A small dataset goes on into further epochs."""
     samples = drawn_samples(feed, BlockKey(seed, feed.description.shuffle, 0))
-    rows, is_detection = [], feed.dataset.task == "detection"
-    width = _DETECTIONS_IN_A_ROW if is_detection else 1
+    rows, is_single = [], has_one_tile(feed)
+    width = _SAMPLES_IN_A_ROW if is_single else 1
     for first in range(0, count, width):
         row = list(itertools.islice(samples, min(width, count - first)))
-        if is_detection:  # the end of a name says most
+        if is_single:  # the end of a name says most
             rows.append(("Source", [each.source[0]._replace(caption=each.name[-24:]) for each in row]))
         else:
             rows.append((f"Source: {row[0].name[-150:]}", row[0].source))

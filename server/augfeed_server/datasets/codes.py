@@ -25,10 +25,11 @@ class Code(Enum):
     EXIF_TURN = "guessed", "image", "An EXIF turn is applied or ignored"
     IMAGE_MATCH = "guessed", "image", "An image is matched to a label that does not quite name it"
     IMAGE_RANGE = "guessed", "case", "The range of deep pixels is taken from their values"
+    MASK_VALUES = "guessed", "case", "What the values of semantic masks mean is taken from the values"
     MEAN = "guessed", "case", "A test feed's estimated mean may not be the one that training used"
     MISSING_LABEL_FILE = "guessed", "image", "An image without a label file is served as background"
     SPLIT = "guessed", "case", "Folders or lists that look like splits are not taken for them"
-    TRUTH_SCALE = "guessed", "case", "The scale or the sign of disparity or flow is taken by convention"
+    TRUTH_SCALE = "guessed", "case", "The scale or sign of disparity, flow or depth is taken by convention"
 
     CROWDS = "noted", "object", "Most objects are crowds, which step recipes do not train on"
     LEFT_OUT_BY_RECIPE = "noted", "case", "The recipe does not train on some images or objects"

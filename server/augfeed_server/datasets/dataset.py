@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from augfeed_augment.labels import kind_named
+from augfeed_augment.labels import PLANE_OF, kind_named
 from augfeed_augment.program import Column
 from augfeed_server.datasets.decode.headers import Data
 from augfeed_server.datasets.decode.loading import SampleLoader, files_of
@@ -27,7 +27,7 @@ from augfeed_server.storage.disk_cache import DiskCache
 from augfeed_server.storage.texts import Texts
 from augfeed_server.system.text import printable
 
-from .problems import DatasetError, Problem, counted
+from .problems import DatasetError, Problem, counted, quoted
 
 logger = logging.getLogger(__name__)
 
@@ -47,6 +47,10 @@ class Dataset:
         # Stereo and flow have only the background.
         self.classes = ["background", *map(printable, classes.names)]
         self.source_class_ids = ["", *map(printable, classes.source_ids)]
+        if self.task in PLANE_OF:  # a mask's values are its labels, and no background is added
+            self.classes = self.source_class_ids = _agreed(
+                [[*map(printable, index.classes)] for index in indexes]
+            )
         self.names = _unique(_joined_texts([index.names for index in indexes]))
         self.source_ids = _joined_texts([index.source_ids for index in indexes])
         self.sizes = _joined([index.sizes for index in indexes])  # the files' heights and widths
@@ -93,6 +97,11 @@ class Dataset:
 
     def numbered_like(self, other: "Dataset") -> "Dataset":
         """The same samples with the other's classes, followed by those that it lacks."""
+        if self.task in PLANE_OF:
+            result = copy.copy(self)
+            result.classes = result.source_class_ids = _agreed([other.classes, self.classes])
+            result._readings = {}
+            return result
         own, theirs = (ClassList(each.classes[1:], each.source_class_ids[1:]) for each in (self, other))
         classes = theirs.followed_by(own)
         if classes.names == own.names:
@@ -109,7 +118,8 @@ class Dataset:
 
     def _summary(self, indexes: Sequence[Index]) -> str:
         parts = [" + ".join(index.title for index in indexes), counted(len(self.names), "sample")]
-        parts.append(counted(len(self.classes) - 1, "class") if self.task == "detection" else self.task)
+        count = {"detection": len(self.classes) - 1, "semantic": len(self.classes)}.get(self.task)
+        parts.append(self.task if count is None else counted(count, "class"))
         return ", ".join(parts)
 
     def _fingerprint(self, indexes: Sequence[Index]) -> str:
@@ -248,6 +258,17 @@ def _joined_classes(indexes: Sequence[Index]) -> ClassList:
         [own.first(index.training_classes) for own, index in zip(lists, indexes, strict=True)]
     )
     return functools.reduce(ClassList.followed_by, lists, joined)
+
+
+def _agreed(lists: Sequence[list[str]]) -> list[str]:
+    """The longest of these lists of semantic classes, if the others are its start."""
+    longest = max(lists, key=len)
+    for names in lists:
+        for label, (ours, theirs) in enumerate(zip(names, longest, strict=False)):
+            if ours.casefold() != theirs.casefold():
+                cause = f"label {label} is {quoted(ours)} in one dataset, but {quoted(theirs)} in another"
+                raise DatasetError(f"{cause}; give the feed `classes`, which numbers both by their names")
+    return longest
 
 
 def _unique(names: Texts) -> Texts:

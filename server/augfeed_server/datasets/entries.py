@@ -4,9 +4,10 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from types import MappingProxyType
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from augfeed_server.datasets.decode.headers import FileHeader
+from augfeed_server.datasets.decode.planes import Palette
 from augfeed_server.datasets.index.classes import ClassList
 from augfeed_server.datasets.problems import Fault, Note, StrPath
 
@@ -14,7 +15,7 @@ _NO_LABELS: Mapping[str, Any] = MappingProxyType({})
 
 _ROBOFLOW_COPY = re.compile(r"([^/]+)\.rf\.[0-9A-Za-z]{16,}")
 
-Task = Literal["detection", "stereo", "flow"]
+Task = Literal["detection", "semantic", "depth", "stereo", "flow"]
 
 
 @dataclass(frozen=True)
@@ -33,7 +34,7 @@ CROWD = 2  # in place of True: a difficult box that covers many objects, or a re
 
 @dataclass(slots=True)
 class Annotated:
-    """An image and its boxes."""
+    """An image and its boxes. For semantic labels and depth it has none, but that kind's file in `labels`."""
 
     name: str
     image: StrPath
@@ -98,6 +99,17 @@ def group_of(entry: Annotated | Pair) -> str | None:
     return entry.group or (copy[1] if copy else None)
 
 
+class Legend(NamedTuple):
+    """What a layout says of the values of its semantic masks."""
+
+    names: Sequence[str] = ()  # of the values, from 0
+    colours: Mapping[int, int] = MappingProxyType({})  # the value of each 0xRRGGBB
+    is_numbered: bool = False  # the names' values are written down, and are not just their order
+    values: str = "auto"  # its default for the option mask_values
+    mapping: Mapping[int, int] = MappingProxyType({})  # stored values that stand for others
+    palette: Palette = "index"
+
+
 @dataclass
 class Listing:
     """What a reader found."""
@@ -120,6 +132,10 @@ class Listing:
     guesses: Mapping[str, Any] = field(default_factory=dict)  # the request's, once it is read
     keypoint_names: Sequence[str] = ()
     flipped: Sequence[int] = ()  # the row that each keypoint takes after a flip, if that is known
+    # For semantic labels and depth. Their files look like images, so all of them are named, of every split.
+    label_files: Sequence[StrPath] = ()
+    legend: Legend = field(default_factory=Legend)
+    depth_scale: float | None = None  # the layout's own, which the option overrides
 
     def own_classes(self) -> ClassList:
         used = (box[0] for entry in self.entries if isinstance(entry, Annotated) for box in entry.boxes)

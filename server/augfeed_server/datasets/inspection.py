@@ -14,6 +14,7 @@ from augfeed_server.datasets.decode.jpeg_damage import damaged_jpegs
 from augfeed_server.datasets.decode.loading import BadFile, SampleLoader, files_of
 from augfeed_server.datasets.labels.columns import labelled
 from augfeed_server.datasets.labels.fields import has_value
+from augfeed_server.datasets.labels.plane_statistics import PlaneStatistics
 
 from .codes import Code
 from .dataset import Dataset
@@ -34,6 +35,7 @@ class Inspection:
         self.dataset = Dataset([self._index], [lambda kinds: self._index])
         self._files = files_of(self._index, None)
         self.problems, self.books = list(self._index.problems), self._index.books
+        self.planes = PlaneStatistics()
 
     def class_counts(self) -> dict[str, int]:
         counts = np.bincount(self.dataset.boxes.labels, minlength=len(self.dataset.classes))
@@ -67,7 +69,7 @@ class Inspection:
             return problems
         loader = SampleLoader(self._index, self._files, problems.append, LABEL_KINDS)
         try:
-            loader.decode(sample, stored := loader.read(sample))
+            self.planes.add(loader.decode(sample, stored := loader.read(sample)).labels)
             problems += damaged_jpegs(stored, partial(loader.place, sample))
         except BadFile as error:
             problems.append(error.problem)

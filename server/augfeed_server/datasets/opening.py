@@ -135,8 +135,8 @@ def _index(source: Source, purpose: Purpose, request: Request) -> Index:
     request.training_split = lambda: training_split.listing
     listing = reader.read(request)
     _require_task(request, reader.title, [listing.task])
-    shared = options.DETECTION if listing.task == "detection" else options.PAIRS
-    request.options.allow_only({*options.COMMON, *shared, *reader.options}, reader.title)
+    known = {*options.COMMON, *options.OF_TASK[listing.task], *reader.options}
+    request.options.allow_only(known, reader.title)
     if not listing.entries:
         raise Fault(source.path, f"no {reader.title} samples found")
     include = source.include and source.include.absolute()
@@ -179,6 +179,7 @@ def _request(source: Source, purpose: Purpose, disk: Disk) -> Request:
         account=account,
         kinds=purpose.kinds,
         has_include=source.include is not None,
+        class_names=[str(name).strip() for name in purpose.classes or ()],
     )
 
 

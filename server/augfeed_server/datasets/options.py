@@ -14,7 +14,7 @@ from .problems import DatasetError, quoted
 
 # The first word is the default.
 _CHOICES = {
-    "task": ("auto", "stereo", "flow", "detection"),
+    "task": ("auto", "stereo", "flow", "detection", "semantic", "depth"),
     "faulty_samples": ("error", "skip"),
     "unknown_classes": ("error", "skip"),
     "boxes_refer_to": ("both", "declared", "image"),
@@ -31,13 +31,19 @@ _CHOICES = {
     "view": ("left", "right", "both"),
     "direction": ("future", "past", "both"),
 }
-_NUMBERS = ("disparity_scale", "flow_scale", "max_truth")
+_NUMBERS = ("disparity_scale", "flow_scale", "depth_scale", "max_truth")
 _WHOLE_NUMBERS = {"max_side": range(1, 1 << 27), "image_bits": range(8, 17)}
 PATHS = ("label_map", "root")
 
 COMMON = ("task", "accept", "faulty_samples", *_WHOLE_NUMBERS)
-DETECTION = ("unknown_classes", "boxes_refer_to", "exif", "label_map", "flip_idx", "crowds")
-PAIRS = ("disparity_sign", "sparse", *_NUMBERS)
+_PAIRS = ("disparity_sign", "sparse", "disparity_scale", "flow_scale", "max_truth")
+OF_TASK = {
+    "detection": ("unknown_classes", "boxes_refer_to", "exif", "label_map", "flip_idx", "crowds"),
+    "semantic": ("mask_values", "unknown_classes", "exif"),
+    "depth": ("depth_scale", "max_truth", "exif"),
+    "stereo": _PAIRS,
+    "flow": _PAIRS,
+}
 
 
 @dataclass(frozen=True)

@@ -59,6 +59,7 @@ class Request:
     skimming: bool = False
     kinds: Sequence[str] = ()  # the kinds of label that are wanted beside boxes
     has_include: bool = False  # a list of samples will be applied, so no other is looked for
+    class_names: Sequence[str] = ()  # `classes` as it was given: in a mask, a background is a class too
     # What was settled from the data, by name. All splits of a dataset must agree on it.
     guesses: dict[str, Any] = field(default_factory=dict)
     # The training split, skimmed; None if that is this one, or is not to be had. Pick the split first.

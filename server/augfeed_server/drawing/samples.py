@@ -25,6 +25,11 @@ class Drawn(NamedTuple):
     served: list[Tile]
 
 
+def has_one_tile(feed: Feed) -> bool:
+    """Whether a sample's labels are drawn on its picture, and not beside it."""
+    return feed.dataset.task in ("detection", "semantic")
+
+
 def drawn_samples(feed: Feed, first: BlockKey) -> Iterator[Drawn]:
     """Endless, from that block on. Raises UnavailableError."""
     step = first.step_size or (feed.description.batch_size if feed.program.draws_per_step else 0)

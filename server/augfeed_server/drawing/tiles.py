@@ -14,6 +14,7 @@ from augfeed_protos import wire
 from augfeed_protos.v1 import feeder_pb2 as pb
 from augfeed_server.drawing import labels as draw
 from augfeed_server.drawing.instances import enlarged, sent_masks, stored_mask
+from augfeed_server.drawing.planes import PLANE_TILES
 from augfeed_server.drawing.sheet import Tile
 from augfeed_server.drawing.text import Image
 from augfeed_server.feeds.feed import Feed
@@ -41,6 +42,9 @@ def batch_tiles(
         if spec.name in arrays:
             by_role[spec.role].append(arrays[spec.name])
     views = [_image((images[row] + subtracted) * (255 / white)) for images in by_role[pb.ROLE_IMAGE]]
+    if (task := pb.Task.Name(feed.task).removeprefix("TASK_").lower()) in PLANE_TILES:
+        plane = arrays[task][row]
+        return PLANE_TILES[task](views[0], plane.reshape(1, *plane.shape[-2:]), feed.classes)
     if feed.task != pb.TASK_DETECTION:
         truths = zip(by_role[pb.ROLE_TRUTH], by_role[pb.ROLE_VALID], strict=True)
         return _view_tiles(views, feed) + [
@@ -92,6 +96,10 @@ def block_tiles(feed: Feed, block: Mapping[str, Array], row: int) -> list[Tile]:
 def source_tiles(feed: Feed, index: int) -> list[Tile]:
     """With the kinds of label that the feed serves."""
     sample, dataset = feed.loader.sample(index), feed.dataset
+    if dataset.task in PLANE_TILES:
+        kind, image = LABEL_KINDS[dataset.task], sample.images[0]
+        blank = np.full((1, *image.shape[:2]), kind.fill, kind.dtype)
+        return PLANE_TILES[dataset.task](image, sample.labels.get(kind.name, blank), dataset.classes)
     if dataset.task != "detection":
         truths = [] if sample.truth is None else [_truth_tile(sample.truth, np.isfinite(sample.truth[0]))]
         return _view_tiles(sample.images, feed.description) + truths

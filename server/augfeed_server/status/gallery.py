@@ -10,7 +10,7 @@ from collections.abc import Hashable, Mapping
 from concurrent.futures import Future
 
 from augfeed_server.datasets import DecodedSource
-from augfeed_server.drawing.samples import Drawn, drawn_samples, with_labels
+from augfeed_server.drawing.samples import Drawn, drawn_samples, has_one_tile, with_labels
 from augfeed_server.drawing.sheet import Tile, resized
 from augfeed_server.feeds.blocks import BlockKey
 from augfeed_server.feeds.data import FeedData
@@ -22,7 +22,7 @@ from augfeed_server.sources.errors import UnavailableError
 from augfeed_server.system.threads import DaemonPool
 
 _FRESH_SECONDS = 4  # however many look, a feed is drawn no more often
-_DETECTIONS, _PAIRS = 6, 2
+_SINGLES, _PAIRS = 6, 2
 _MOST_HEIGHT = 800
 _STOP_SECONDS = 1
 # Reading masks takes time and memory. For a larger dataset they are drawn only while a job asks for them.
@@ -109,7 +109,7 @@ class _Painter:
         feed = dataclasses.replace(
             feed, loader=self._data.loader(feed.program.needs), metrics=self._data.metrics
         )
-        count = _DETECTIONS if feed.dataset.task == "detection" else _PAIRS
+        count = _SINGLES if has_one_tile(feed) else _PAIRS
         return [
             Drawn(name, [*map(_small, source)], [*map(_small, served)])
             for name, source, served in itertools.islice(drawn_samples(feed, key), count)

@@ -41,7 +41,7 @@ def files_of(index: Index, disk_cache: DiskCache | None) -> IndexedFiles:
 
 
 class SampleLoader:
-    """Reads the images, a pair's own truth, and the files of these per-pixel kinds."""
+    """Reads the images, the task's own labels, and the files of these per-pixel kinds."""
 
     def __init__(
         self,
@@ -53,13 +53,12 @@ class SampleLoader:
         self._index = index
         self._on_repair = on_repair
         self._files = files
-        unwanted = LABEL_KINDS.keys() - kinds - {truth.name for truth in TRUTH_OF.values()}
+        unwanted = LABEL_KINDS.keys() - kinds - {index.task, *(truth.name for truth in TRUTH_OF.values())}
         self._skipped = [role for role, name in enumerate(index.roles) if name in unwanted]
         self._roles = [role for role, name in enumerate(index.roles) if name not in unwanted]
         read = [index.roles[role] for role in self._roles]
-        self._decoding = repr(
-            (index.task, read, index.rules, index.rules.flow_scale, index.image_rules.bits, index.database)
-        )
+        rules = index.rules, index.rules.flow_scale, index.plane_rules, index.image_rules.bits
+        self._decoding = repr((index.task, read, *rules, index.database))
 
     def cache_key(self, sample: int) -> Hashable:
         index = self._index
@@ -130,11 +129,11 @@ class SampleLoader:
         index = self._index
         if sample in index.unreadable:
             raise BadFile(index.unreadable[sample])
-        if index.task != "detection" and not index.database:
+        if index.task in TRUTH_OF and not index.database:
             return self._decode_pair(sample, stored)
         wanted = self._wanted(sample, FIRST)
         try:
-            if index.task == "detection":
+            if index.task not in TRUTH_OF:
                 if image is None and index.database:
                     image = decode_annotated_record(bytes(stored[FIRST]), wanted)
                 elif image is None:
@@ -156,7 +155,7 @@ class SampleLoader:
             if self._index.files_of(sample)[role]:
                 kind = LABEL_KINDS[self._index.roles[role]]
                 try:
-                    plane = decode_plane(kind, bytes(stored[role]), wanted.size)
+                    plane = decode_plane(kind, stored[role], wanted.size, self._index.plane_rules)
                 except FormatError as error:
                     raise self._bad_file(sample, role, error) from None
                 planes[kind.name] = shrink_plane(plane, wanted.decoded_size)

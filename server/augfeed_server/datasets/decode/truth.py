@@ -88,7 +88,7 @@ def decode_truth(data: Data, size: tuple[int, int], rules: TruthRules, note: Cal
     """(1 or 2, H, W), with the stored sign."""
     if magic_of(data).startswith((FLO_MAGIC, *PFM_MAGICS)):
         return _from_floats(data, size, rules)
-    pixels = _stored_values(data, size)
+    pixels = stored_values(data, size)
     require_size(pixels.shape[:2], size)
     pixels = pixels.reshape(*size, -1)
     rules.check(Header(*size, pixels.shape[2], 8 * pixels.itemsize))
@@ -98,7 +98,7 @@ def decode_truth(data: Data, size: tuple[int, int], rules: TruthRules, note: Cal
     return _flow_from_array(pixels) if is_array else _flow_from_image(pixels, rules)
 
 
-def _stored_values(data: Data, size: tuple[int, int]) -> NDArray[Any]:
+def stored_values(data: Data, size: tuple[int, int]) -> NDArray[Any]:
     try:
         if magic_of(data).startswith(NPY_MAGIC):
             return read_npy(bytes(data))

@@ -1,8 +1,10 @@
 """The readers, ours and those that other packages plug in, and which of them fits a dataset."""
 
+from collections.abc import Iterable, Sequence
 from functools import cache
 from importlib.metadata import entry_points
 
+from augfeed_augment.labels import PLANE_OF
 from augfeed_augment.plugins.registry import in_files
 from augfeed_server.datasets.codes import Code
 from augfeed_server.datasets.problems import DatasetError, Fault, quoted
@@ -23,6 +25,9 @@ from .pairs import (
     stereo_folders,
     things_subset,
 )
+from .planes import cityscapes, folders, lists, ultralytics
+from .planes import kitti as kitti_depth
+from .planes import voc as voc_semantic
 from .tables import csv_boxes, jsonl, parquet, webdataset
 from .unrecognised import nothing_found
 from .voc import reader as voc
@@ -40,6 +45,12 @@ PREFERRED = (
 FALLBACK = (
     *(csv_boxes.READER, cvat.READER, kitti_object.READER, jsonl.READER, parquet.READER, webdataset.READER),
     *(ndjson.READER, stereo_folders.READER, hd1k.READER, unlabelled.READER),
+)
+# Semantic labels and depth. The first that fits is taken, so a published layout comes before plain folders.
+PLANES = (
+    *(ultralytics.SEMANTIC_READER, ultralytics.DEPTH_READER, lists.SEMANTIC_READER, lists.DEPTH_READER),
+    *(voc_semantic.READER, cityscapes.READER, kitti_depth.READER),
+    *(folders.SEMANTIC_READER, folders.DEPTH_READER),
 )
 
 
@@ -66,14 +77,39 @@ def _installed() -> dict[str, Reader]:
 def choose_reader(request: Request, format_name: str | None) -> Reader:
     """Plug-ins and the preferred readers go first, so that a new reader changes no dataset's format."""
     established = {reader.name: reader for reader in (*PREFERRED, *plugged_in().values())}
-    readers = {reader.name: reader for reader in (*PREFERRED, *FALLBACK)} | established
+    readers = {reader.name: reader for reader in (*PREFERRED, *FALLBACK, *PLANES)} | established
     if format_name is not None:
         if format_name.lower() not in readers:
             raise DatasetError(f"there is no format {quoted(format_name)}; use one of {', '.join(readers)}")
         return readers[format_name.lower()]
     if webdataset.is_pattern_of_shards(request):
         return webdataset.READER
-    fitting = [reader for reader in established.values() if reader.recognises(request)]
+    plane = _first_fitting(_useful(PLANES, request), request)
+    if plane and set(request.tasks) <= PLANE_OF.keys():
+        own = [each for each in _useful([*plugged_in().values()], request) if each.recognises(request)]
+        return _one_of(own, request) or plane
+    chosen = _of_boxes_or_pairs(established.values(), request)
+    # Any YAML of names looks like YOLO's, but a broken set of boxes must not become one of masks.
+    if plane and (not chosen or not _useful([chosen], request) or _is_only_a_yaml(chosen, request)):
+        return plane
+    if chosen := chosen or _first_fitting(PLANES, request):
+        if plane:
+            way = f"--option task={plane.tasks[0]} reads them"
+            request.note(request.path, f"{plane.tasks[0]} labels left unused; {way}", Code.UNUSED_FIELD)
+        return chosen
+    raise nothing_found(request, ", ".join(readers))
+
+
+def _first_fitting(readers: Sequence[Reader], request: Request) -> Reader | None:
+    return next((reader for reader in readers if _recognises_too(reader, request, is_spare=True)), None)
+
+
+def _is_only_a_yaml(reader: Reader, request: Request) -> bool:
+    return reader is yolo.READER and not yolo.has_rows(request)
+
+
+def _of_boxes_or_pairs(established: Iterable[Reader], request: Request) -> Reader | None:
+    fitting = [reader for reader in established if reader.recognises(request)]
     chosen = _one_of(fitting, request)
     if chosen and chosen not in PREFERRED:
         return chosen
@@ -86,12 +122,10 @@ def choose_reader(request: Request, format_name: str | None) -> Reader:
                 request.path, f"labels of another format left unused: {rival.title}; {way}", Code.UNUSED_FIELD
             )
         return chosen
-    if not fitting and not fallbacks:
-        raise nothing_found(request, ", ".join(readers))
-    return _one_of(fallbacks, request) or (fitting + fallbacks)[0]
+    return _one_of(fallbacks, request) or next(iter(fitting + fallbacks), None)
 
 
-def _useful(readers: list[Reader], request: Request) -> list[Reader]:
+def _useful(readers: Sequence[Reader], request: Request) -> list[Reader]:
     return [reader for reader in readers if set(reader.tasks) & set(request.tasks)]
 
 

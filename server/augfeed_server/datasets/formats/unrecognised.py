@@ -37,6 +37,7 @@ _FOREIGN = (
     (".txt", rb"\A[A-Za-z][\w -]*( [\d.]+){4}\s", "text with a class's name and a box in each row", _EXPORT),
     ("", rb"\A\s*<annotation>", "VOC's XML without its suffix", "add .xml to the files' names"),
     ((".boxes.json", ".bbox.json", ".boxes.npy", ".bbox.npy"), rb"", "boxes without classes", _ONE_RECORD),
+    (("labeled.mat", ".h5", ".hdf5"), rb"", "HDF5", "write its pictures and labels out as PNG files"),
     (".tfrecord", rb"", "a TFRecord", _EXPORT),
     (".parquet", rb"", "Parquet without boxes", "it needs a column image, and objects with a bbox"),
     (".arrow", rb"", "Arrow", "write it out with the dataset's to_parquet()"),
@@ -75,8 +76,8 @@ def nothing_found(request: Request, formats: str) -> Fault:
         return Fault(request.path, f"holds stereo or flow in no known layout ({formats}); {_LIST}")
     images = [f.path / name for f in folders for name in f.with_suffix(*IMAGE_SUFFIXES)]
     if masks := masks_among(images, request.path, request):
-        cause = f"holds images and their masks, such as {masks[0]}, but masks without boxes are not read"
-        return Fault(request.path, f"{cause}; export it as COCO or YOLO, with a polygon for each object")
+        cause = f"holds images and their masks, such as {masks[0]}, but not in a known layout"
+        return Fault(request.path, f"{cause}; give the images' folder, and the masks' with --labels")
     advice = "see --labels, or serve them without any by --format images"
     return Fault(request.path, f"holds images, but no labels in a known format ({formats}); {advice}")
 

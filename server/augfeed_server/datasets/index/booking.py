@@ -66,7 +66,7 @@ def close_books(
     labelled = [
         entry for entry in entries if isinstance(entry, Annotated) and entry.label_file != entry.image
     ]
-    if not labelled:
+    if not labelled or listing.task != "detection":
         return
     file = labelled[0].label_file
     is_for_prediction = not listing.is_labelled or "test" in map(split_kind, request.splits[:1])

@@ -9,9 +9,10 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from augfeed_augment.labels import FIELDS, RIGHT_DISPARITY, TRUTH_OF, LabelKind, kinds_named
+from augfeed_augment.labels import FIELDS, PLANE_OF, RIGHT_DISPARITY, TRUTH_OF, LabelKind, kinds_named
 from augfeed_server.datasets.codes import Code
 from augfeed_server.datasets.decode.images import ImageRules
+from augfeed_server.datasets.decode.planes import PlaneRules
 from augfeed_server.datasets.decode.truth import TruthRules
 from augfeed_server.datasets.entries import group_of
 from augfeed_server.datasets.formats.packed_boxes import PackedBoxes
@@ -28,8 +29,9 @@ from .classes import ClassList
 from .including import included
 from .index import RIGHT_TRUTH, Index
 from .merging import merge_repeats
+from .planes import settle_planes
 from .surveying import survey
-from .vetting import Probes, Vetted, probe_entries, vet_annotated, vet_pair
+from .vetting import Probes, Vetted, probe_entries, vet_annotated, vet_pair, vet_with_plane
 
 
 def build_index(
@@ -37,7 +39,9 @@ def build_index(
 ) -> Index:
     """Faulty samples are left out, and listed among the problems. `training` is the training split's."""
     classes, training_classes = _choose_classes(listing, training, request)
-    rules = _truth_rules(listing, request)
+    rules, plane_rules = _truth_rules(listing, request), PlaneRules()
+    if listing.task in PLANE_OF:
+        classes, plane_rules = settle_planes(listing, training, request)
     if listing.task == "detection" and not listing.fractions and all_fractions(listing.entries):
         listing.fractions = True
         file = next(entry.label_file for entry in listing.entries if isinstance(entry, Annotated))
@@ -49,6 +53,7 @@ def build_index(
     # Each of a joined dataset's indexes has a role for a per-pixel kind, so that all are read alike.
     asked = [kind for kind in kinds_named(request.kinds) if kind.moves != "vectors"]
     kinds = [kind for kind in asked if kind.per == "pixel" or kind.name in (*listing.kinds, FIELDS.name)]
+    kinds = [PLANE_OF[listing.task]] if listing.task in PLANE_OF else kinds
     planes = [kind.name for kind in kinds if kind.per == "pixel"]
     columns = _Columns(listing, kinds, request)
     for listed, probes in zip(_used_up(wanted), probe_entries(request.disk, wanted, planes), strict=True):
@@ -96,6 +101,7 @@ def build_index(
         training_classes=training_classes,
         rules=rules,
         image_rules=ImageRules(found.image_bits, request.options.whole_number("max_side")),
+        plane_rules=plane_rules,
         database=listing.database,
         problems=request.account.problems(),
         books=request.account.books(),
@@ -144,14 +150,14 @@ class _Columns:
 
 
 def _roles(listing: Listing, planes: list[str]) -> list[str]:
-    if listing.task == "detection":
+    if listing.task not in TRUTH_OF:
         return ["image", *planes]
     return ["image", "second", TRUTH_OF[listing.task].name, RIGHT_DISPARITY.name, "mask"]
 
 
 def _kinds(listing: Listing, files: Texts, files_per_sample: int) -> list[str]:
-    if listing.task == "detection":
-        return list(listing.kinds)
+    if listing.task not in TRUTH_OF:
+        return [listing.task] if listing.task in PLANE_OF else list(listing.kinds)
     has_right = listing.task == "stereo" and files.lengths()[RIGHT_TRUTH::files_per_sample].all()
     return [TRUTH_OF[listing.task].name, *[RIGHT_DISPARITY.name] * bool(has_right)]
 
@@ -188,6 +194,8 @@ def _vet(
     if isinstance(probes, Fault):
         raise probes
     assert not isinstance(entry, Faulty)
+    if isinstance(entry, Annotated) and listing.task in PLANE_OF:
+        return vet_with_plane(entry, probes, listing, request)
     if isinstance(entry, Annotated):
         return vet_annotated(entry, probes, listing, classes, kinds, request)
     return vet_pair(entry, probes, rules, request)

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from functools import cached_property, lru_cache, partial
 from pathlib import Path
 
+from augfeed_augment.labels import PLANE_OF, TRUTH_OF
 from augfeed_server.datasets.codes import Code, Unit
 from augfeed_server.datasets.disk import IMAGE_SUFFIXES, plain_path, stem
 from augfeed_server.datasets.entries import Annotated, Entry, Faulty, Listing, Pair
@@ -68,13 +69,14 @@ class _Census:
         self._faulty_stems = {folded(entry.name.rpartition("/")[2]) for entry in faulty}
         self._named = {plain_path(file) for entry in faulty for file in entry.files}
         self._named.update(map(plain_path, request.passed_over))
+        self._planes = set(map(plain_path, listing.label_files))  # they have the suffixes of images
         self._root = request.root if request.path.suffix.lower() in _CONFIG_SUFFIXES else request.path
 
     def images(self) -> _Files:
         """A stereo or flow set has many images that no sample needs, so its truth is what is counted."""
         files = [entry.image for entry in self._listing.entries if isinstance(entry, Annotated)]
         images = _Files("image", Code.UNLISTED_IMAGE, Code.OTHER_IMAGE, Counter())
-        if self._listing.task == "detection":
+        if self._listing.task not in TRUTH_OF:
             self._find(images, files, self._root, lambda name: name.lower().endswith(PHOTO_SUFFIXES))
             stems = {stem(_name(plain_path(file))) for file in files} if images.left else set()
             images.left = [file for file in images.left if _is_photo(file, images.used, stems)]
@@ -83,7 +85,12 @@ class _Census:
     def label_files(self) -> _Files:
         labels = _Files("label file", Code.UNUSED_LABEL_FILE, Code.OTHER_LABEL_FILE, Counter())
         entries, count = self._listing.entries, self._reader.count_objects
-        if self._listing.task != "detection":
+        if self._listing.task in PLANE_OF:
+            used = set(map(plain_path, label_files_of(entries)))
+            labels.used.update(map(_folder, used))
+            labels.left = sorted(self._planes - used - self._named)
+            self._set_aside_by_folder(labels)
+        elif self._listing.task in TRUTH_OF:
             files = [file for entry in entries for file in own_label_files(entry)]
             forms = {_form(_name(plain_path(file))) for file in files}
             self._find(labels, files, None, lambda name: _form(name) in forms)
@@ -109,12 +116,19 @@ class _Census:
             for name in listed.files:
                 if (file := f"{folder}/{name}") not in paths and is_one(name) and not self._is_named(file):
                     group.left.append(file)
+        self._set_aside_by_folder(group)
+
+    def _set_aside_by_folder(self, group: _Files) -> None:
         own = self._own_kinds | set(map(_kind, group.used))
         group.set_aside(lambda file: _kind(_folder(file)) not in own)
 
     def _is_named(self, file: str) -> bool:
         is_faulty = self._faulty_stems and folded(stem(_name(file))) in self._faulty_stems
-        return file in self._named or bool(is_faulty and _kind(_folder(file)) in self._own_kinds)
+        return (
+            file in self._named
+            or file in self._planes
+            or bool(is_faulty and _kind(_folder(file)) in self._own_kinds)
+        )
 
     @cached_property
     def _own_kinds(self) -> set[str | None]:
@@ -148,7 +162,7 @@ class _Census:
         is_near = _nearness(group.used)
         near = [folder for folder in {*group.used, *by_folder, *group.elsewhere} if is_near(folder)]
         # A pair counts as one image, and its reader reports those that it leaves out.
-        pairs = len(self._listing.entries) * (group.unit == "image" and self._listing.task != "detection")
+        pairs = len(self._listing.entries) * (group.unit == "image" and self._listing.task in TRUTH_OF)
         account.wholes[group.near_code] = (
             account.amount(group.near_code)
             + pairs
@@ -170,7 +184,7 @@ class _Census:
 
     def _holds(self, group: _Files, folder: str) -> bool:
         """Whether another split's folder has this group's files, and not others of their suffix."""
-        if folder in group.used or self._listing.task != "detection":
+        if folder in group.used or self._listing.task in TRUTH_OF:
             return True
         if group.unit == "image":
             return _is_photo(f"{folder}/", group.used, set())
@@ -227,6 +241,8 @@ def own_label_files(entry: Entry) -> list[StrPath]:
         return [file for file in (entry.truth, entry.right_truth) if file]
     if isinstance(entry, Faulty) or entry.label_file == entry.image:
         return []
+    if entry.labels and not PLANE_OF.keys().isdisjoint(entry.labels):
+        return [entry.label_file]
     image, file = (folded(_name(os.fspath(path))) for path in (entry.image, entry.label_file))
     return [entry.label_file] if stem(file) in (image, stem(image), image.partition(".")[0]) else []
 

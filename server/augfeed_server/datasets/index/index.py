@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from augfeed_augment.program import Column
 from augfeed_server.datasets.account import Books
 from augfeed_server.datasets.decode.images import ImageRules
+from augfeed_server.datasets.decode.planes import PlaneRules
 from augfeed_server.datasets.decode.shrinking import shrunk_sizes
 from augfeed_server.datasets.decode.truth import TruthRules
 from augfeed_server.datasets.entries import Database, Task
@@ -46,11 +47,12 @@ class Index:
     fields: dict[str, FieldColumn]  # all that its objects have, if fields were asked for
     keypoint_names: list[str]
     sparse: bool
-    classes: list[str]  # without the background
+    classes: list[str]  # without the background, unless they are those of semantic labels
     source_class_ids: list[str]
     training_classes: int  # how many of them, from the first, the training split has
     rules: TruthRules
     image_rules: ImageRules
+    plane_rules: PlaneRules
     database: Database | None
     problems: list[Problem]
     books: Books
@@ -65,7 +67,8 @@ class Index:
     def later_rules(self) -> str:
         """The settings that `rules` does not show, or "" if they are the defaults."""
         settings = self.image_rules, self.rules.flow_scale
-        return "" if settings == (ImageRules(), None) else repr(settings)
+        of_planes = "" if self.plane_rules == PlaneRules() else repr(self.plane_rules)
+        return ("" if settings == (ImageRules(), None) else repr(settings)) + of_planes
 
     @property
     def files_per_sample(self) -> int:

@@ -16,6 +16,7 @@ import numpy as np
 from augfeed_augment.labels import LABEL_KINDS
 from augfeed_server.datasets.codes import BY_NAME
 from augfeed_server.datasets.decode.images import ImageRules
+from augfeed_server.datasets.decode.planes import PlaneRules
 from augfeed_server.datasets.decode.truth import TruthRules
 from augfeed_server.datasets.disk import Disk
 from augfeed_server.datasets.entries import Database
@@ -33,7 +34,7 @@ from .index import Index
 logger = logging.getLogger(__name__)
 
 # Raise it when the stored form changes, or when a reader would give other results for the same files.
-FORMAT_VERSION = 8
+FORMAT_VERSION = 9
 
 _ARRAYS = (
     "sizes",
@@ -119,6 +120,7 @@ def _restore(stored: Any, texts: dict[str, Any]) -> Index:
         boxes=Boxes(**{name: stored[f"box_{name}"] for name in Boxes.__dataclass_fields__}),
         rules=TruthRules(**texts["rules"]),
         image_rules=ImageRules(*texts["image_rules"]),
+        plane_rules=PlaneRules(**texts["plane_rules"]),
         database=database and Database(database[0], tuple(database[1]), tuple(database[2])),
         problems=[*map(_problem_from, texts["problems"])],
         unreadable={at: _problem_from(stored) for at, stored in texts["unreadable"]},
@@ -141,6 +143,7 @@ def save_index(path: Path, index: Index, disk: Disk) -> None:
         "fields": [(name, own if isinstance(own, str) else "") for name, own in index.fields.items()],
         "rules": asdict(index.rules),
         "image_rules": index.image_rules,
+        "plane_rules": asdict(index.plane_rules),
         "database": database and (database.path, database.channels, database.encodings),
         "problems": [*map(_problem_as_json, index.problems)],
         "unreadable": [(at, _problem_as_json(problem)) for at, problem in index.unreadable.items()],

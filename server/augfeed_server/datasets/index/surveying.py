@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from augfeed_augment.labels import TRUTH_OF
 from augfeed_server.datasets import limits
 from augfeed_server.datasets.codes import Code
 from augfeed_server.datasets.decode.bit_depth import bits_in_use, ppm_white
@@ -46,11 +47,11 @@ def survey(
     request: Request,
 ) -> Survey:
     """Of the readable entries. `deep` are those of their first images that have 16 bits."""
-    if listing.task == "detection" and not deep:
+    if listing.task not in TRUTH_OF and not deep:
         return Survey(False, listing.details, request.options.whole_number("image_bits") or 16)
     trained = _trained_entries(listing, request)
     bits = guess_image_bits(deep, trained, request)
-    if listing.task == "detection":
+    if listing.task not in TRUTH_OF:
         return Survey(False, listing.details, bits)
     pairs, trained_pairs = ([each for each in own if isinstance(each, Pair)] for own in (entries, trained))
     check_truth(pairs, trained_pairs, listing, rules, bits, request)

@@ -3,7 +3,7 @@
 import os
 import zlib
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from augfeed_augment.labels import LabelKind
@@ -249,6 +249,37 @@ def _frame(
         raise Fault(entry.label_file, f"{sizes}; set the option boxes_refer_to to declared or image")
     notes.append(Note(Code.DECLARED_SIZE, f"boxes taken to refer to the {choice} size: {sizes}"))
     return entry.declared_size if choice == "declared" else size
+
+
+def vet_with_plane(
+    entry: Annotated, probes: Sequence[FileHeader | Fault], listing: Listing, request: Request
+) -> Vetted:
+    """A picture and its semantic labels or its depth. Raises a Fault if their sizes differ."""
+    picture, plane = [*probes, None][:2]
+    if isinstance(plane, FileHeader) and isinstance(picture, FileHeader):
+        # The labels' size tells whether they were made for the turned picture.
+        is_alike = plane.header.orientation == picture.header.orientation
+        probes = [picture._replace(header=picture.header._replace(orientation=1)) if is_alike else picture]
+        if plane.header.size not in (picture.header.size, picture.header.size[::-1]):
+            raise _misfit(entry, plane.header.size, picture.header.size)
+        if plane.header.size != picture.header.size and (is_alike or picture.header.orientation < 5):
+            raise _misfit(entry, plane.header.size, picture.header.size)
+        entry = replace(entry, declared_size=plane.header.size)
+    sample = vet_annotated(entry, probes[:1], listing, ClassList([]), (), request)
+    sample.files.append(os.fspath(entry.label_file) if plane else "")
+    stamps = (plane.length, plane.checksum) if isinstance(plane, FileHeader) else (0, 0)
+    sample.stamps = (*(sample.stamps or (0, 0)), *stamps)
+    sample.checksum = zlib.crc32(stamps[1].to_bytes(4), sample.checksum)
+    if isinstance(plane, Fault):
+        sample.unreadable = sample.unreadable or plane
+    elif plane and not sample.unreadable and plane.header.size != sample.size:
+        raise _misfit(entry, plane.header.size, sample.size or (0, 0))
+    return sample
+
+
+def _misfit(entry: Annotated, size: tuple[int, int], picture: tuple[int, int]) -> Fault:
+    cause = f"its size is {size_text(size)}, but {entry.image} is {size_text(picture)}"
+    return Fault(entry.label_file, f"{cause}; save both at one size, or skip them with faulty_samples=skip")
 
 
 def vet_pair(

@@ -2,8 +2,9 @@
 
 import csv
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import lru_cache
+from itertools import islice
 from pathlib import Path
 
 from augfeed_server.datasets.disk import IMAGE_SUFFIXES
@@ -30,6 +31,10 @@ _HEADING_LINES = 5
 
 def is_image(path: str) -> bool:
     return path.lower().endswith(IMAGE_SUFFIXES)
+
+
+def is_number(field: str) -> bool:
+    return bool(re.fullmatch(r"[-+]?\d[\d.,]*(e[-+]?\d+)?", field, re.IGNORECASE))
 
 
 def list_rows(request: Request) -> Iterator[tuple[int, list[str]]]:
@@ -83,11 +88,11 @@ def first_fields(request: Request) -> list[str]:
 class ListRoot:
     """What a list's paths are relative to: the option root, or the list's folder or one above it."""
 
-    def __init__(self, request: Request) -> None:
+    def __init__(self, request: Request, rows: Iterable[tuple[int, list[str]]] | None = None) -> None:
         self._request = request
         given = request.options.path("root")
         places = [given] if given else [*request.path.parents[:4], Path.cwd()]
-        firsts = [fields[0] for (_, fields), _ in zip(list_rows(request), range(20), strict=False)]
+        firsts = [name for _, fields in islice(rows or list_rows(request), 20) for name in fields[:1]]
         having = (place for place in places if any(request.disk.is_file(place / name) for name in firsts))
         self.path = next(having, places[0])
 

@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from augfeed_server.datasets.index.index import FIRST, TRUTH, Index
+from augfeed_server.datasets.index.index import FIRST, Index
 from augfeed_server.storage.contents import digest_of_bytes
 from augfeed_server.storage.files import stamp_of
 from augfeed_server.storage.private import create_file, make_folder
@@ -51,7 +51,11 @@ class TruthHashes:
         self.index = index
         self.folder: Path | None = None  # where they are stored
         # A record holds its truth together with its images.
-        self._roles = [FIRST] if index.database else [*range(TRUTH, index.files_per_sample)]
+        self._roles = (
+            [FIRST]
+            if index.database
+            else [at for at, role in enumerate(index.roles) if role not in ("image", "second")]
+        )
         self._has_file = index.files.lengths().reshape(-1, index.files_per_sample)[:, self._roles] > 0
         self._has_file[list(index.unreadable)] = False
         self.is_empty = not self._has_file.any()

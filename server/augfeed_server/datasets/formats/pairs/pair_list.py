@@ -6,7 +6,7 @@ from contextlib import suppress
 from augfeed_server.datasets.decode.headers import FileHeader, probe_file
 from augfeed_server.datasets.disk import stem
 from augfeed_server.datasets.entries import Task
-from augfeed_server.datasets.locate.lists import ListRoot, first_fields, is_image, list_rows
+from augfeed_server.datasets.locate.lists import ListRoot, first_fields, is_image, is_number, list_rows
 from augfeed_server.datasets.locate.splits import split_kind
 from augfeed_server.datasets.problems import Fault
 from augfeed_server.datasets.reader import Code, Entry, Listing, Pair, Reader, Request, attempt
@@ -16,7 +16,12 @@ from .sequences import group_by_folder
 
 def recognises(request: Request) -> bool:
     fields = first_fields(request)
-    return len(fields) >= 2 and is_image(fields[0]) and is_image(fields[1])
+    return (
+        len(fields) >= 2
+        and is_image(fields[0])
+        and is_image(fields[1])
+        and not any(map(is_number, fields[2:]))
+    )
 
 
 def read(request: Request) -> Listing:

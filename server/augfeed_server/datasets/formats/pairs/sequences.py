@@ -5,15 +5,15 @@ import re
 from collections.abc import Sequence
 
 from augfeed_server.datasets.locate.splits import split_folder
-from augfeed_server.datasets.reader import Entry, Pair
+from augfeed_server.datasets.reader import Entry, Faulty
 
 # These folders hold the same scene in another rendering, or from another camera.
 _VARIANT = re.compile(r"(\w*_)?(clean|final)(pass)?(_\w+)?|left|right|image_0?\d", re.IGNORECASE)
 
 
 def group_by_folder(entries: Sequence[Entry]) -> None:
-    """Pairs that all share one folder, or that have one each, are taken to be independent."""
-    pairs = [entry for entry in entries if isinstance(entry, Pair)]
+    """Samples that all share one folder, or that have one each, are taken to be independent."""
+    pairs = [entry for entry in entries if not isinstance(entry, Faulty)]
     folders = [os.fspath(pair.image).rpartition("/")[0] + "/" for pair in pairs]
     common = folders[0] if folders else ""
     while not all(folder.startswith(common) for folder in folders):
