@@ -10,10 +10,11 @@ from typing import Literal
 # kept: it stays as it is, for as long as its box does.
 # points: x and y follow the picture. With a third number, the visibility, they are keypoints: those that
 #   leave the picture are cleared, and a flip swaps left and right ones.
+# corners: the four of an oriented box follow the picture, and are cut to it. The box is fitted to them.
 # masks: polygons or run lengths are filled at the output's size.
 # nearest: each pixel takes the value of the source pixel under its centre.
 # vectors: a pair's truth is resampled, and its lengths are scaled with the picture.
-Moves = Literal["kept", "points", "masks", "nearest", "vectors"]
+Moves = Literal["kept", "points", "corners", "masks", "nearest", "vectors"]
 _FIELD = "fields."  # starts the name of a field's kind, so that a user's names clash with none of ours
 
 
@@ -39,12 +40,17 @@ class LabelKind:
         return self.name.removeprefix(_FIELD) if self.name.startswith(_FIELD) else ""
 
     @property
+    def has_points(self) -> bool:
+        return self.moves in ("points", "corners")
+
+    @property
     def has_sides(self) -> bool:
         return self.moves == "points" and self.shape[-1] == 3
 
 
 KEYPOINTS = LabelKind("keypoints", per="box", moves="points", shape=(-1, 3))
 MASKS = LabelKind("masks", per="box", moves="masks", dtype="?")
+ORIENTED_BOXES = LabelKind("oriented_boxes", per="box", moves="corners", shape=(4, 2))
 DISPARITY = LabelKind("disparity", per="pixel", moves="vectors", shape=(1,))
 RIGHT_DISPARITY = LabelKind("right_disparity", per="pixel", moves="vectors", shape=(1,))
 FLOW = LabelKind("flow", per="pixel", moves="vectors", shape=(2,))
@@ -52,7 +58,8 @@ SEMANTIC = LabelKind("semantic", per="pixel", moves="nearest", dtype="u1", fill=
 DEPTH = LabelKind("depth", per="pixel", moves="nearest", shape=(1,), valid="valid")
 
 LABEL_KINDS = {
-    kind.name: kind for kind in (KEYPOINTS, MASKS, DISPARITY, RIGHT_DISPARITY, FLOW, SEMANTIC, DEPTH)
+    kind.name: kind
+    for kind in (KEYPOINTS, MASKS, ORIENTED_BOXES, DISPARITY, RIGHT_DISPARITY, FLOW, SEMANTIC, DEPTH)
 }
 
 # What a reader gives in place of the fields' own kinds: a dict of all of them for each box.

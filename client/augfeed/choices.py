@@ -23,6 +23,7 @@ def choose(
     subset: str | Iterable[str] | None,
     masks: bool,
     keypoints: bool,
+    oriented_boxes: bool,
     labels: Iterable[str] | None,
     epochs: int | None,
     classes: Classes | None,
@@ -34,7 +35,7 @@ def choose(
         raise OptionError(f"phase is {phase!r}; use 'train' or 'test'")
     if not (balance is None or (isinstance(balance, numbers.Real) and 0 <= balance <= 1)):
         raise OptionError(f"balance is {balance!r}; give a share of images, such as 0.001")
-    kinds = _kinds(labels)
+    kinds = _kinds(labels) | ({"oriented_boxes"} if oriented_boxes else set())
     names, has_background = names_by_label(classes, background)
     # These two have fields of their own, which every feeder knows and stored states record.
     choices = pb.Choices(

@@ -59,7 +59,8 @@ class Loader(FeedInfo, Epochs):
         background: False numbers the classes from 0. By default label 0 is the background, unless
             `classes` maps it to a class.
         balance: repeat images of the classes that are in less than this share of the images.
-        masks, keypoints: also get each box's. They need a step recipe, and a dataset that has them.
+        masks, keypoints, oriented_boxes: also get each box's. They need a step recipe, and a dataset that has
+            them.
         labels: the kinds of label to get beside boxes, by name. ["masks"] is the same as `masks=True`.
         max_boxes: give each sample this many rows of boxes. Boxes past that are dropped, and counted.
         batch_size, shuffle: by default, the recipe's.
@@ -94,6 +95,7 @@ class Loader(FeedInfo, Epochs):
         balance: float | None = None,
         masks: bool = False,
         keypoints: bool = False,
+        oriented_boxes: bool = False,
         labels: Iterable[str] | None = None,
         max_boxes: int | None = None,
         batch_size: int | None = None,
@@ -139,6 +141,7 @@ class Loader(FeedInfo, Epochs):
             subset=subset,
             masks=masks,
             keypoints=keypoints,
+            oriented_boxes=oriented_boxes,
             labels=labels,
             epochs=epochs,
             classes=classes,

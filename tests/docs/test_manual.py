@@ -7,12 +7,14 @@ import pytest
 from augfeed_augment.recipes import load_recipe
 from augfeed_server.feeds.config import read_config
 from tests.docs.snippets import PAGES, blocks, python_pages, run
+from tests.server.datasets.test_oriented import dota
 
 
 def test_python_snippets_run(serve_ssd, data, tmp_path, monkeypatch):
     address = serve_ssd().address
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("AUGFEED_STATE_DIR", str(tmp_path))
+    dota(tmp_path / "DOTA")
     pages = python_pages(torch=False)
     assert "docs/client.md" in pages
     for codes in pages.values():

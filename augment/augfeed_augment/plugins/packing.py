@@ -9,9 +9,10 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from augfeed_augment.crowds import CROWDS
-from augfeed_augment.labels import KEYPOINTS, MASKS, LabelKind
+from augfeed_augment.labels import KEYPOINTS, MASKS, ORIENTED_BOXES, LabelKind
 from augfeed_augment.plugins.picture import WrongResultError
 from augfeed_augment.plugins.sample import Sample
+from augfeed_augment.steps.oriented import cut_oriented
 
 
 class Packed(NamedTuple):
@@ -35,7 +36,7 @@ def unpack(
             pixel_labels[kind.name] = packed.planes[kind.name].reshape(*kind.shape, height, width)
         elif kind.moves == "masks":
             box_labels[kind.name] = _unpack_masks(labels, height, width)
-        elif kind.moves == "points":
+        elif kind.has_points:
             box_labels[kind.name] = labels[kind.name] * np.array([width, height, 1.0])[: kind.shape[-1]]
         else:
             box_labels[kind.name] = labels[kind.name]
@@ -86,8 +87,10 @@ def pack(
                 planes[kind.valid] = planes[name] != kind.fill
         elif kind.moves != "masks":
             values = _checked(name, own.get(name), (count, *given.labels[name].shape[1:]))
-            values = _pack_points(values, height, width) if kind.moves == "points" else values
+            values = _pack_points(values, height, width) if kind.has_points else values
             labels[name] = _cast(name, values, kind.dtype)
+    if ORIENTED_BOXES in kinds:
+        _cut_oriented(labels, given, height, width)
     kept = (labels["boxes"][:, 2:] > labels["boxes"][:, :2]).all(axis=1)
     if MASKS not in kinds:
         return Packed(planes, {name: array[kept] for name, array in labels.items()})
@@ -99,6 +102,21 @@ def pack(
     labels = {name: array[kept] for name, array in (labels | {"mask_windows": windows}).items()}
     labels["mask_bits"] = np.concatenate([np.zeros(0, np.uint8), *itertools.compress(bits, kept)])
     return Packed(planes, labels)
+
+
+def _cut_oriented(labels: dict[str, NDArray[Any]], given: Packed, height: int, width: int) -> None:
+    """Each is cut to its box, which is then fitted to what is left, so that the two agree."""
+    name, size, old_size = ORIENTED_BOXES.name, np.array([width, height]), np.array(given.size[::-1])
+    corners, boxes = labels[name] * size, labels["boxes"].reshape(-1, 2, 2) * size
+    old_boxes = np.minimum(given.labels["boxes"].reshape(-1, 2, 2) * old_size, size)
+    old_corners = given.labels[name] * old_size
+    for own, box in zip(corners, boxes, strict=True):
+        unmoved = np.abs(old_corners - own).max(axis=(1, 2)) < 0.01
+        if unmoved.any() and np.abs(old_boxes[unmoved] - box).max(axis=(1, 2)).min() > 1:
+            raise WrongResultError(f"moved a box without its corners: move sample.box_labels[{name!r}] too")
+    corners, shown = cut_oriented(corners, boxes.reshape(-1, 4))
+    labels[name] = (corners / size).astype(np.float32)
+    labels["boxes"] = (shown / np.tile(size, 2)).clip(0, 1).astype(np.float32)
 
 
 def _pack_points(in_pixels: NDArray[Any], height: int, width: int) -> NDArray[Any]:

@@ -10,6 +10,7 @@ from augfeed_augment.steps.draft import Draft
 from augfeed_augment.steps.layers import determinant
 from augfeed_augment.steps.mapping import HORIZON, map_point
 from augfeed_augment.steps.masks import find_spans
+from augfeed_augment.steps.oriented import move_oriented
 from augfeed_augment.steps.placing import Placed
 from augfeed_augment.steps.reduced_masks import mask_outputs
 from augfeed_protos.v1.steps_pb2 import ReducedMasks
@@ -52,6 +53,8 @@ def move_box_labels(
     for kind, column in columns.items():
         if isinstance(column, Values):
             labels[kind.name] = column.values[boxes["row"]]
+        elif kind.moves == "corners":
+            labels[kind.name] = _map_corners(draft, boxes)
         elif isinstance(column, Points) and kind.has_sides:
             labels[kind.name] = _map_keypoints(draft, placed, boxes, column, clamp_keypoints)
         elif isinstance(column, Points):
@@ -63,10 +66,17 @@ def _maps(draft: Draft, placed: Placed, boxes: Array) -> tuple[Array, Array]:
     """For each box, the matrix from 0..1 of its source to the output's pixels, and its row of the layers."""
     owners, tiles = boxes["owner"], boxes["tile"]
     matrices = placed.matrices[owners, 0, tiles]
-    sizes = draft.shared.annotations.sizes[draft.shared.ids[owners, boxes["slot"]]]
+    sizes = draft.source_sizes(boxes)
     matrices[:, 0::3] *= sizes[:, 1:]
     matrices[:, 1::3] *= sizes[:, :1]
     return matrices, placed.rows[owners, 0, tiles]
+
+
+def _map_corners(draft: Draft, boxes: Array) -> Array:
+    assert draft.shared.oriented is not None
+    layers = draft.layers[draft.source_layers(boxes)]
+    corners = move_oriented(draft.shared.oriented, boxes["row"], layers, draft.source_sizes(boxes))
+    return np.asarray(corners / draft.sizes[boxes["owner"], None], np.float32)
 
 
 def _map_plain_points(draft: Draft, placed: Placed, boxes: Array, column: Points) -> Array:

@@ -1,4 +1,4 @@
-"""The steps that crop, and the one that drops boxes."""
+"""The steps that crop, and those that refit and drop boxes."""
 
 from typing import Any
 
@@ -104,6 +104,12 @@ def fixed_crop(draft: Draft, step: Step) -> None:
         0.5 if place == FixedCropStep.CENTRE else draft.uniform(1 if place == FixedCropStep.DIAGONAL else 2)
     )
     draft.crop(np.floor(room * shares), step.size, step.fill)
+
+
+@kind()
+def refit(draft: Draft, step: Step) -> None:
+    if draft.shared.masks is not None and draft.shared.oriented is None:
+        draft.refit(draft.shared.masks)
 
 
 def areas(corners: Array) -> Array:

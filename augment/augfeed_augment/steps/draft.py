@@ -12,6 +12,7 @@ from augfeed_augment.cpu.jit import Array
 from augfeed_augment.program import Annotations, Masks, Positions
 from augfeed_augment.steps.layers import BOX, MIX, PADDING, SMOOTH, SOURCE, VALUES, move
 from augfeed_augment.steps.randomness import next_uniforms
+from augfeed_augment.steps.refitting import fit_boxes
 from augfeed_augment.steps.tables import joined, merged, new_layers, source_boxes
 
 PROBE_SIDE = 32
@@ -32,6 +33,7 @@ class Shared:
     views: int
     served: Array  # which of the dataset's boxes are
     masks: Masks | None  # the dataset's, if it has any and a step uses them
+    oriented: Masks | None  # the outlines of oriented boxes, if the job asks for those
     run_plugin: Callable[["Draft", Any], None] | None = None  # without it, plug-in steps are skipped
     # Each is the layers of some pictures as they once were, shrunk. Painting them gives their mean colours.
     probes: list[Array] = field(default_factory=list)
@@ -56,6 +58,10 @@ class Draft:
         self.layers = self._one_layer(active, SOURCE, BLACK)
         self.layers["slot"] = self.layers["tile"] = slot
         self.tiles: int = shared.ids.shape[1]  # every `tile` is less
+        if shared.oriented is not None:
+            self.refit(shared.oriented)
+            corners = self.boxes["corners"]
+            self.boxes["whole_area"] = (corners[:, 2:] - corners[:, :2]).prod(axis=1)
 
     def __len__(self) -> int:
         return len(self.sizes)
@@ -78,6 +84,8 @@ class Draft:
         exposed = move(self.layers, self.boxes, self.sizes, self.active, matrices, new_sizes, flags)
         if fill is not None and np.count_nonzero(exposed):
             self.layers = joined(self._one_layer(exposed, PADDING, fill), self.layers)
+        if self.shared.oriented is not None:
+            self.refit(self.shared.oriented)
 
     def resize(self, sizes: ArrayLike, *, smooth: bool = False) -> None:
         matrices, sizes = identities(len(self)), np.maximum(sizes, 1)
@@ -133,6 +141,16 @@ class Draft:
     def drop_boxes(self, dropped: Array) -> None:
         """`dropped` has a value for each row of `boxes`."""
         self.boxes["kept"] &= ~(dropped & self.active[self.boxes["owner"]])
+
+    def refit(self, outlines: Masks) -> None:
+        """Fits each box that has polygons to the part of them that shows."""
+        rows, sizes = self.source_layers(self.boxes), self.source_sizes(self.boxes)
+        fit_boxes(self.boxes, self.active, self.layers, rows, sizes, *outlines[:3])
+
+    def source_sizes(self, boxes: Array) -> Array:
+        """The height and width of the source of each of these boxes."""
+        sources = self.shared.ids[boxes["owner"], boxes["slot"]]
+        return np.asarray(self.shared.annotations.sizes[sources], np.float64)
 
     def source_layers(self, boxes: Array) -> Array:
         """The row of `layers` that shows each of these boxes."""

@@ -51,6 +51,11 @@ def cut_at_horizon(m: Array, points: Array, out: Array) -> int:
 
 
 @inlined
+def clear(bounds: Array) -> None:
+    bounds[0], bounds[1], bounds[2], bounds[3] = np.inf, np.inf, -np.inf, -np.inf
+
+
+@inlined
 def include(bounds: Array, point: Point) -> None:
     bounds[0], bounds[1] = min(bounds[0], point[0]), min(bounds[1], point[1])
     bounds[2], bounds[3] = max(bounds[2], point[0]), max(bounds[3], point[1])
@@ -61,7 +66,7 @@ def map_rectangle(m: Array, rectangle: Array, out: Array) -> None:
     """The bounds of its image, which may be empty."""
     x0, y0, x1, y1 = rectangle[0], rectangle[1], rectangle[2], rectangle[3]
     if is_projective(m):
-        out[0], out[1], out[2], out[3] = np.inf, np.inf, -np.inf, -np.inf
+        clear(out)
         for x, other_x in ((x0, x1), (x1, x0)):
             for y, other_y in ((y0, y1), (y1, y0)):
                 for neighbour in ((other_x, y), (x, other_y)):

@@ -8,8 +8,8 @@ import numpy as np
 
 from augfeed_augment.cpu.jit import Array
 from augfeed_augment.family import own_sources
-from augfeed_augment.labels import MASKS
-from augfeed_augment.program import Annotations, Masks, Positions, Ragged, UnfitError
+from augfeed_augment.labels import MASKS, ORIENTED_BOXES
+from augfeed_augment.program import Annotations, Masks, Points, Positions, Ragged, UnfitError
 from augfeed_augment.recipes.limits import MAX_SIDE
 from augfeed_augment.recipes.plugin_checks import plugins_of
 from augfeed_augment.recipes.step_order import PARTNERS
@@ -21,9 +21,9 @@ from augfeed_augment.steps import (  # noqa: F401 (they add kinds)
     geometry,
     pair_steps,
     pasting,
-    refitting,
 )
 from augfeed_augment.steps.draft import Draft, Shared
+from augfeed_augment.steps.oriented import outlines_of
 from augfeed_augment.steps.partners import Partners
 from augfeed_augment.steps.placing import Placed, place
 from augfeed_augment.steps.randomness import number_of, subkeys
@@ -43,13 +43,24 @@ def served_boxes(recipe: Recipe, annotations: Annotations, *, training: bool) ->
 class Planner:
     """A sample has a slot for its own source and one for each partner that its recipe may use."""
 
-    def __init__(self, recipe: Recipe, annotations: Annotations, *, training: bool, views: int = 1) -> None:
+    def __init__(
+        self,
+        recipe: Recipe,
+        annotations: Annotations,
+        *,
+        training: bool,
+        views: int = 1,
+        oriented: bool = False,
+    ) -> None:
         self._recipe, self._annotations = recipe, annotations
         self._served, self._views = served_boxes(recipe, annotations, training=training), views
         masks = (
             annotations.column(MASKS.name) if uses_masks(recipe) and MASKS.name in annotations.kinds else None
         )
-        self._masks = masks if isinstance(masks, Masks) else None
+        corners = annotations.column(ORIENTED_BOXES.name) if oriented else None
+        self._oriented = outlines_of(corners, annotations.boxes) if isinstance(corners, Points) else None
+        # In a dataset without masks, objects are pasted through their oriented boxes.
+        self._masks = masks if isinstance(masks, Masks) else self._oriented
         # The steps of a mosaic's partners are here once for each, under names such as mosaic.2.flip.
         self.all_steps: list[Step] = []
         self._partners = Partners(annotations, self._served)
@@ -108,7 +119,16 @@ class Planner:
             keys[step.number] = self._batch_keys(at, step)
         ran = np.zeros(keys.shape, np.bool_)
         shared = Shared(
-            at, self._annotations, slots, keys, ran, self._views, self._served, self._masks, run_plugin
+            at,
+            self._annotations,
+            slots,
+            keys,
+            ran,
+            self._views,
+            self._served,
+            self._masks,
+            self._oriented,
+            run_plugin,
         )
         draft = Draft(shared, 0, np.ones(len(slots), np.bool_))
         run(draft, self._steps)

@@ -10,7 +10,7 @@ from augfeed_augment.cpu.jit import Array
 from augfeed_augment.crowds import CROWDS, distinct_crowds
 from augfeed_augment.family import TO_SOURCE, digest, require_sizes
 from augfeed_augment.gpu import Gpu
-from augfeed_augment.labels import KEYPOINTS, MASKS, PLANE_OF, LabelKind, kinds_named
+from augfeed_augment.labels import KEYPOINTS, MASKS, ORIENTED_BOXES, PLANE_OF, LabelKind, kinds_named
 from augfeed_augment.program import (
     Annotations,
     PixelTable,
@@ -72,12 +72,13 @@ class StepProgram:
         training: bool,
         kinds: frozenset[str] = frozenset(),
     ) -> None:
-        self._planner = planner = Planner(recipe, annotations, training=training)
-        self.draws_per_step, self.most_pixels = planner.draws_per_step, math.floor(planner.bound.pixels)
-        self.pixels, self._clamp_keypoints = describe_pixels(recipe.output), recipe.output.clamp_keypoints
         self._own_plane = own = PLANE_OF.get(annotations.task)
         self.kinds = kinds_named(kinds | {own.name} if own else kinds)
         _require_kinds(self.kinds, annotations)
+        oriented = ORIENTED_BOXES in self.kinds
+        self._planner = planner = Planner(recipe, annotations, training=training, oriented=oriented)
+        self.draws_per_step, self.most_pixels = planner.draws_per_step, math.floor(planner.bound.pixels)
+        self.pixels, self._clamp_keypoints = describe_pixels(recipe.output), recipe.output.clamp_keypoints
         self.columns = {kind: annotations.column(kind.name) for kind in self.kinds if kind.per == "box"}
         self._planes = [kind for kind in self.kinds if kind.per == "pixel"]
         self.needs = frozenset(kind.name for kind in self._planes)

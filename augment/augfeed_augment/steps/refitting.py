@@ -8,24 +8,14 @@ that is found in the source's own 0..1, where perspective needs no care.
 import numpy as np
 
 from augfeed_augment.cpu.jit import Array, Record, exact, helper, inlined
-from augfeed_augment.steps.draft import Draft
 from augfeed_augment.steps.layers import TINY
-from augfeed_augment.steps.mapping import include, map_point
-from augfeed_augment.steps.step import Step, kind
+from augfeed_augment.steps.mapping import clear, include, map_point
 
-_LINES = 8
-
-
-@kind()
-def refit(draft: Draft, step: Step) -> None:
-    shared, boxes = draft.shared, draft.boxes
-    if shared.masks is not None:
-        sizes = shared.annotations.sizes[shared.ids[boxes["owner"], boxes["slot"]]].astype(np.float64)
-        _refit(boxes, draft.active, draft.layers, draft.source_layers(boxes), sizes, *shared.masks[:3])
+LINES = 8
 
 
 @helper
-def _set_view(layer: Record, height: float, width: float, m: Array, lines: Array) -> None:
+def set_view(layer: Record, height: float, width: float, m: Array, lines: Array) -> None:
     """The matrix from the source's 0..1, and lines (a, b, c) such that a x + b y + c >= 0 where it shows."""
     for row in range(0, 9, 3):
         own = layer["matrix"][row:]
@@ -39,7 +29,7 @@ def _set_view(layer: Record, height: float, width: float, m: Array, lines: Array
 
 
 @inlined
-def _distance(lines: Array, line: int, x: float, y: float) -> float:
+def distance(lines: Array, line: int, x: float, y: float) -> float:
     return float(lines[line, 0] * x + lines[line, 1] * y + lines[line, 2])
 
 
@@ -47,8 +37,8 @@ def _distance(lines: Array, line: int, x: float, y: float) -> float:
 def _outside(lines: Array, x: float, y: float) -> int:
     """A bit for each line that the point lies beyond."""
     bits = 0
-    for line in range(_LINES):
-        bits |= (_distance(lines, line, x, y) < -TINY) << line
+    for line in range(LINES):
+        bits |= (distance(lines, line, x, y) < -TINY) << line
     return bits
 
 
@@ -56,8 +46,8 @@ def _outside(lines: Array, x: float, y: float) -> int:
 def _include_edge(m: Array, lines: Array, x0: float, y0: float, x1: float, y1: float, bounds: Array) -> None:
     """For an edge whose ends do not both lie beyond one line."""
     first, last = 0.0, 1.0
-    for line in range(_LINES):
-        start, end = _distance(lines, line, x0, y0), _distance(lines, line, x1, y1)
+    for line in range(LINES):
+        start, end = distance(lines, line, x0, y0), distance(lines, line, x1, y1)
         if start < -TINY:
             first = max(first, min(start / (start - end), 1.0))
         elif end < -TINY:
@@ -80,7 +70,7 @@ def _holds(points: Array, x: float, y: float) -> bool:
 @helper
 def _include_corners(m: Array, lines: Array, crossed: int, points: Array, bounds: Array) -> None:
     """A polygon that holds a corner reaches beyond both of its lines, which are thus among the `crossed`."""
-    for one in range(_LINES):
+    for one in range(LINES):
         for other in range(one * (crossed >> one & 1)):
             a, b = lines[one], lines[other]
             scale = a[0] * b[1] - a[1] * b[0]
@@ -91,7 +81,7 @@ def _include_corners(m: Array, lines: Array, crossed: int, points: Array, bounds
 
 
 @helper
-def _include_polygon(m: Array, lines: Array, points: Array, bounds: Array) -> None:
+def include_polygon(m: Array, lines: Array, points: Array, bounds: Array) -> None:
     if not len(points):
         return
     x0, y0 = np.float64(points[-1, 0]), np.float64(points[-1, 1])
@@ -109,7 +99,7 @@ def _include_polygon(m: Array, lines: Array, points: Array, bounds: Array) -> No
 
 
 @exact
-def _refit(
+def fit_boxes(
     boxes: Array,
     active: Array,
     layers: Array,
@@ -119,16 +109,16 @@ def _refit(
     point_offsets: Array,
     points: Array,
 ) -> None:
-    m, lines, bounds = np.empty(9), np.empty((_LINES, 3)), np.empty(4)
+    m, lines, bounds = np.empty(9), np.empty((LINES, 3)), np.empty(4)
     for index in range(len(boxes)):
         box, layer = boxes[index], layers[rows[index]]
         first, end, clip = polygon_offsets[box["row"]], polygon_offsets[box["row"] + 1], layer["clip"]
         if first == end or not box["kept"] or not active[box["owner"]]:
             continue
-        _set_view(layer, sizes[index, 0], sizes[index, 1], m, lines)
-        bounds[0], bounds[1], bounds[2], bounds[3] = np.inf, np.inf, -np.inf, -np.inf
+        set_view(layer, sizes[index, 0], sizes[index, 1], m, lines)
+        clear(bounds)
         for part in range(first, end):
-            _include_polygon(m, lines, points[point_offsets[part] : point_offsets[part + 1]], bounds)
+            include_polygon(m, lines, points[point_offsets[part] : point_offsets[part + 1]], bounds)
         own = box["corners"]
         for side in range(4):
             own[side] = min(max(bounds[side], clip[side & 1]), clip[2 + (side & 1)])

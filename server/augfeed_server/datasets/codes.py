@@ -40,7 +40,7 @@ class Code(Enum):
     ODD_CLASSES = "noted", "case", "Classes look alike, lack boxes, or differ between splits"
     PARTIAL_IMAGE = "noted", "image", "An image is listed several times, each with other objects"
     REPEATED_IMAGE = "noted", "image", "An image is listed several times, and served for each"
-    ROTATED_BOX = "noted", "object", "Four corners of a rotated box are served as upright bounds"
+    ROTATED_BOX = "noted", "object", "A rotated box is served as upright bounds, unless a job asks for it"
     SHARED_WITH_TRAINING = "noted", "image", "A held-out image is also in the training split"
     TRUTH_MISFIT = "noted", "case", "Disparity or flow fits the images far better if it is read another way"
     UNKNOWN_SIDES = "noted", "case", "Keypoints cannot be flipped, as left and right are not known"

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from augfeed_augment.labels import PLANE_OF, kind_named
+from augfeed_augment.labels import ORIENTED_BOXES, PLANE_OF, kind_named
 from augfeed_augment.program import Column
 from augfeed_server.datasets.decode.headers import Data
 from augfeed_server.datasets.decode.loading import SampleLoader, files_of
@@ -27,6 +27,7 @@ from augfeed_server.storage.disk_cache import DiskCache
 from augfeed_server.storage.texts import Texts
 from augfeed_server.system.text import printable
 
+from .codes import Code
 from .problems import DatasetError, Problem, counted, quoted
 
 logger = logging.getLogger(__name__)
@@ -145,8 +146,9 @@ class Dataset:
         return self._kinds.column(kind)
 
     def problems_with(self, kinds: Collection[str]) -> list[Problem]:
-        """`problems`, and those that reading these kinds has shown."""
-        return [*self.problems, *self._kinds.problems(kinds)]
+        """For a job that asks for these kinds: `problems`, and those that reading them has shown."""
+        untrue = Code.ROTATED_BOX if ORIENTED_BOXES.name in kinds else None
+        return [each for each in (*self.problems, *self._kinds.problems(kinds)) if each.code != untrue]
 
     def digest(self, kinds: Collection[str] = ()) -> str:
         """Covers what `fingerprint` does not: `crowds`, `sparse` and these kinds, which it reads."""

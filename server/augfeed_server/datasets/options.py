@@ -19,7 +19,7 @@ _CHOICES = {
     "unknown_classes": ("error", "skip"),
     "boxes_refer_to": ("both", "declared", "image"),
     "exif": ("displayed", "stored"),
-    "long_rows": ("auto", "polygons", "keypoints"),
+    "long_rows": ("auto", "polygons", "keypoints", "oriented"),
     "box_format": ("auto", "xyxy", "xywh", "cxcywh", "yxyx"),
     "first_class": ("auto", "0", "1"),
     "first_pixel": ("0", "1"),

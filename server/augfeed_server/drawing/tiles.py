@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from augfeed_augment.cpu.jit import Array
-from augfeed_augment.labels import KEYPOINTS, LABEL_KINDS, MASKS
+from augfeed_augment.labels import KEYPOINTS, LABEL_KINDS, MASKS, ORIENTED_BOXES
 from augfeed_augment.program import Masks
 from augfeed_protos import wire
 from augfeed_protos.v1 import feeder_pb2 as pb
@@ -25,6 +25,7 @@ _VIEWS = {pb.TASK_STEREO: ("Left", "Right"), pb.TASK_FLOW: ("First", "Second")}
 DRAWINGS: dict[str, Callable[[Image, Any, Array], Image]] = {
     MASKS.name: draw.draw_masks,
     KEYPOINTS.name: lambda image, points, _: draw.draw_keypoints(image, points),
+    ORIENTED_BOXES.name: draw.draw_oriented_boxes,
 }
 
 
@@ -76,7 +77,7 @@ def _labelled_tile(
     classes: Sequence[str],
 ) -> Tile:
     """Areas lie under the boxes' frames, and points over them."""
-    points = [name for name in values if LABEL_KINDS[name].moves == "points"]
+    points = [name for name in values if LABEL_KINDS[name].has_points]
     for name in (name for name in values if name not in points):
         image = DRAWINGS[name](image, values[name], labels)
     image = draw.draw_frames(image, boxes, labels, difficult)

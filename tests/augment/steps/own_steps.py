@@ -41,6 +41,14 @@ def cut_left(sample, rng, columns=13):
 
 
 @pixel_step
+def cut_turned(sample, rng, columns=54):
+    sample.image = sample.image[:, columns:]
+    sample.boxes[:, ::2] -= columns
+    sample.box_labels["oriented_boxes"][..., 0] -= columns
+    return sample
+
+
+@pixel_step
 def reorder(sample, rng, nudge=0.0):
     sample.keep(rng.permutation(len(sample.boxes))[1:])
     sample.boxes[-1:, 2] -= nudge

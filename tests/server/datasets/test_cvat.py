@@ -38,7 +38,7 @@ def test_outlines_give_their_bounds_and_other_shapes_are_counted(root, load, cap
 @pytest.mark.parametrize(
     ("shape", "words"),
     [
-        (cvat_box(*CAT, 'rotation="12"'), "rotated"),
+        (cvat_box(*CAT, 'rotation="left"'), "rotation"),
         ('<box label="cat"/>', "xtl"),
         (cvat_box("", 1, 2, 3, 4), "label"),
     ],

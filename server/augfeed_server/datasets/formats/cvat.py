@@ -11,6 +11,7 @@ from augfeed_server.datasets import limits
 from augfeed_server.datasets.disk import IMAGE_SUFFIXES, stem
 from augfeed_server.datasets.index.classes import ClassList
 from augfeed_server.datasets.labels.keypoint_flips import name_keypoints
+from augfeed_server.datasets.labels.oriented import offer_oriented
 from augfeed_server.datasets.locate.finding import folders_below
 from augfeed_server.datasets.locate.label_files import choose_label_file, files_on_offer
 from augfeed_server.datasets.locate.splits import pick_split, split_details
@@ -57,7 +58,7 @@ def read(request: Request) -> Listing:
     locate_images(entries, file, split, request)
     note_counts(counts, file, request)
     finished = [entry.finished() for entry in entries]
-    classes, kinds = _classes(root, entries), sorted(reading.kinds)
+    classes, kinds = _classes(root, entries), sorted([*reading.kinds, *offer_oriented(finished, request)])
     listing = Listing("detection", finished, split_details(split), classes, kinds=kinds)
     listing.keypoint_names, listing.flipped = name_keypoints(skeletons.values())
     return listing

@@ -9,8 +9,10 @@ from typing import Any, NamedTuple
 
 from lxml import etree
 
-from augfeed_augment.labels import FIELDS, KEYPOINTS, MASKS
+from augfeed_augment.labels import FIELDS, KEYPOINTS, MASKS, ORIENTED_BOXES
 from augfeed_server.datasets.labels.fields import Fields
+from augfeed_server.datasets.labels.instances import Floats
+from augfeed_server.datasets.labels.oriented import Corners, bounds_of, turned
 from augfeed_server.datasets.problems import Fault
 from augfeed_server.datasets.reader import Box, Code, Note, Request
 
@@ -110,6 +112,9 @@ class Shapes:
             read(MASKS.name, each.parts[0], lambda: mask_of(outlines, entry.size, self._file))
         if points := each.keypoints:
             read(KEYPOINTS.name, points, lambda: self._keypoints(points))
+        for box in (part.element for part in each.parts if part.element.tag == "box"):
+            if _degrees(box, self._file) % 180:
+                labels[ORIENTED_BOXES.name] = _turned(box, self._file)[1]
         if FIELDS.name in self._request.kinds:
             labels[FIELDS.name] = _fields([*each.parts, *filter(None, [points])])
         return labels
@@ -172,16 +177,22 @@ def _fields(shapes: Sequence[Shape]) -> Fields:
     return own | attributes
 
 
-def _corners(shape: _Element, file: Path) -> tuple[float, float, float, float]:
+def _degrees(shape: _Element, file: Path) -> float:
+    return numbers_of(shape, file, "rotation")[0] if shape.get("rotation") else 0
+
+
+def _turned(box: _Element, file: Path) -> tuple[Corners, "Floats | None"]:
+    x0, y0, x1, y1 = numbers_of(box, file, "xtl", "ytl", "xbr", "ybr")
+    return turned((x0, y0, x1, y1), _degrees(box, file))
+
+
+def _corners(shape: _Element, file: Path) -> Corners:
     def values(*names: str) -> list[float]:
         return numbers_of(shape, file, *names)
 
-    turn = math.radians(values("rotation")[0] % 180) if shape.get("rotation") else 0
+    turn = math.radians(_degrees(shape, file) % 180)
     if shape.tag == "box":
-        if turn:
-            raise Fault(file, "it is a rotated box; only upright boxes can be served")
-        x0, y0, x1, y1 = values("xtl", "ytl", "xbr", "ybr")
-        return x0, y0, x1, y1
+        return _turned(shape, file)[0]
     if shape.tag == "mask":
         x, y, width, height = values("left", "top", "width", "height")
         return x, y, x + width, y + height
@@ -190,5 +201,4 @@ def _corners(shape: _Element, file: Path) -> tuple[float, float, float, float]:
         cos, sin = math.cos(turn), math.sin(turn)
         across, down = math.hypot(rx * cos, ry * sin), math.hypot(rx * sin, ry * cos)
         return x - across, y - down, x + across, y + down
-    points = points_of(shape, file, 2)
-    return min(points[0::2]), min(points[1::2]), max(points[0::2]), max(points[1::2])
+    return bounds_of(points_of(shape, file, 2))

@@ -20,7 +20,8 @@ from augfeed_server.datasets.decode.headers import (
 from augfeed_server.datasets.decode.truth import TruthRules
 from augfeed_server.datasets.disk import Disk
 from augfeed_server.datasets.labels.boxes import Row, check_pixels, label_boxes, repair_boxes
-from augfeed_server.datasets.labels.instances import Mask, Runs
+from augfeed_server.datasets.labels.instances import Mask, Runs, Size
+from augfeed_server.datasets.labels.oriented import four_corners
 from augfeed_server.datasets.problems import Fault, Note
 from augfeed_server.datasets.reader import Annotated, Entry, Faulty, Listing, Pair, Request
 
@@ -114,7 +115,7 @@ def vet_annotated(
             sample.numbering = [entry.numbering[number - 1] for number in kept]
         if kinds:
             sample.labels = {
-                kind.name: _box_labels(kind, entry, kept, sample.size, request)
+                kind.name: _box_labels(kind, entry, kept, sample.frame, sample.size, request)
                 for kind in kinds
                 if kind.per == "box"
             }
@@ -126,12 +127,14 @@ def vet_annotated(
 
 
 def _box_labels(
-    kind: LabelKind, entry: Annotated, numbers: Collection[int], size: tuple[int, int], request: Request
+    kind: LabelKind, entry: Annotated, numbers: Collection[int], frame: Size, size: Size, request: Request
 ) -> list[Any]:
     """Those of the boxes with these numbers, which count from 1."""
     if not len(given := entry.labels.get(kind.name, ())):
         return [None] * len(numbers)
     values = [given[number - 1] for number in numbers]
+    if kind.moves == "corners":
+        return [four_corners(outline, frame, size) for outline in values]
     return [_fitting(mask, entry, size, request) for mask in values] if kind.moves == "masks" else values
 
 

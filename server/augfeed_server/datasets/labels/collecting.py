@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from augfeed_augment.labels import FIELDS, LabelKind
 from augfeed_augment.program import Column, Masks, Points
@@ -16,6 +17,7 @@ from augfeed_server.datasets.reader import Annotated, Entry, Listing, Request
 from .boxes import Boxes
 from .columns import flatten, labelled
 from .fields import FieldColumn, field_columns
+from .oriented import uncross
 from .strays import stray_masks
 
 
@@ -44,6 +46,9 @@ class LabelColumns:
                 _check_masks(kind, column, entries, boxes, request)
             elif isinstance(column, Points) and kind.has_sides:
                 _settle_sides(column, request)
+            elif isinstance(column, Points) and kind.moves == "corners":
+                what = "corners of an oriented box put in order, as its sides crossed"
+                _note_rows(uncross(column.points), what, Code.BOX_FORMAT, entries, boxes, request)
         return columns
 
     def fields(self, entries: Sequence[Entry], boxes: Boxes, request: Request) -> dict[str, FieldColumn]:
@@ -66,11 +71,17 @@ def _check_masks(
         (np.flatnonzero(~has_mask), "box without a mask gets an empty one", Code.MISSING_LABEL),
         (stray_masks(masks, boxes), "mask lies far outside its box", Code.MASK_OUTSIDE_BOX),
     ):
-        if len(rows):
-            entry = entries[int(np.searchsorted(boxes.offsets, rows[0], "right")) - 1]
-            assert isinstance(entry, Annotated)
-            message = f"{what}: {counted(len(rows), 'box')}, first in {entry.name}"
-            request.note(entry.label_file, message, code, len(rows))
+        _note_rows(rows, what, code, entries, boxes, request)
+
+
+def _note_rows(
+    rows: NDArray[np.intp], what: str, code: Code, entries: Sequence[Entry], boxes: Boxes, request: Request
+) -> None:
+    if len(rows):
+        entry = entries[int(np.searchsorted(boxes.offsets, rows[0], "right")) - 1]
+        assert isinstance(entry, Annotated)
+        message = f"{what}: {counted(len(rows), 'box')}, first in {entry.name}"
+        request.note(entry.label_file, message, code, len(rows))
 
 
 def _settle_sides(keypoints: Points, request: Request) -> None:

@@ -11,7 +11,7 @@ from augfeed_augment.program import Column, Masks, Points, Values
 
 from .instances import flatten_keypoints, flatten_masks, offsets_of
 
-FORMS: dict[str, type[Column]] = {"kept": Values, "points": Points, "masks": Masks}
+FORMS: dict[str, type[Column]] = {"kept": Values, "points": Points, "corners": Points, "masks": Masks}
 
 
 def flatten(

@@ -5,7 +5,7 @@ import threading
 from collections.abc import Callable, Collection, Sequence
 from itertools import chain
 
-from augfeed_augment.labels import FIELDS, LabelKind, kind_named, kinds_named
+from augfeed_augment.labels import FIELDS, ORIENTED_BOXES, LabelKind, kind_named, kinds_named
 from augfeed_augment.program import Column, Points, Values
 from augfeed_server.datasets.codes import Code
 from augfeed_server.datasets.index.index import Index
@@ -83,7 +83,8 @@ class Kinds:
         problems = [problem for part in parts for problem in part.problems if problem not in known]
         for part in parts:
             if name not in part.kinds and (boxes := len(part.crowds)):
-                message = f"has no {name}, so those of its {counted(boxes, 'box')} are served empty"
+                served = "upright" if name == ORIENTED_BOXES.name else "empty"
+                message = f"has no {name}, so those of its {counted(boxes, 'box')} are served {served}"
                 logger.warning("%s %s", part.title, message)
                 problems.append(Problem(part.title, message, Code.MISSING_LABEL, boxes))
         self._problems[name] = problems

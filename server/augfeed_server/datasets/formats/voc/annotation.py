@@ -1,5 +1,6 @@
 """One Pascal VOC annotation file, and the dialects that labelling tools and other challenges write."""
 
+import math
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -10,15 +11,19 @@ from lxml import etree
 
 from augfeed_server.datasets.disk import Disk
 from augfeed_server.datasets.formats.parsing import declared_size, flag, number, read_xml
+from augfeed_server.datasets.labels.instances import Floats
+from augfeed_server.datasets.labels.oriented import bounds_of, turned, turned_box
 from augfeed_server.datasets.problems import Fault, quoted, some
 from augfeed_server.datasets.reader import Box, Code, Note
 
 _Element = etree._Element
 _Children = dict[str, _Element]
 _Corners = tuple[float, float, float, float]
+_Object = tuple[Box, "Floats | None"]  # with its oriented box, if it has one
 
 _OBJECTS = ("object", "obj", "item")
 _CORNERS = ("xmin", "ymin", "xmax", "ymax")
+_ROTATED = ("cx", "cy", "w", "h", "angle")
 _OUTLINES = ("polygon", "points")
 _SHAPES = frozenset({"bndbox", "robndbox", "bbox", "box", "xmin", *_OUTLINES})
 _NO_ANNOTATION = ("filename", "folder", "path", "size", "source", "owner", "segmented")
@@ -28,6 +33,7 @@ _COORDINATE = re.compile(r"([xy])\d*")
 
 class VocFile(NamedTuple):
     boxes: list[Box]
+    oriented: list["Floats | None"]  # one for each box
     size: tuple[int, int] | None
     filename: str | None
     official: bool  # it names the VOC challenge as its source
@@ -41,11 +47,11 @@ class NoAnnotation(Fault):
 
 def is_annotation(root: _Element) -> bool:
     """Some tools have a root of their own."""
-    return tag_of(root) == "annotation" or root.find(".//bndbox") is not None
+    return tag_of(root) == "annotation" or next(root.iter("bndbox", "robndbox"), None) is not None
 
 
 def count_boxes(data: bytes) -> int:
-    return len(re.findall(rb"<bndbox[\s>]", data))
+    return len(re.findall(rb"<(?:ro)?bndbox[\s>]", data))
 
 
 def tag_of(element: _Element) -> str:
@@ -60,8 +66,10 @@ def read_voc_file(disk: Disk, path: Path) -> VocFile:
     size = _children(top.get("size"))
     counts: Counter[tuple[Code, str]] = Counter()
     was_at = re.split(r"[/\\]", _text(top, "path") or "")[-2:-1]
+    objects = list(_boxes_among(root, path, counts))
     return VocFile(
-        boxes=list(_boxes_among(root, path, counts)),
+        boxes=[box for box, _ in objects],
+        oriented=[corners for _, corners in objects],
         size=declared_size(_text(size, "height"), _text(size, "width"), path),
         filename=_text(top, "filename"),
         official="VOC" in (_text(_children(top.get("source")), "database") or ""),
@@ -81,7 +89,7 @@ def _text(children: _Children, tag: str) -> str | None:
 
 def _boxes_among(
     elements: Iterable[_Element], path: Path, counts: Counter[tuple[Code, str]]
-) -> Iterator[Box]:
+) -> Iterator[_Object]:
     """Objects may be wrapped in other elements. Any other shape is counted as unused."""
     for child in elements:
         tag = tag_of(child)
@@ -108,7 +116,7 @@ def _holds_a_place(element: _Element) -> bool:
     return "xmin" not in map(tag_of, element) and any(map(_PLACE.fullmatch, names))
 
 
-def _object(element: _Element, path: Path, counts: Counter[tuple[Code, str]]) -> Iterator[Box]:
+def _object(element: _Element, path: Path, counts: Counter[tuple[Code, str]]) -> Iterator[_Object]:
     where = f"line {element.sourceline}: the object"
     tagged = [(tag_of(child), child) for child in element]
     fields = dict(tagged)
@@ -127,8 +135,8 @@ def _object(element: _Element, path: Path, counts: Counter[tuple[Code, str]]) ->
         raise Fault(path, f"{where} has {len(names)} names for {len(shapes)} <bndbox>")
     marks = [tag for tag in ("difficult", "ignore", "iscrowd") if tag in fields]
     difficult = any(flag(_text(fields, tag), path, f"{where}'s {tag}") for tag in marks)
-    for at, corners in enumerate(shapes):
-        yield names[min(at, len(names) - 1)], *corners, difficult
+    for at, (corners, oriented) in enumerate(shapes):
+        yield (names[min(at, len(names) - 1)], *corners, difficult), oriented
     others = (child for tag, child in tagged if (len(child) or child.attrib) and tag not in _SHAPES)
     yield from _boxes_among(others, path, counts)
 
@@ -147,21 +155,27 @@ def _shapes(
     path: Path,
     where: str,
     counts: Counter[tuple[Code, str]],
-) -> list[_Corners]:
+) -> list[tuple[_Corners, "Floats | None"]]:
     """Every box of the object; failing that, the bounds of its outlines."""
     fields = dict(tagged)
     boxes = [child for tag, child in tagged if tag in ("bndbox", "bbox", "box")]
     boxes = boxes or ([element] if "xmin" in fields else [])
     values = [_values(box, path, where) for box in boxes]
-    if "robndbox" in fields or any("cx" in own or _rotation(fields, own, path) for own in values):
-        raise Fault(path, f"{where} is a rotated box; only upright boxes can be served")
+    if "robndbox" in fields:  # a <bndbox> beside it holds its bounds
+        rotated = [
+            _rotated(_values(box, path, where), path, where) for tag, box in tagged if tag == "robndbox"
+        ]
+        return [(bounds_of(corners), corners) for corners in rotated]
+    if any("cx" in own or number(own.get("angle") or 0, path, "an angle") for own in values):
+        way = "write it as roLabelImg's <robndbox>, in radians"
+        raise Fault(path, f"{where} is a rotated box, whose angle may be in any unit or direction; {way}")
     outlines = [child for tag, child in tagged if tag in _OUTLINES]
     if boxes and not ("x1" in values[0] and "xmin" not in values[0]):
         if outlines:
             counts[Code.UNUSED_FIELD, "polygon left unused, as its object has a box"] += len(outlines)
-        return [_corners(own, path, where) for own in values]
+        return [turned(_corners(own, path, where), _rotation(fields, path)) for own in values]
     counts[Code.BOX_FROM_SHAPE, "polygon served as its bounds"] += len(boxes or outlines)
-    return [_bounds(outline, path, where) for outline in boxes or outlines]
+    return [(_bounds(outline, path, where), None) for outline in boxes or outlines]
 
 
 def _values(box: _Element, path: Path, where: str) -> dict[str, str]:
@@ -178,6 +192,20 @@ def _corners(values: dict[str, str], path: Path, where: str) -> _Corners:
     return x0, y0, x1, y1
 
 
+def _rotated(values: dict[str, str], path: Path, where: str) -> Floats:
+    """roLabelImg's box."""
+    if not values.keys() >= {*_ROTATED}:
+        raise Fault(
+            path, f"{where}'s rotated box needs cx, cy, w, h and angle, but has {some(values) or 'none'}"
+        )
+    x, y, width, height, angle = (number(values[tag], path, f"{where}'s {tag}") for tag in _ROTATED)
+    if abs(angle) > math.tau + 0.01:
+        raise Fault(path, f"{where}'s angle is {angle:g}, which looks like degrees; <robndbox> needs radians")
+    if min(width, height) < 0:
+        raise Fault(path, f"{where}'s rotated box has a negative w or h")
+    return turned_box(x, y, width, height, angle)
+
+
 def _bounds(outline: _Element, path: Path, where: str) -> _Corners:
     """Of <x1> and <y1>, of <x> and <y> within points, or of "x,y" as text."""
     along: dict[str, list[float]] = {"x": [], "y": []}
@@ -191,9 +219,9 @@ def _bounds(outline: _Element, path: Path, where: str) -> _Corners:
     return min(along["x"]), min(along["y"]), max(along["x"]), max(along["y"])
 
 
-def _rotation(fields: _Children, values: dict[str, str], path: Path) -> float:
-    """CVAT writes the box before its turn, and the angle as an attribute."""
-    angle = values.get("angle")
+def _rotation(fields: _Children, path: Path) -> float:
+    """CVAT writes the box before its turn, and the degrees as an attribute."""
+    angle = None
     for attribute in map(_children, fields.get("attributes", ())):
         if _text(attribute, "name") == "rotation":
             angle = _text(attribute, "value")

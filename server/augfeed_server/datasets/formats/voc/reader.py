@@ -1,6 +1,7 @@
 """Pascal VOC: a devkit with its years and splits, or loose folders of images and XML."""
 
 import re
+from array import array
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -9,6 +10,7 @@ from augfeed_server.datasets.decode.headers import FileHeader, probe_file
 from augfeed_server.datasets.disk import IMAGE_SUFFIXES, Disk, stem
 from augfeed_server.datasets.formats.parsing import read_xml
 from augfeed_server.datasets.index.classes import ClassList
+from augfeed_server.datasets.labels.oriented import offer_oriented
 from augfeed_server.datasets.locate.finding import FileQuery, sample_name
 from augfeed_server.datasets.problems import Fault, StrPath, folded, quoted
 from augfeed_server.datasets.reader import Annotated, Code, Entry, Faulty, Listing, Reader, Request, attempt
@@ -68,9 +70,9 @@ def read(request: Request) -> Listing:
         entries += own
     is_chosen = bool(request.split) and all(split for _, split in chosen)
     classes = _standard_classes(entries) if official else None
-    return Listing(
-        "detection", entries, list(filter(None, details)), classes, selects="files" if is_chosen else ""
-    )
+    listing = Listing("detection", entries, list(filter(None, details)), classes)
+    listing.selects, listing.kinds = "files" if is_chosen else "", offer_oriented(entries, request)
+    return listing
 
 
 def _read_or_fault(disk: Disk, file: Path) -> VocFile | Fault:
@@ -84,10 +86,14 @@ def _entry(name: str, file: Path, found: VocFile | Fault, part: Part, request: R
     if isinstance(found, Fault):
         raise found
     image = _image(file, found, part, request)
-    boxes = found.boxes
+    boxes, oriented = found.boxes, found.oriented
     if request.options.choice("first_pixel") == "1":  # the last pixel's number is then already the far edge
         boxes = [(label, x0 - 1, y0 - 1, x1, y1, mark) for label, x0, y0, x1, y1, mark in boxes]
-    return Annotated(name, image, boxes, file, stem(file.name), found.size, found.notes)
+        oriented = [own and array("f", [value - 0.5 for value in own]) for own in oriented]
+    entry = Annotated(name, image, boxes, file, stem(file.name), found.size, found.notes)
+    if any(oriented):
+        entry.labels = {"oriented_boxes": oriented}
+    return entry
 
 
 def _image(file: Path, found: VocFile, part: Part, request: Request) -> Path:

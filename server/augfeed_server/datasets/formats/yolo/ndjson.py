@@ -13,10 +13,11 @@ from augfeed_server.datasets.formats.pending import (
     parsed_line,
 )
 from augfeed_server.datasets.index.classes import ClassList
+from augfeed_server.datasets.labels.oriented import note_rotated
 from augfeed_server.datasets.locate.label_files import files_on_offer, only_file
 from augfeed_server.datasets.locate.splits import split_details
 from augfeed_server.datasets.problems import Fault, quoted
-from augfeed_server.datasets.reader import Annotated, Code, Listing, Reader, Request
+from augfeed_server.datasets.reader import Annotated, Listing, Reader, Request
 
 from .config import Config, class_names, kpt_shape_in
 from .keypoints import settle_keypoints
@@ -51,14 +52,14 @@ def read(request: Request) -> Listing:
     finished, kinds = [entry.finished() for entry in entries], set[str]()
     for pending, entry in zip(entries, finished, strict=True):
         if isinstance(entry, Annotated):
-            kinds.update(labels := rows[id(pending)].labels)
-            entry.labels = {kind: own for kind, own in labels.items() if kind in request.kinds}
+            kinds.update((own := rows[id(pending)]).labels)
+            entry.labels = own.wanted(request.kinds)
+    if about.get("task") == "obb":
+        kinds.add("oriented_boxes")
+        note_rotated({file: sum(len(entry.boxes) for entry in entries)}, "rotated boxes", request)
     listing = Listing(
         "detection", finished, split_details(split), classes, fractions=True, kinds=sorted(kinds)
     )
-    if about.get("task") == "obb":
-        count = sum(len(entry.boxes) for entry in entries)
-        request.note(file, "rotated boxes served as their upright bounds", Code.ROTATED_BOX, count)
     if "keypoints" in kinds and "keypoints" in request.kinds:
         config = Config(file, kpt_shape=kpt_shape_in(about), flip_idx=about.get("flip_idx"))
         settle_keypoints(listing, config, request)

@@ -7,12 +7,13 @@ from pathlib import Path
 from augfeed_server.datasets import limits
 from augfeed_server.datasets.disk import IMAGE_SUFFIXES, stem
 from augfeed_server.datasets.index.classes import ClassList
+from augfeed_server.datasets.labels.oriented import note_rotated
 from augfeed_server.datasets.locate.finding import RARE_SUFFIXES, folders_below, forward_slashes, sample_name
 from augfeed_server.datasets.locate.listed_images import find_listed
 from augfeed_server.datasets.locate.lists import first_fields, is_image
 from augfeed_server.datasets.locate.no_photos import without_masks
 from augfeed_server.datasets.locate.splits import in_chosen_split, pick_split, split_details
-from augfeed_server.datasets.problems import Fault, counted
+from augfeed_server.datasets.problems import Fault, StrPath
 from augfeed_server.datasets.reader import Annotated, Code, Entry, Faulty, Listing, Note, Reader, Request
 
 from .config import Config, find_config, read_config
@@ -68,7 +69,7 @@ def read(request: Request) -> Listing:
         entries += _entries(labelled, config, names, style, kinds, request)
     if style == "dota":
         classes = ClassList(dict.fromkeys(config.names)) if config.names else None
-        return Listing("detection", entries, split_details(split), classes)
+        return Listing("detection", entries, split_details(split), classes, kinds=sorted(kinds))
     if names is None:
         used = (int(box[0]) for entry in entries if isinstance(entry, Annotated) for box in entry.boxes)
         names = [str(number) for number in range(max(used, default=-1) + 1)]
@@ -144,7 +145,8 @@ def _entries(
 
     entries: list[Entry] = []
     every = request.disk.reads.map("label files", rows_of, [label for _, label in labelled])
-    outlines, rotated = 0, dict[Path, int]()
+    are_oriented = request.options.choice("long_rows") == "oriented"
+    outlines, rotated = 0, dict[StrPath, int]()
     for (image, label), rows in zip(labelled, every, strict=True):
         name, file = image_name(image, config, request), label if isinstance(label, Path) else image
         if isinstance(rows, Fault):
@@ -153,20 +155,19 @@ def _entries(
             continue
         entry = Annotated(name, image, rows.boxes, file, stem(image.name), None, rows.notes)
         entry.objects = rows.objects
-        if labels := {kind: own for kind, own in rows.labels.items() if kind in request.kinds}:
+        if labels := rows.wanted(request.kinds):
             entry.labels = labels
         entries.append(entry)
         kinds.update(rows.labels)
-        corners = [len(polygon) // 2 for own in rows.labels.get("masks", ()) for polygon in own]
+        corners = rows.corner_counts()
         outlines += len(corners)
-        if count := len(rows.boxes) if style == "dota" else corners.count(4):
+        if count := len(corners) if are_oriented else corners.count(4):
             rotated[file] = count
     # Outlines that are drawn by hand seldom have just four corners.
-    if rotated and sum(rotated.values()) >= 0.9 * outlines:
-        rows_in = f"{counted(sum(rotated.values()), 'row')} in {counted(len(rotated), 'file')}"
+    if are_oriented or (rotated and sum(rotated.values()) >= 0.9 * outlines):
+        kinds.add("oriented_boxes")
         what = "DOTA's rotated boxes" if style == "dota" else "rows of four corners, as of rotated boxes,"
-        message = f"{what} served as their bounds, which are upright and larger: {rows_in}"
-        request.note(next(iter(rotated)), message, Code.ROTATED_BOX, sum(rotated.values()))
+        note_rotated(rotated, "polygons" if are_oriented else what, request)
     return entries
 
 

@@ -2,7 +2,7 @@
 
 import re
 from array import array
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -13,6 +13,8 @@ from augfeed_server.datasets.disk import Disk
 from augfeed_server.datasets.formats.parsing import fields_of, flag, number
 from augfeed_server.datasets.index.classes import ClassList
 from augfeed_server.datasets.labels.boxes import unknown_class
+from augfeed_server.datasets.labels.instances import Floats
+from augfeed_server.datasets.labels.oriented import bounds_of
 from augfeed_server.datasets.problems import Fault, quoted
 from augfeed_server.datasets.reader import Box, Code, Note, Request
 
@@ -36,6 +38,18 @@ class Rows(NamedTuple):
     objects: int = 0  # how many rows the file has
     labels: Mapping[str, Sequence[Any]] = {}  # of the kinds that the file holds; keypoints are as written
 
+    def wanted(self, kinds: Collection[str]) -> dict[str, Sequence[Any]]:
+        """Only the whole dataset tells whether its polygons are oriented boxes, so any may be asked to be."""
+        labels = {kind: own for kind, own in self.labels.items() if kind in kinds}
+        if "oriented_boxes" in kinds and "masks" in self.labels:
+            labels["oriented_boxes"] = [own[0] if own else None for own in self.labels["masks"]]
+        return labels
+
+    def corner_counts(self) -> list[int]:
+        """Of each row that is an outline."""
+        polygons = (polygon for own in self.labels.get("masks", ()) for polygon in own)
+        return [len(each) // 2 for each in self.labels.get("oriented_boxes", polygons)]
+
 
 def looks_like_rows(head: bytes) -> bool:
     head = head.replace(b"\0", b"").replace(b"\r", b"\n")
@@ -45,7 +59,7 @@ def looks_like_rows(head: bytes) -> bool:
 def choose_style(request: Request, files: Sequence[Path], *, has_kpt_shape: bool) -> Style:
     """From files all over the dataset, since one row seldom tells."""
     choice = request.options.choice("long_rows")
-    if choice != "auto" or has_kpt_shape:
+    if choice in ("polygons", "keypoints") or (has_kpt_shape and choice == "auto"):
         return "polygons" if choice == "polygons" else "keypoints"
     surveyed = files[:: len(files) // FILES_SURVEYED + 1]
     rows = [
@@ -58,6 +72,8 @@ def choose_style(request: Request, files: Sequence[Path], *, has_kpt_shape: bool
     style: Style
     if all(row is None for row in rows):
         style = "dota"
+    elif choice == "oriented":
+        style = "polygons"
     elif (trained := request.training_guess("long_rows")) in ("polygons", "keypoints"):
         style = trained
     elif (verdict := are_keypoints([row for row in rows if row])) is None:
@@ -86,7 +102,8 @@ def read_rows(request: Request, file: Path, names: list[str] | None, style: Styl
     lines = request.disk.lines(file, limits.LABEL_FILE_BYTES)
     if style == "dota":
         rows = [row for row in lines if not row[1].lower().startswith(_DOTA_HEADINGS)]
-        return Rows([_dota_box(fields_of(line), file, f"line {at}") for at, line in rows], [], len(rows))
+        read = [_dota_box(fields_of(line), file, f"line {at}") for at, line in rows]
+        return Rows([box for box, _ in read], [], len(rows), {"oriented_boxes": [own for _, own in read]})
     fields = [(f"line {at}", fields_of(line)) for at, line in lines]
     return parse_rows(fields, file, names, style, request)
 
@@ -158,7 +175,9 @@ def _corners(values: list[float], file: Path, where: str) -> tuple[float, float,
     if len(values) < 4 or (len(values) % 2 and not starts_in_pixels):
         found = f"found {len(values)} values after the class"
         hint = (
-            "; rotated boxes, confidences and track ids cannot be served" if len(values) == 5 else keypoints
+            "; a rotated box needs its four corners, and confidences and track ids cannot be served"
+            if len(values) == 5
+            else keypoints
         )
         raise Fault(
             file, f"{where}: expected centre x, centre y, width and height, or a polygon; {found}{hint}"
@@ -167,14 +186,14 @@ def _corners(values: list[float], file: Path, where: str) -> tuple[float, float,
         cause = f"{quoted(values)} look like pixels; YOLO needs fractions of the image"
         raise Fault(file, f"{where}: {cause}{keypoints}")
     if len(values) > 4:
-        return min(values[::2]), min(values[1::2]), max(values[::2]), max(values[1::2])
+        return bounds_of(values)
     x, y, width, height = values
     return x - width / 2, y - height / 2, x + width / 2, y + height / 2
 
 
-def _dota_box(fields: list[str], file: Path, where: str) -> Box:
+def _dota_box(fields: list[str], file: Path, where: str) -> tuple[Box, Floats]:
     if len(fields) not in (9, 10):
         raise Fault(file, f"{where}: expected DOTA's four corners and a class, as in the other rows")
     values = [number(field, file, f"{where}: a corner") for field in fields[:8]]
     difficult = any(flag(field, file, f"{where}: its difficulty") for field in fields[9:])
-    return fields[8], min(values[::2]), min(values[1::2]), max(values[::2]), max(values[1::2]), difficult
+    return (fields[8], *bounds_of(values), difficult), array("f", values)
