@@ -1,10 +1,13 @@
 """Depth in each layout, in metres."""
 
 import json
+from functools import partial
 
 import numpy as np
 import pytest
 
+from augfeed_server.datasets.truth.digest import truth_of
+from tests.harness import eventually
 from tests.server.datasets.helpers import (
     decoding_error,
     noise,
@@ -98,6 +101,24 @@ def test_kitti_finds_its_pictures_in_the_raw_data(root, load, refusal):
     dataset = load(listed, labels=root / "data_depth_annotated/train")
     assert has_metres(dataset, (STORED + 1) / 256)
     assert books_of(dataset)[0][2]["ignored-image"] == 1
+
+
+def test_virtual_kitti_lies_deep_and_has_centimetres(root, load):
+    frames = root / "Scene01/clone/frames"
+    write_image(frames / "rgb/Camera_0/rgb_00000.jpg")
+    write(frames / "depth/Camera_0/depth_00000.png", png(STORED))
+    assert has_metres(load(tasks=["depth"]), STORED / 100)
+
+
+def test_replicas_can_compare_every_byte_of_depth(root, load):
+    digests = set()
+    for name, last in {"a": 1, "b": 2}.items():
+        (depth := ramp())[-1, -1] = last
+        write_image(root / name / "images/a.jpg")
+        write(root / name / "depth/a.npy", array_file(depth))
+        truth = truth_of(load(root / name))
+        digests.add(eventually(partial(truth.digest, read=True)))
+    assert len(digests) == 2
 
 
 def test_a_list_of_two_images_stays_a_pair_unless_depth_is_needed(root, load):

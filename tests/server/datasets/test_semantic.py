@@ -89,14 +89,16 @@ def codes_of(dataset):
         ("{split}/a{n}_jpg.rf.0123456789abcde{n}.jpg", "{split}/a{n}_jpg.rf.0123456789abcde{n}_mask.png"),
         ("{split}/scene{n}/rgb/0.jpg", "{split}/scene{n}/Annotations/0.jpg.png"),
         ("{split}/Images/img_{n}.jpg", "{split}/Ground Truth/gt_{n}.png"),
+        ("{split}/images/{word}_1.jpg", "{split}/masks/{word}_1_mask.png"),
         ("images/{split}/{split}{n}.jpg", "masks/{split}{n}.png"),
     ],
 )
 def test_folders_pair_each_picture_with_its_own_mask(root, load, image, mask):
     for split, numbers in {"train": (0, 1, 2), "val": (3, 4)}.items():
         for n in numbers:
-            write_image(root / image.format(split=split, n=n), n)
-            write(root / mask.format(split=split, n=n), png(bands(0, 1, 255, 2, turn=n)))
+            parts = {"split": split, "n": n, "word": ["frame", "image", "img", "photo", "rgb"][n]}
+            write_image(root / image.format(**parts), n)
+            write(root / mask.format(**parts), png(bands(0, 1, 255, 2, turn=n)))
     for training, numbers in ((True, (0, 1, 2)), (False, (3, 4))):
         dataset = load(training=training)
         assert (dataset.task, dataset.classes) == ("semantic", ["0", "1", "2"])
@@ -173,6 +175,11 @@ def test_masks_of_0_and_255_are_two_classes_in_every_split(root, load):
     assert (
         labels_of(load(mask_values="stored")) == labels_of(load(classes=[*"abc"])) == bands(0, 255).tolist()
     )
+
+
+def test_a_mask_of_one_bit(root, load):
+    write_set(root, saved(Image.fromarray(bands(0, 1) > 0), "PNG"))
+    assert labels_of(load()) == bands(0, 1).tolist()
 
 
 def test_a_rare_value_counts_wherever_it_is(root, load):
@@ -327,23 +334,30 @@ def test_cityscapes_ids_become_its_19_classes(root, load):
 
 def test_voc_stays_detection_unless_masks_are_asked_for(root, load, refusal):
     home = root / "VOC2012"
-    for name in "abcdefg":
+    a, b, c, *_ = names = [f"2007_{number:06}" for number in range(7)]
+    for name in names:
         write_voc(home, CAT, name=name)
     colours = [BLACK] * 256
     colours[8], colours[255] = (64, 0, 0), (224, 224, 192)
     for folder in ("SegmentationClass", "SegmentationObject"):
-        write(home / folder / "a.png", paletted(bands(0, 8, 255), colours))
-        write(home / folder / "b.png", png(bands(colours[8], colours[255])))
-    write(home / "ImageSets/Segmentation/train.txt", "a\n")
-    write(home / "ImageSets/Segmentation/val.txt", "b\n")
+        write(home / folder / f"{a}.png", paletted(bands(0, 8, 255), colours))
+        write(home / folder / f"{b}.png", png(bands(colours[8], colours[255])))
+    write(home / "ImageSets/Segmentation/train.txt", a)
+    write(home / "ImageSets/Segmentation/val.txt", b)
     assert boxes_of(load()) == [CAT]
     assert "task=semantic" in str(load().problems[0])
     train, val = load(tasks=["semantic"]), load(task="semantic", training=False)
     assert (labels_of(train), labels_of(val)) == (bands(0, 8, 255).tolist(), bands(8, 255).tolist())
     assert (train.classes[0], train.classes[8], len(train.classes)) == ("background", "cat", 21)
     assert books_of(train) == [(1, 1, {"other-image": 5}), (1, 1, {})]
-    write(home / "ImageSets/Segmentation/train.txt", "a\nc\n")
+    write(home / "ImageSets/Segmentation/train.txt", f"{a}\n{c}\n")
     assert says(refusal(task="semantic"), "train.txt", "line 2", "no mask")
+
+
+def test_ones_own_set_in_vocs_folders_does_not_get_its_classes(root, load):
+    write_image(root / "VOC2007/JPEGImages/000001.jpg")
+    write(root / "VOC2007/SegmentationClass/000001.png", png(bands(0, 255)))
+    assert (load().classes, labels_of(load())) == (["background", "foreground"], bands(0, 1).tolist())
 
 
 def test_boxes_go_first_and_a_wrong_recipe_is_named(root, load, refusal):

@@ -36,16 +36,17 @@ class MaskSurvey:
     _seen: set[str] = field(default_factory=set)
 
     def look_at_few(self, files: Sequence[str]) -> None:
-        self.look_at(files[:: len(files) // _FEW + 1], closely=True)
+        self.look_at(files[:: len(files) // _FEW + 1])
 
-    def look_at(self, files: Sequence[str], *, closely: bool = False) -> None:
+    def look_at(self, files: Sequence[str]) -> None:
         new = [file for file in dict.fromkeys(files) if file not in self._seen]
         self._seen.update(new)
         for start in range(0, len(new), _FEW):  # only so many files are in memory at once
             part = new[start : start + _FEW]
-            for file, data in zip(part, self.disk.reads.map("masks", self._read, part), strict=True):
+            contents = self.disk.reads.map("masks", self._read, part, (start, len(new)))
+            for file, data in zip(part, contents, strict=True):
                 try:
-                    self._add(file, data, closely)
+                    self._add(file, data)
                 except FormatError as error:
                     self.fault = self.fault or Fault(file, str(error))
 
@@ -54,7 +55,7 @@ class MaskSurvey:
             return self.disk.read(Path(file), limits.SAMPLE_FILE_BYTES)
         return b""
 
-    def _add(self, file: str, data: bytes, closely: bool) -> None:
+    def _add(self, file: str, data: bytes) -> None:
         flat = as_keys(read_values(data, self.palette), by_colour=self.by_colour).reshape(-1)
         starts = np.append(0, np.flatnonzero(flat[1:] != flat[:-1]) + 1)
         runs, lengths = flat[starts], np.diff(starts, append=len(flat))
@@ -67,7 +68,7 @@ class MaskSurvey:
         is_mostly_plain = 2 * lengths[between].sum() < len(flat) and any(128 <= key < 255 for key in keys)
         if is_mostly_plain and np.median(lengths[between]) <= 2:
             self.soft = self.soft or file
-        if closely and self.palette == "index":
+        if self.palette == "index":
             self._add_palette(file, data, keys)
 
     def _add_palette(self, file: str, data: bytes, indices: list[int]) -> None:

@@ -68,6 +68,8 @@ def settle_masks(
     else:
         if not (legend.is_numbered and legend.names):
             survey.look_at([*trained, *own])
+            if choice != "stored":
+                _refuse_unclear(survey, legend)
             names = _names_of_values(names, survey, choice, request)
         table = {value: value for value in (*range(len(names)), IGNORED)} | dict(legend.mapping)
         table |= {COLOUR + colour: value for colour, value in legend.colours.items()}

@@ -2,8 +2,10 @@
 
 from collections import Counter
 from functools import partial
+from itertools import islice
 from pathlib import Path
 
+from augfeed_server.datasets import limits
 from augfeed_server.datasets.entries import Task
 from augfeed_server.datasets.formats.pairs.sequences import group_by_folder
 from augfeed_server.datasets.problems import Fault, some
@@ -34,7 +36,10 @@ def recognises(task: Task, request: Request) -> bool:
         named = "depth" if _DEPTHS.of_labels.search(request.labels.name.lower()) else "semantic"
         if named != task:
             return False
-    return any(pair_files(request.nearby, request.path, _words(task, request), elsewhere).labels_of.values())
+    folders = request.nearby
+    if list(request.tasks) == [task]:  # no other reader will take it, so a deeper look is worth its time
+        folders = list(islice(request.disk.walk(request.path), limits.RECOGNITION_FOLDERS))
+    return any(pair_files(folders, request.path, _words(task, request), elsewhere).labels_of.values())
 
 
 def read(task: Task, request: Request) -> Listing:

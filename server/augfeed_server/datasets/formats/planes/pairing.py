@@ -39,12 +39,14 @@ class _File(NamedTuple):
     folders: tuple[str, ...]  # without the words that tell pictures from labels
     split: str | None
     stem: str
-    bare_stem: str  # also without those words
+    unmarked_stem: str  # without the word that marks labels
+    bare_stem: str  # nor that which marks pictures
 
 
-# The first two keep scenes apart. The others are for trees of different shapes, and need unique names.
+# The first three keep scenes apart. The others are for trees of different shapes, and need unique names.
 _KEYS: tuple[Callable[[_File], Hashable], ...] = (
     lambda file: (file.folders, file.stem),
+    lambda file: (file.folders, file.unmarked_stem),
     lambda file: (file.folders, file.bare_stem),
     lambda file: (file.split, file.bare_stem),
     lambda file: file.bare_stem,
@@ -70,9 +72,9 @@ def pair_files(
     if not labels:
         return Pairing({}, [])
     images = _files(((path, names) for path, names, _ in sorted_names), root, words)
-    found = max((_matched(images, labels, key) for key in _KEYS[:2]), key=len)
+    found = max((_matched(images, labels, key) for key in _KEYS[:3]), key=len)
     are_both_split = all(any(file.split for file in files) for files in (images, labels))
-    key = _KEYS[2 if are_both_split else 3]
+    key = _KEYS[3 if are_both_split else 4]
     if not found and len(set(map(key, images))) == len(images):
         found = _matched(images, labels, key)
     return Pairing(
@@ -109,7 +111,9 @@ def _files(folders: Iterable[tuple[Path, list[str]]], root: Path, words: Words) 
         ]
         key = tuple(filter(None, plain))
         split = split_kind(split_folder(key))
-        files += [_File(path / name, key, split, _stem(name), _bare(_stem(name), words)) for name in names]
+        for name in names:
+            own = _stem(name)
+            files.append(_File(path / name, key, split, own, words.in_name.sub("", own), _bare(own, words)))
     return files
 
 

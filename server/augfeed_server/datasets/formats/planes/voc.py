@@ -1,5 +1,7 @@
 """VOC's SegmentationClass, as the challenge has it and as CVAT and LabelMe export it."""
 
+import re
+from collections.abc import Collection
 from pathlib import Path
 
 from augfeed_server.datasets.disk import IMAGE_SUFFIXES, stem
@@ -62,13 +64,20 @@ def read(request: Request) -> Listing:
         if name.startswith("Segmentation"):
             request.passed_over.update(map(str, {*disk.files(home / name, *SUFFIXES)} - {*masks.values()}))
     legend = find_legend(request, [home / _MASKS])
-    if not legend.names and not request.class_names and home.name.upper().startswith("VOC20"):
+    if not legend.names and _is_the_challenges(home, masks, request):
         colours = {_colour_of(value): value for value in (*range(len(VOC_CLASSES) + 1), 255)}
         legend = Legend(["background", *VOC_CLASSES], colours, is_numbered=True)
     selects = bool(request.split and named)
     listing = Listing("semantic", entries, split_details(split), selects="files" if selects else "")
     listing.legend, listing.label_files = legend, list(masks.values())
     return listing
+
+
+def _is_the_challenges(home: Path, names: Collection[str], request: Request) -> bool:
+    """People put sets of their own into a folder named VOC2007, so that alone does not tell."""
+    is_whole = home.name.upper() == "VOC2007" and request.disk.is_folder(home / "SegmentationObject")
+    pattern = r"\d{6}" if is_whole else r"20(0[789]|1[012])_\d{6}"
+    return all(re.fullmatch(pattern, name) for name in names)
 
 
 def _by_name(folder: Path, suffixes: tuple[str, ...], request: Request) -> dict[str, Path]:
