@@ -8,6 +8,7 @@ import pytest
 from numpy.testing import assert_array_equal
 from ultralytics.cfg import get_cfg
 from ultralytics.data import build_yolo_dataset
+from ultralytics.utils.ops import resample_segments
 
 from augfeed import Loader
 from tests.feeders import feed, write_yaml
@@ -24,7 +25,14 @@ def star(rng, on_grid):
     angles = np.sort(rng.uniform(0, 2 * np.pi, rng.integers(5, 60)))
     radii = rng.uniform(0.3, 1, (len(angles), 1)) * rng.uniform(0.03, 0.6)
     points = SIDE * (rng.uniform(0.1, 0.9, 2) + radii * np.column_stack([np.cos(angles), np.sin(angles)]))
-    return (points.clip(0, SIDE).round() if on_grid else points.clip(0, SIDE - 0.5)).ravel() / SIDE
+    if on_grid:
+        return points.clip(0, SIDE).round().ravel() / SIDE
+    # They fill a polygon from 1,000 points on its outline, so none of those may lie on the grid either.
+    written = (points.clip(0, SIDE - 0.5) / SIDE).round(6)
+    filled = SIDE * resample_segments([written.astype(np.float32)], 1000)[0].astype(float)
+    return (
+        star(rng, on_grid) if (np.abs(filled - filled.round())[filled > 0] < 1e-4).any() else written.ravel()
+    )
 
 
 @pytest.fixture(scope="module")

@@ -69,7 +69,7 @@ def large_gaps(first, second):
         ("detect", {"mixup": 0.4}, {}),
         ("detect", {"flipud": 0.7}, {"mosaic": 0.0}),
         ("segment", {"scale": (0.8, 2.0)}, {"degrees": 30.0, "shear": 10.0}),
-        ("detect", {"perspective": 0.005}, {}),
+        ("detect", {"perspective": 0.01}, {"scale": 0.0}),
         ("detect", {"cutmix": 1.0}, {}),
         ("detect", {"hsv_h": 0.3, "hsv_s": 1.0, "hsv_v": 0.8}, {}),
         ("segment", {"copy_paste": 0.6}, {}),
