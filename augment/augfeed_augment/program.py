@@ -28,6 +28,7 @@ Role = Literal[
     "mask_spans",
     "span_counts",
     "index_runs",
+    "source_plane",
 ]
 
 
@@ -85,6 +86,19 @@ class PixelTable(NamedTuple):
 
     addresses: NDArray[np.int64]  # (N, parts or planes); 0 for a part that a source lacks
     sizes: NDArray[np.int32]  # (N, 2): height and width
+
+
+class LoadedPlanes(NamedTuple):
+    """The sources of the samples that are being planned, for steps that look at their labels."""
+
+    ids: NDArray[np.int64]
+    pixels: PixelTable
+    device: Gpu | None
+
+    def addresses(self, ids: NDArray[np.int64]) -> NDArray[np.int64]:
+        """The address of each one's semantic labels or depth, which follow its image; 0 if it is not here."""
+        addresses = dict(zip(self.ids.tolist(), self.pixels.addresses[:, 1].tolist(), strict=True))
+        return np.array([addresses.get(each, 0) for each in ids.tolist()], np.int64)
 
 
 class Plan(NamedTuple):
@@ -152,7 +166,7 @@ Column = Masks | Points | Values
 class Annotations:
     """What is known of a dataset's sources without reading them."""
 
-    task: str  # detection, stereo or flow
+    task: str  # detection, semantic, depth, stereo or flow
     names: Sequence[str]
     sizes: NDArray[np.int32]  # (sources, 2): height and width as decoded
     boxes: BoxTable
@@ -164,6 +178,8 @@ class Annotations:
     epoch_length: int = 0  # if it is not the number of sources
     crowds: NDArray[np.bool_] | None = None  # (boxes,): those of the difficult boxes that are crowds
     allowed_labels: NDArray[np.int64] | None = None  # those that a plug-in may give a box, if not any
+    stored_sizes: NDArray[np.int32] | None = None  # those of the files, if they may differ from `sizes`
+    loaded: LoadedPlanes | None = None  # only in `plan`, and only for semantic labels and depth
 
 
 @dataclass(frozen=True)

@@ -28,6 +28,7 @@ _MEAN_SAMPLES = 16  # a mean is estimated from many more, but only once
 _LAYERS = {"distort": 5, "jitter": 4, "hsv_shift": 2, "noise": 2, "affine": 8, "mixup": 2, "mosaic": 2}
 _LAYERS |= dict.fromkeys(("flip", "vertical_flip", "quarter_turn", "sanitize", "one_of", "resize"), 0)
 _LAYERS |= {"hsv_gain": 2, "long_side": 0, "refit": 0, "cutmix": 2, "copy_paste": 2}
+_LAYERS |= {"photometric": 4, "ratio_resize": 0, "trim": 0, "rotate": 8}
 _PROBING = ("contrast", "distort", "jitter", "eraser")
 
 

@@ -117,6 +117,8 @@ class Draft:
             planes["pixel_mask"] = self._pixel_mask(size, buffers)
             boxes.scale(labels, tensors, labels["out_sizes"] / size)
         boxes.mark_masks(labels, tensors)
+        for spec in tensors.source_planes:
+            labels[spec.name] = _source_planes(spec, labels[spec.name], labels["sizes"])
         batch = from_labels(labels)
         boxes.arrange(batch, tensors, (self.rows, *size), self._form.max_boxes, buffers)
         batch.update(planes)
@@ -162,6 +164,17 @@ def _finished(part: _Part, buffers: Buffers) -> Array:
     out = buffers.empty(tuple(part.rows.shape), part.finish.dtype)
     buffers.finish(part.rows, part.finish, out)
     return out
+
+
+def _source_planes(spec: pb.TensorSpec, values: Array, sizes: Array) -> Array:
+    """Planes of these sizes, padded right and bottom to the largest."""
+    shape = (len(sizes), *spec.shape, *sizes.max(axis=0).tolist())
+    if (sizes == sizes[0]).all():
+        return values.reshape(shape)
+    planes, at = np.full(shape, spec.padding, values.dtype), 0
+    for plane, (height, width) in zip(planes, sizes.tolist(), strict=True):
+        plane[..., :height, :width] = values[at : (at := at + height * width)].reshape(height, width)
+    return planes
 
 
 def _size(piece: pb.Piece) -> Size:

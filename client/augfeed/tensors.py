@@ -22,6 +22,7 @@ class Tensors:
         self.per_box = frozenset(spec.name for spec in specs if spec.per_box)
         self.points = [spec.name for spec in specs if spec.role in (pb.ROLE_KEYPOINTS, pb.ROLE_POINTS)]
         self.maps = [spec.name for spec in specs if spec.role == pb.ROLE_MAP]
+        self.source_planes = [spec for spec in specs if spec.role == pb.ROLE_SOURCE_PLANE]
         self.by_role = {spec.role: spec.name for spec in specs}  # for the roles that only one can have
         self.mask_ratio = max(1, *(spec.ratio for spec in specs))
         self._paddings = {spec.name: spec.padding for spec in specs}

@@ -23,7 +23,7 @@ def like_training(test: Recipe, training: Recipe, unchanged: Recipe) -> Recipe:
     result = Recipe()
     result.CopyFrom(test)
     if test.steps and training.steps:
-        _copy(training, result, "output", *["size"] * bool(training.size))
+        _copy(training, result, "output", "divide_depth", *["size"] * bool(training.size))
         _copy_changed_steps(training, unchanged, result)
         # An override may have set the size in a step that the test phase lacks.
         if (change := _scale(training) / _scale(unchanged)) != 1 and _scale(result) == _scale(test):

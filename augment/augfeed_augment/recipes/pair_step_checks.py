@@ -9,8 +9,10 @@ from augfeed_protos.v1.recipe_pb2 import Recipe
 _NEED_TWO_VIEWS = ("scale", "pair_crop")
 _TWO_VIEW_FIELDS = ("only", "apart")
 _DETECTION_FIELDS = ("keep_difficult", "skip_empty", "min_keypoints", "needs_boxes")
+_PLANE_FIELDS = ("labels", "source_labels", "divide_depth")
 _NEED_ONE_VIEW = {
     "affine": "turns the picture",
+    "rotate": "turns the picture",
     "quarter_turn": "turns the picture",
     "mosaic": "joins several pictures",
     "mixup": "joins several pictures",
@@ -33,11 +35,11 @@ def check_views(recipe: Recipe, steps: Sequence[NamedStep]) -> None:
         if misfits:
             raise RecipeError(f"{misfits[0]} is for two views: set truth to FLOW or DISPARITY, or remove it")
         return
-    if recipe.HasField("labels"):
-        raise RecipeError("labels is for one picture, and truth for two: keep one")
     if recipe.HasField("truth_limit"):
         require(recipe.truth_limit > 0, "truth_limit", recipe.truth_limit, "use more than 0, or remove it")
     for name in fields:
+        if name in _PLANE_FIELDS:
+            raise RecipeError(f"{name} is for semantic labels or depth, not stereo and flow: remove it")
         if name.split(".")[-1] in _DETECTION_FIELDS:
             raise RecipeError(f"{name} is about boxes, which stereo and flow do not have: remove it")
     for step in steps:

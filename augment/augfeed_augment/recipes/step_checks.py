@@ -23,6 +23,8 @@ STEP_FIELDS = (
     "skip_empty",
     "min_keypoints",
     "labels",
+    "source_labels",
+    "divide_depth",
     "truth",
     "truth_limit",
 )
@@ -38,8 +40,9 @@ _RANGES: dict[str, dict[str, tuple[float, float]]] = {
     "contrast": {"low": _FACTOR},
     "saturation": {"low": _FACTOR},
     "hue": {"shift": _HALF_TURN},
-    "gamma": {"low": _SCALE, "gain_low": _FACTOR},
+    "gamma": {"low": _SCALE, "gain_low": _FACTOR, "channel_gain": _SHARE},
     "distort": {"brightness": _SHARE, "contrast": _SHARE, "saturation": _SHARE, "hue": _HALF_TURN},
+    "photometric": {"brightness": (0, 255), "contrast": _SHARE, "saturation": _SHARE, "hue": (0, 90)},
     "jitter": {
         "brightness": _FACTOR,
         "contrast": _FACTOR,
@@ -53,6 +56,7 @@ _RANGES: dict[str, dict[str, tuple[float, float]]] = {
     "eraser": {"low": _SIDE, "max_count": (1, limits.MAX_RECTANGLES)},
     "short_side": {"sides": _SIDE, "cap": _SIDE, "for_size": _SIDE},
     "scale_jitter": {"low": _SCALE},
+    "ratio_resize": {"low": _SCALE, "cap_factor": (1, MAX_FACTOR)},
     "multi_scale": {"low": (1 / MAX_FACTOR, 4), "repeat": _COUNT, "every": _COUNT},
     "zoom_out": {"low": (1, MAX_FACTOR)},
     "iou_crop": {
@@ -62,6 +66,9 @@ _RANGES: dict[str, dict[str, tuple[float, float]]] = {
         "trials": (1, 1000),
     },
     "size_crop": {"low": _SIDE},
+    "random_crop": {"max_class_share": (0.01, 1), "trials": (1, 100)},
+    "trim": dict.fromkeys(("left", "top", "right", "bottom"), _SHARE),
+    "rotate": {"degrees": (0, 180)},
     "affine": {
         "low": _SCALE,
         "degrees": (0, 180),
@@ -163,6 +170,14 @@ def _check_step(kind: str, settings: Any, recipe: Recipe) -> None:
     if kind == "iou_crop":  # each that no window meets costs all its trials
         count = len(settings.thresholds)
         require(count <= limits.MAX_SAMPLERS, "thresholds", count, f"give at most {limits.MAX_SAMPLERS}")
+    if kind == "random_crop" and settings.HasField("max_class_share"):
+        is_semantic = recipe.HasField("labels") and recipe.labels == Recipe.semantic
+        fix = "it counts semantic labels, so give the phase 'labels: semantic', or remove it"
+        require(is_semantic, "max_class_share", settings.max_class_share, fix)
+    if kind == "trim":
+        for name, other in (("left", "right"), ("top", "bottom")):
+            share, fix = getattr(settings, name), f"with {other} that leaves nothing, so use less"
+            require(share + getattr(settings, other) < 1, name, share, fix)
     if kind == "jitter":
         parts = settings.brightness or settings.contrast or settings.saturation or settings.HasField("hue")
         require(parts, "brightness", None, "give it, or contrast, saturation or hue, as none has a default")

@@ -80,4 +80,4 @@ def _ends_before(one: NamedStep, other: NamedStep) -> bool:
 
 def _rotates(step: NamedStep) -> bool:
     settings = step.settings
-    return step.kind == "affine" and bool(settings.degrees or settings.shear or settings.perspective)
+    return any(getattr(settings, name, 0) for name in ("degrees", "shear", "perspective"))

@@ -8,7 +8,7 @@ import numpy as np
 from augfeed_augment.cpu.jit import Array
 from augfeed_augment.steps import layers
 from augfeed_augment.steps.draft import Draft, no_values
-from augfeed_augment.steps.layers import BRIGHTNESS, CONTRAST, HSV, SATURATION, SHUFFLE
+from augfeed_augment.steps.layers import BRIGHTNESS, CONTRAST, HSV, HSV_GAIN, LINEAR, SATURATION, SHUFFLE
 from augfeed_augment.steps.randomness import between, whole_between
 from augfeed_augment.steps.step import Step, kind
 
@@ -18,6 +18,7 @@ _CHANNEL_ORDERS = np.array(list(itertools.permutations(range(3))))
 _JITTER_ORDERS = np.array(list(itertools.permutations(range(4))))
 _JITTER = np.array([BRIGHTNESS, CONTRAST, SATURATION, HSV])
 _DISTORT = np.array([BRIGHTNESS, CONTRAST, SATURATION, HSV, CONTRAST, SHUFFLE])
+_PHOTOMETRIC = np.array([LINEAR, LINEAR, HSV_GAIN, LINEAR])
 
 
 def adjust(
@@ -58,6 +59,12 @@ def _set_hue(values: Array, draws: Array, shift: float) -> None:
     values[:, 0], values[:, 3:] = np.trunc(between(draws, -255 * shift, 255 * shift)), _PILLOW_HSV
 
 
+def _hue_offsets(hues: Array) -> Array:
+    """From OpenCV's units to those of an HSV_GAIN layer."""
+    offsets: Array = hues % 180 * 65536 // 180
+    return offsets
+
+
 def _paint(draft: Draft, layer: int, values: Array) -> None:
     draft.paint(np.full((len(draft), 1), layer), values.reshape(len(draft), 1, -1))
 
@@ -92,8 +99,10 @@ def hue(draft: Draft, step: Step) -> None:
 def gamma(draft: Draft, step: Step) -> None:
     settings = step.settings
     low, high = np.array([[settings.low, settings.gain_low], [settings.high, settings.gain_high]])
-    if (low != 1).any() or (high != 1).any():
-        _paint(draft, layers.GAMMA, between(draft.uniform(2), low, high))
+    if (low != 1).any() or (high != 1).any() or settings.channel_gain:
+        values = between(draft.uniform(2), low, high)[:, [0, 1, 1, 1]]
+        values[:, 1:] *= 1 + between(draft.uniform(3), -settings.channel_gain, settings.channel_gain)
+        _paint(draft, layers.GAMMA, values)
 
 
 @kind()
@@ -119,6 +128,24 @@ def distort(draft: Draft, step: Step) -> None:
     fires[:, 4] = fires[:, 1] & (draws[:, 5] < 0.5)
     fires[:, 1] ^= fires[:, 4]
     adjust(draft, _DISTORT * fires, values)
+
+
+@kind(takes_p=True)
+def photometric(draft: Draft, step: Step) -> None:
+    """Saturation and hue share one trip through HSV."""
+    settings, draws, values = step.settings, draft.uniform(9), no_values(len(draft), 4)
+    reach = np.array([settings.brightness, settings.contrast, settings.saturation, settings.hue])
+    fires = (draws[:, 4:8] < settings.p) & (reach > 0)
+    added, contrast, saturation, hue = (between(draws[:, :4], -reach, reach) * fires).T
+    values[:, 0, 0], values[:, 0, 1] = 1, added
+    values[:, 1, 0] = values[:, 3, 0] = 1 + contrast
+    values[:, 2, 0], values[:, 2, 1], values[:, 2, 2] = _hue_offsets(np.floor(hue)), 1 + saturation, 1
+    # A coin moves contrast to the end.
+    is_last = draws[:, 8] < 0.5
+    fires[:, 2] |= fires[:, 3]
+    fires[:, 3] = fires[:, 1] & is_last
+    fires[:, 1] &= ~is_last
+    draft.paint(_PHOTOMETRIC * fires, values)
 
 
 @kind()
@@ -148,9 +175,9 @@ def hsv_gain(draft: Draft, step: Step) -> None:
     reach = np.array([settings.hue, settings.saturation, settings.value])
     if reach.any():  # the trip through 8-bit HSV alone would change pixels
         gains = between(draft.uniform(3), -reach, reach)
-        values[:, 0] = np.floor(180 * gains[:, 0]) % 180 * 65536 // 180
+        values[:, 0] = _hue_offsets(np.floor(180 * gains[:, 0]))
         values[:, 1:3] = 1 + gains[:, 1:]
-        _paint(draft, layers.HSV_GAIN, values)
+        _paint(draft, HSV_GAIN, values)
 
 
 @kind()

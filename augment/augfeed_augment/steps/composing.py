@@ -45,11 +45,13 @@ def one_of(draft: Draft, step: Step) -> None:
 def mosaic(draft: Draft, step: Step) -> None:
     centres = np.floor(between(draft.uniform(2), 0.5, 1.5) * step.size)
     flags = KEEP_CUT_BOXES * step.settings.keep_cut_boxes
-    fit(draft, step)
+    if step.settings.fit:
+        fit(draft, step)
     draft.crop(draft.sizes - centres, 2 * step.size, step.fill, flags)
     for partner, quadrant in zip(step.partners, _QUADRANTS[1:], strict=True):
         tile = _draft_of(partner, draft)
-        fit(tile, step)
+        if step.settings.fit:
+            fit(tile, step)
         tile.crop(tile.sizes * quadrant - centres, 2 * step.size, None, flags)
         draft.paste(tile)
     if step.settings.reset_visibility:

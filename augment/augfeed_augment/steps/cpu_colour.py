@@ -59,14 +59,18 @@ def _change_channel(layer: Record, channel: int, y: int, left: int, right: int, 
     elif kind == layers.CONTRAST:
         for x in range(left, right, LANES):
             store(row, x, _level(second + (load(row, x) - second) * first))
+    elif kind == layers.LINEAR:
+        for x in range(left, right, LANES):
+            store(row, x, _level(fma(load(row, x), first, second)))
     elif kind == layers.MIX:
         other = planes[channel + 3]
         for x in range(left, right, LANES):
             store(row, x, floor(load(row, x) + (load(other, x) - load(row, x)) * first))
     elif kind == layers.GAMMA:
+        white = f32(255.999) * values[1 + channel]
         for x in range(left, right, LANES):
             power = exp2(log2(load(row, x) * (1 / 255), first))
-            store(row, x, where(load(row, x) > 0, _level(power * (f32(255.999) * second)), 0))
+            store(row, x, where(load(row, x) > 0, _level(power * white), 0))
     elif kind == layers.NOISE:
         start = u32(second) + (((layer["view"] * 3 + channel) << 14) + y) * 0x8003
         key, scale = u32(values[2]), first * f32(1 / _NOISE_DEVIATION)

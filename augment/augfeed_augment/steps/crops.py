@@ -14,6 +14,7 @@ from augfeed_protos.v1.steps_pb2 import FixedCropStep
 THRESHOLDS = (0, 0.1, 0.3, 0.5, 0.7, 0.9)
 # Boxes are stored as float32 shares of their image, which moves their edges by this many pixels at most.
 BOX_ROUNDING = 1e-3
+_PLACES = {FixedCropStep.CENTRE: (0.5, 0.5), FixedCropStep.BOTTOM: (0.5, 1)}  # as shares of the room
 
 
 @helper
@@ -100,10 +101,17 @@ def size_crop(draft: Draft, step: Step) -> None:
 @kind(own_size)
 def fixed_crop(draft: Draft, step: Step) -> None:
     place, room = step.settings.place, np.maximum(draft.sizes - step.size, 0)
-    shares = (
-        0.5 if place == FixedCropStep.CENTRE else draft.uniform(1 if place == FixedCropStep.DIAGONAL else 2)
-    )
+    shares = _PLACES.get(place) or draft.uniform(1 if place == FixedCropStep.DIAGONAL else 2)
     draft.crop(np.floor(room * shares), step.size, step.fill)
+
+
+@kind(lambda bound, _: Bound.within(*bound[:3]))
+def trim(draft: Draft, step: Step) -> None:
+    settings = step.settings
+    corners = np.minimum(np.rint(draft.sizes * [settings.left, settings.top]), draft.sizes - 1)
+    draft.crop(
+        corners, draft.sizes - corners - np.rint(draft.sizes * [settings.right, settings.bottom]), None
+    )
 
 
 @kind()

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from augfeed_augment.cpu.jit import Array
-from augfeed_augment.program import Annotations, Masks, Positions
+from augfeed_augment.program import Annotations, LoadedPlanes, Masks, Positions
 from augfeed_augment.steps.layers import BOX, MIX, PADDING, SMOOTH, SOURCE, VALUES, move
 from augfeed_augment.steps.randomness import next_uniforms
 from augfeed_augment.steps.refitting import fit_boxes
@@ -35,6 +35,7 @@ class Shared:
     masks: Masks | None  # the dataset's, if it has any and a step uses them
     oriented: Masks | None  # the outlines of oriented boxes, if the job asks for those
     run_plugin: Callable[["Draft", Any], None] | None = None  # without it, plug-in steps are skipped
+    loaded: LoadedPlanes | None = None
     # Each is the layers of some pictures as they once were, shrunk. Painting them gives their mean colours.
     probes: list[Array] = field(default_factory=list)
 

@@ -97,6 +97,21 @@ def scale_jitter(draft: Draft, step: Step) -> None:
     fit(draft, step, between(draft.uniform(1), step.settings.low, step.settings.high))
 
 
+def _ratio_resize_bound(bound: Bound, step: Step) -> Bound:
+    short = step.size.min() * step.settings.high
+    long = math.floor(short * min(bound.aspect, step.settings.cap_factor) + 1)
+    return Bound.within(long, long, math.floor(short + 1) * long)
+
+
+@kind(_ratio_resize_bound)
+def ratio_resize(draft: Draft, step: Step) -> None:
+    settings = step.settings
+    aims = step.size.min() * np.array([1, settings.cap_factor])
+    limits = np.floor(aims * between(draft.uniform(1), settings.low, settings.high))
+    factors = (limits / np.sort(draft.sizes, axis=1)).min(axis=1, keepdims=True)
+    draft.resize(np.floor(draft.sizes * factors + 0.5), smooth=settings.filter == SMOOTH)
+
+
 def _batch_sizes(step: Step) -> Array:
     """The other sizes that multi_scale draws from, then its own."""
     settings, (width, height) = step.settings, step.size.tolist()
@@ -146,6 +161,15 @@ def pad(draft: Draft, step: Step) -> None:
     gaps = -draft.sizes % settings.multiple
     corners = -(gaps // 2) * [settings.centred_x, settings.centred_y]
     draft.crop(corners, draft.sizes + gaps, step.fill, 0 if settings.fill else REPEAT_EDGES)
+
+
+@kind()
+def rotate(draft: Draft, step: Step) -> None:
+    angles = between(draft.uniform(1), -1, 1) * math.radians(step.settings.degrees)
+    cos, sin = portable(np.cos(angles)), portable(np.sin(angles))
+    x, y = draft.sizes[:, :1] / 2, draft.sizes[:, 1:] / 2
+    matrices = np.hstack([cos, sin, x - cos * x - sin * y, -sin, cos, y + sin * x - cos * y])
+    draft.transform(matrices, draft.sizes, step.fill)
 
 
 @kind(own_size)

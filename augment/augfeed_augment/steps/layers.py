@@ -22,13 +22,14 @@ from augfeed_augment.steps.mapping import is_projective, map_rectangle
     CONTRAST,  # the factor, about the probe's mean grey
     SATURATION,  # the factor
     HSV,  # offsets of H, S and V; the H of a full turn; the H that wraps to 0; 0.5 to round, or 0
-    GAMMA,  # the power and the gain
+    GAMMA,  # the power, and each channel's gain
     SHUFFLE,  # the channel that each takes
     NOISE,  # the deviation, and two keys below 2**24
     HSV_GAIN,  # the offset of H, in a turn of 65536; the factors of S and V
     PADDING,  # the colour; unlike under a FILL, there are no labels there
     STENCIL,  # none; it shows the picture that is one deeper through the mask of its `box`
-) = range(15)
+    LINEAR,  # a factor, and the levels that are then added
+) = range(16)
 VALUES = 6
 
 LAYER = np.dtype(

@@ -132,7 +132,8 @@ def _split(plan: Plan, outputs: Sequence[TensorSpec]) -> list[dict[str, NDArray[
     starts = plan.labels["box_image"].searchsorted(np.arange(1, len(plan.sizes)))
     per_box = {spec.name for spec in (*outputs, COUNTS) if spec.per_box and spec.role != "box_owner"}
     parts = {name: np.split(array, starts) for name, array in plan.labels.items() if name in per_box}
-    parts |= {name: np.split(values, offsets[1:-1]) for name, (values, offsets) in plan.ragged.items()}
+    if spans := plan.ragged.get(SPANS.name):
+        parts[SPANS.name] = np.split(spans.values, spans.offsets[1:-1])
     return [with_bits(dict(zip(parts, own, strict=True))) for own in zip(*parts.values(), strict=True)]
 
 

@@ -1,5 +1,6 @@
 """Runs a recipe's steps for many samples at once."""
 
+import functools
 import threading
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -9,12 +10,13 @@ import numpy as np
 from augfeed_augment.cpu.jit import Array
 from augfeed_augment.family import own_sources
 from augfeed_augment.labels import MASKS, ORIENTED_BOXES
-from augfeed_augment.program import Annotations, Masks, Points, Positions, Ragged, UnfitError
+from augfeed_augment.program import Annotations, LoadedPlanes, Masks, Points, Positions, Ragged, UnfitError
 from augfeed_augment.recipes.limits import MAX_SIDE
 from augfeed_augment.recipes.plugin_checks import plugins_of
 from augfeed_augment.recipes.step_order import PARTNERS
 from augfeed_augment.recipes.step_tree import NamedStep, tree, uses_masks
 from augfeed_augment.steps import (  # noqa: F401 (they add kinds)
+    balancing,
     colour,
     composing,
     crops,
@@ -68,7 +70,9 @@ class Planner:
         self._step_numbers = np.array([[number_of(step.name)] for step in self.all_steps])
         self._per_batch = [step for step in self.all_steps if step.kind.per_batch and step.settings.p > 0]
         self.draws_per_step = bool(self._per_batch) and not recipe.size_group
-        self._has_plan_plugin = not all(each.step.edits_pixels for each in plugins_of(recipe).values())
+        self._reads_labels = any(getattr(step.settings, "max_class_share", 0) for step in self.all_steps)
+        has_plan_plugin = not all(each.step.edits_pixels for each in plugins_of(recipe).values())
+        self._plans_late = has_plan_plugin or self._reads_labels
         self.slots = 1 + len(self._partners)
         self.bound = self._bound()
         self._recent = threading.local()  # what `sources` placed, for the `plan` that usually follows it
@@ -80,21 +84,29 @@ class Planner:
         return Ragged(draft.shared.ids[placed.shown], np.append(0, placed.shown.sum(axis=1).cumsum()))
 
     def plan(
-        self, at: Positions, sources: Ragged, run_plugin: RunPlugin | None = None
+        self,
+        at: Positions,
+        sources: Ragged,
+        run_plugin: RunPlugin | None = None,
+        loaded: LoadedPlanes | None = None,
     ) -> tuple[Draft, Placed]:
         """The placed layers' `source` counts `sources.values`."""
+        assert loaded or not self._reads_labels
+        place_slots = functools.partial(self._place, at, run_plugin=run_plugin, loaded=loaded)
         if not self._partners:
-            draft, placed = self._place(at, sources.values[:, None], run_plugin)
+            draft, placed = place_slots(sources.values[:, None])
             return draft, fill_stencils(placed, self._masks)
         firsts, ends = sources.offsets[:-1, None], sources.offsets[1:, None]
-        draft, placed = self._place_once(at, sources.values[firsts[:, 0]], run_plugin)
+        own = sources.values[firsts[:, 0]]
+        recent = None if run_plugin or self._reads_labels else self._take_recent(at, own)
+        draft, placed = recent or place_slots(self._partners.draw(at, own))
         # The slots that show take the given sources in order, and the others the sample's own.
         rows = firsts - 1 + placed.shown.cumsum(axis=1)
         rows = np.where(placed.shown & (rows < ends), rows, firsts)
         given, slots = sources.values[rows], draft.shared.ids
         replaced = ((given != slots) & placed.shown).any(axis=1, keepdims=True)
         if replaced.any():
-            draft, placed = self._place(at, np.where(replaced, given, slots), run_plugin)
+            draft, placed = place_slots(np.where(replaced, given, slots))
         placed.layers["source"] = rows.ravel()[placed.layers["source"]]
         return draft, fill_stencils(placed, self._masks)
 
@@ -103,16 +115,20 @@ class Planner:
         draws = {f"plans.{step.name}": draft.shared.ran[step.number] for step in self.all_steps}
         return draws | {"plans.sources": np.where(placed.shown, draft.shared.ids, -1)}
 
-    def _place_once(self, at: Positions, ids: Array, run_plugin: RunPlugin | None) -> tuple[Draft, Placed]:
+    def _take_recent(self, at: Positions, ids: Array) -> tuple[Draft, Placed] | None:
         recent: tuple[Draft, Placed] | None = vars(self._recent).pop("result", None)
-        if recent and not run_plugin:
+        if recent:
             pairs: Iterable[Any] = zip((*at, ids), (*recent[0].shared.at, recent[0].ids), strict=True)
             if all(np.array_equal(*pair) for pair in pairs):
                 return recent
-        return self._place(at, self._partners.draw(at, ids), run_plugin)
+        return None
 
     def _place(
-        self, at: Positions, slots: Array, run_plugin: RunPlugin | None = None
+        self,
+        at: Positions,
+        slots: Array,
+        run_plugin: RunPlugin | None = None,
+        loaded: LoadedPlanes | None = None,
     ) -> tuple[Draft, Placed]:
         keys = subkeys(np.ascontiguousarray(at.keys), self._step_numbers)
         for step in self._per_batch:
@@ -129,11 +145,14 @@ class Planner:
             self._masks,
             self._oriented,
             run_plugin,
+            loaded,
         )
         draft = Draft(shared, 0, np.ones(len(slots), np.bool_))
         run(draft, self._steps)
         placed = place(draft)
-        if self._has_plan_plugin:  # `sources` does not wait for plug-ins, so any partner may come to show
+        if (
+            self._plans_late
+        ):  # `sources` waits for neither plug-ins nor labels, so any partner may come to show
             for step in self.all_steps:
                 for partner in step.partners:
                     placed.shown[:, partner.slot] = ran[step.number]

@@ -6,11 +6,12 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
+from augfeed_augment.addresses import launch_on
 from augfeed_augment.cpu.jit import Array
 from augfeed_augment.crowds import CROWDS, distinct_crowds
 from augfeed_augment.family import TO_SOURCE, digest, require_sizes
 from augfeed_augment.gpu import Gpu
-from augfeed_augment.labels import KEYPOINTS, MASKS, ORIENTED_BOXES, PLANE_OF, LabelKind, kinds_named
+from augfeed_augment.labels import DEPTH, KEYPOINTS, MASKS, ORIENTED_BOXES, PLANE_OF, LabelKind, kinds_named
 from augfeed_augment.program import (
     Annotations,
     PixelTable,
@@ -26,10 +27,11 @@ from augfeed_augment.steps.box_labels import box_outputs, move_box_labels
 from augfeed_augment.steps.crops import BOX_ROUNDING
 from augfeed_augment.steps.layers import TINY
 from augfeed_augment.steps.placing import Placed
-from augfeed_augment.steps.planes import plane_outputs, render_plane
+from augfeed_augment.steps.planes import plane_outputs, render_plane, zooms_of
 from augfeed_augment.steps.planner import Planner, served_boxes
 from augfeed_augment.steps.reduced_masks import reduce_masks
 from augfeed_augment.steps.rendering import render
+from augfeed_augment.steps.source_planes import source_plane_output, source_planes
 from augfeed_augment.steps.step import KINDS, RunPlugin
 from augfeed_protos import wire
 from augfeed_protos.v1 import feeder_pb2 as pb
@@ -85,12 +87,15 @@ class StepProgram:
         self._crowds = distinct_crowds(annotations)
         is_reduced = MASKS in self.kinds and recipe.output.HasField("reduced_masks")
         self._reduced = reduced = recipe.output.reduced_masks if is_reduced else None
+        self._source_plane = source_plane_output(annotations) if recipe.source_labels else None
+        self._divides_depth = recipe.divide_depth
         size = int(planner.bound.height), int(planner.bound.width)
         self.outputs_in_full: tuple[TensorSpec, ...] = (
             TensorSpec("images", "image", np.dtype(np.uint8), (3, *size)),
             *(spec for kind in self._planes for spec in plane_outputs(kind, size)),
             TO_SOURCE,
             OUT_SIZES,
+            *filter(None, [self._source_plane]),
             *_BOXES,
             *[CROWDS] * (self._crowds is not None),
             *(spec for kind, column in self.columns.items() for spec in box_outputs(kind, column, reduced)),
@@ -109,15 +114,15 @@ class StepProgram:
     def reduce(self, plan: Plan) -> Plan:
         """Gives masks the form that the recipe asks for. A task without boxes loses their empty tensors."""
         if self._own_plane:
-            served = (spec.name for spec in self.outputs if not spec.is_plane)
-            return plan._replace(labels={name: plan.labels[name] for name in served})
+            served = plan.labels.keys() & {spec.name for spec in self.outputs}
+            return plan._replace(labels={name: plan.labels[name] for name in sorted(served)})
         return plan if self._reduced is None else reduce_masks(plan, self.outputs, self._reduced)
 
     def plan_in_full(
         self, at: Positions, sources: Ragged, annotations: Annotations, run_plugin: RunPlugin | None = None
     ) -> Plan:
         """With boxes, and masks at the picture's size, as pixel steps take them."""
-        draft, placed = self._planner.plan(at, sources, run_plugin)
+        draft, placed = self._planner.plan(at, sources, run_plugin, annotations.loaded)
         corners, sizes = draft.boxes["corners"], draft.sizes[:, ::-1].astype(np.int32, order="C")
         sides = corners[:, 2:] - corners[:, :2]
         boxes = draft.boxes.compress(draft.boxes["kept"] & (np.minimum(sides[:, 0], sides[:, 1]) >= TINY))
@@ -142,17 +147,24 @@ class StepProgram:
         }
         if self._crowds is not None:
             labels[CROWDS.name] = self._crowds[rows]
-        details = placed, annotations.sizes[sources.values]
+        if spec := self._source_plane:
+            ragged[spec.name] = source_planes(spec, draft.ids, annotations)
+        factors = _depth_factors(placed, sources.values, annotations) if self._divides_depth else None
+        details = placed, annotations.sizes[sources.values], factors
         return Plan(sizes, labels, self._planner.draws(draft, placed), details, ragged)
 
     def render(self, plan: Plan, pixels: PixelTable, out: PixelTable, device: Gpu | None) -> None:
-        placed, source_sizes = plan.details
+        placed, source_sizes, depth_factors = plan.details
         require_sizes(pixels.sizes, source_sizes, "sources")
         require_sizes(out.sizes, plan.sizes, "outputs")
         render(placed, pixels.addresses, out.addresses, device)
         first = 1
         for part, kind in enumerate(self._planes, 1):
-            render_plane(kind, placed, pixels.addresses[:, part], out.addresses[:, first:], device)
+            factors = depth_factors if kind is DEPTH else None
+            with launch_on(device) as launch:
+                render_plane(
+                    kind, placed, pixels.addresses[:, part], out.addresses[:, first:], launch, factors
+                )
             first += 1 + bool(kind.valid)
 
     def _require_sides(self, keypoints: Points, annotations: Annotations) -> None:
@@ -192,6 +204,14 @@ def to_source(placed: Placed) -> Array:
     matrices = np.where(inverses[:, 2:, :2].any(axis=2, keepdims=True), np.nan, inverses[:, :2])
     matrices[..., 2] += (matrices[..., 0] + matrices[..., 1] - 1) / 2
     return matrices.astype(np.float32)
+
+
+def _depth_factors(placed: Placed, sources: Array, annotations: Annotations) -> Array:
+    """For each layer. A picture that was shrunk when it was decoded has been zoomed by that too."""
+    stored = annotations.sizes if annotations.stored_sizes is None else annotations.stored_sizes
+    shrinkage = np.sqrt((stored[sources] / annotations.sizes[sources]).prod(axis=1))
+    factors: Array = shrinkage[placed.layers["source"]] / zooms_of(placed)
+    return factors
 
 
 def _require_kinds(kinds: list[LabelKind], annotations: Annotations) -> None:

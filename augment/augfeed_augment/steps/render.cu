@@ -19,7 +19,7 @@ struct Layer {
 // As in layers.py.
 enum {
   NONE, SOURCE, FILL, MEAN_FILL, MIX, BRIGHTNESS, CONTRAST, SATURATION, HSV, GAMMA, SHUFFLE, NOISE, HSV_GAIN, PADDING,
-  STENCIL
+  STENCIL, LINEAR
 };
 constexpr int DEPTHS = 4;  // MAX_MIX_DEPTH + 1
 
@@ -173,7 +173,8 @@ static __device__ void paint(const Layer& layer, const float* means, int x, int 
     if (layer.kind == STENCIL) pixel[c] = pixel[c + 3];
     if (layer.kind == MEAN_FILL) pixel[c] = floorf(mean_of(layer, means, c) / (layer.end_mean - layer.first_mean));
     if (layer.kind == MIX) pixel[c] = floorf(old[c] + (pixel[c + 3] - old[c]) * values[0]);
-    if (layer.kind == GAMMA) pixel[c] = level(powf(old[c] / 255.f, values[0]) * (255.999f * values[1]));
+    if (layer.kind == GAMMA) pixel[c] = level(powf(old[c] / 255.f, values[0]) * (255.999f * values[1 + c]));
+    if (layer.kind == LINEAR) pixel[c] = level(fmaf(old[c], values[0], values[1]));
     if (layer.kind == SHUFFLE) pixel[c] = values[c] == 0.f ? old[0] : values[c] == 1.f ? old[1] : old[2];
     if (layer.kind == NOISE) pixel[c] = level(old[c] + noise(layer, c, x, y) + 0.5f);
   }
@@ -229,7 +230,7 @@ static __device__ unsigned int nearest_value(const PlaneJob& job, const Layer& l
   const unsigned char* source = layer.image + (row * layer.source_size[0] + column) * job.value_bytes;
   unsigned int value = 0;
   for (int n = 0; n < job.value_bytes; ++n) value |= (unsigned int)source[n] << 8 * n;
-  return value;
+  return layer.values[0] ? __float_as_int(__int_as_float(value) * layer.values[0]) : value;
 }
 
 extern "C" __global__ void move_plane(const PlaneJob* __restrict__ jobs, const Layer* __restrict__ layers) {
@@ -243,7 +244,8 @@ extern "C" __global__ void move_plane(const PlaneJob* __restrict__ jobs, const L
     if (!covers(layer, x, y)) continue;
     if (layer.kind == SOURCE) stack[layer.depth] = layer.image ? nearest_value(job, layer, x, y) : job.fill;
     if (layer.kind == PADDING) stack[layer.depth] = job.fill;
-    if (layer.kind == STENCIL && is_open(layer, x, y)) stack[layer.depth] = stack[layer.depth + 1];
+    const bool shows_deeper = layer.kind == MIX ? layer.values[0] > 0.5f : layer.kind == STENCIL && is_open(layer, x, y);
+    if (shows_deeper) stack[layer.depth] = stack[layer.depth + 1];
   }
   const unsigned int value = stack[0];
   const long long at = (long long)y * job.out_width + x;

@@ -62,6 +62,10 @@ class _RoleEnumTypeWrapper(google.protobuf.internal.enum_type_wrapper._EnumTypeW
     """Small: INT32, pairs of a value and a length, which fill each sample's index map row by row. A value is
     0, or 1 + the number of a box within its sample.
     """
+    ROLE_SOURCE_PLANE: _Role.ValueType  # 20
+    """Small: a plane of each sample's own source, at its `sizes`. They travel one after another, row by row. The
+    shape is what a batch has before the height and width.
+    """
 
 class Role(_Role, metaclass=_RoleEnumTypeWrapper): ...
 
@@ -101,6 +105,10 @@ ROLE_SPAN_COUNTS: Role.ValueType  # 13
 ROLE_INDEX_RUNS: Role.ValueType  # 14
 """Small: INT32, pairs of a value and a length, which fill each sample's index map row by row. A value is
 0, or 1 + the number of a box within its sample.
+"""
+ROLE_SOURCE_PLANE: Role.ValueType  # 20
+"""Small: a plane of each sample's own source, at its `sizes`. They travel one after another, row by row. The
+shape is what a batch has before the height and width.
 """
 global___Role = Role
 

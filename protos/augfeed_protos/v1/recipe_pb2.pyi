@@ -92,6 +92,8 @@ class Recipe(google.protobuf.message.Message):
     SKIP_EMPTY_FIELD_NUMBER: builtins.int
     MIN_KEYPOINTS_FIELD_NUMBER: builtins.int
     LABELS_FIELD_NUMBER: builtins.int
+    SOURCE_LABELS_FIELD_NUMBER: builtins.int
+    DIVIDE_DEPTH_FIELD_NUMBER: builtins.int
     TRUTH_FIELD_NUMBER: builtins.int
     TRUTH_LIMIT_FIELD_NUMBER: builtins.int
     batch_size: builtins.int
@@ -110,6 +112,10 @@ class Recipe(google.protobuf.message.Message):
     """Leave out the images that have fewer labelled keypoints."""
     labels: global___Recipe.Labels.ValueType
     """If given, the recipe is only for these labels, also on a dataset that has boxes as well."""
+    source_labels: builtins.bool
+    """Also serve semantic labels or depth as each sample's own source has them."""
+    divide_depth: builtins.bool
+    """Divide depth by the factor by which its picture is enlarged, as if the camera had come closer."""
     truth: global___PairRecipe.Truth.ValueType
     """If given, the steps run on two views, for stereo or for flow."""
     truth_limit: builtins.float
@@ -151,11 +157,13 @@ class Recipe(google.protobuf.message.Message):
         skip_empty: builtins.bool | None = ...,
         min_keypoints: builtins.int | None = ...,
         labels: global___Recipe.Labels.ValueType | None = ...,
+        source_labels: builtins.bool | None = ...,
+        divide_depth: builtins.bool | None = ...,
         truth: global___PairRecipe.Truth.ValueType | None = ...,
         truth_limit: builtins.float | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["batch_size", b"batch_size", "data_param", b"data_param", "detection", b"detection", "keep_difficult", b"keep_difficult", "labels", b"labels", "min_keypoints", b"min_keypoints", "output", b"output", "pair", b"pair", "prefetch", b"prefetch", "shuffle", b"shuffle", "size_group", b"size_group", "skip_empty", b"skip_empty", "task", b"task", "truth", b"truth", "truth_limit", b"truth_limit"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["batch_size", b"batch_size", "data_param", b"data_param", "detection", b"detection", "keep_difficult", b"keep_difficult", "labels", b"labels", "min_keypoints", b"min_keypoints", "output", b"output", "pair", b"pair", "prefetch", b"prefetch", "shuffle", b"shuffle", "size", b"size", "size_group", b"size_group", "skip_empty", b"skip_empty", "steps", b"steps", "task", b"task", "truth", b"truth", "truth_limit", b"truth_limit"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["batch_size", b"batch_size", "data_param", b"data_param", "detection", b"detection", "divide_depth", b"divide_depth", "keep_difficult", b"keep_difficult", "labels", b"labels", "min_keypoints", b"min_keypoints", "output", b"output", "pair", b"pair", "prefetch", b"prefetch", "shuffle", b"shuffle", "size_group", b"size_group", "skip_empty", b"skip_empty", "source_labels", b"source_labels", "task", b"task", "truth", b"truth", "truth_limit", b"truth_limit"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["batch_size", b"batch_size", "data_param", b"data_param", "detection", b"detection", "divide_depth", b"divide_depth", "keep_difficult", b"keep_difficult", "labels", b"labels", "min_keypoints", b"min_keypoints", "output", b"output", "pair", b"pair", "prefetch", b"prefetch", "shuffle", b"shuffle", "size", b"size", "size_group", b"size_group", "skip_empty", b"skip_empty", "source_labels", b"source_labels", "steps", b"steps", "task", b"task", "truth", b"truth", "truth_limit", b"truth_limit"]) -> None: ...
     def WhichOneof(self, oneof_group: typing.Literal["task", b"task"]) -> typing.Literal["detection", "pair"] | None: ...
 
 global___Recipe = Recipe

@@ -123,6 +123,11 @@ class Step(google.protobuf.message.Message):
     CUTMIX_FIELD_NUMBER: builtins.int
     COPY_PASTE_FIELD_NUMBER: builtins.int
     MIRROR_PASTE_FIELD_NUMBER: builtins.int
+    PHOTOMETRIC_FIELD_NUMBER: builtins.int
+    RATIO_RESIZE_FIELD_NUMBER: builtins.int
+    RANDOM_CROP_FIELD_NUMBER: builtins.int
+    TRIM_FIELD_NUMBER: builtins.int
+    ROTATE_FIELD_NUMBER: builtins.int
     SCALE_FIELD_NUMBER: builtins.int
     PAIR_CROP_FIELD_NUMBER: builtins.int
     @property
@@ -200,6 +205,16 @@ class Step(google.protobuf.message.Message):
     @property
     def mirror_paste(self) -> global___MirrorPasteStep: ...
     @property
+    def photometric(self) -> global___PhotometricStep: ...
+    @property
+    def ratio_resize(self) -> global___RatioResizeStep: ...
+    @property
+    def random_crop(self) -> global___RandomCropStep: ...
+    @property
+    def trim(self) -> global___TrimStep: ...
+    @property
+    def rotate(self) -> global___RotateStep: ...
+    @property
     def scale(self) -> global___ScaleStep:
         """Only for two views."""
 
@@ -245,12 +260,17 @@ class Step(google.protobuf.message.Message):
         cutmix: global___CutmixStep | None = ...,
         copy_paste: global___CopyPasteStep | None = ...,
         mirror_paste: global___MirrorPasteStep | None = ...,
+        photometric: global___PhotometricStep | None = ...,
+        ratio_resize: global___RatioResizeStep | None = ...,
+        random_crop: global___RandomCropStep | None = ...,
+        trim: global___TrimStep | None = ...,
+        rotate: global___RotateStep | None = ...,
         scale: global___ScaleStep | None = ...,
         pair_crop: global___PairCropStep | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["affine", b"affine", "brightness", b"brightness", "contrast", b"contrast", "copy_paste", b"copy_paste", "cutmix", b"cutmix", "distort", b"distort", "eraser", b"eraser", "fixed_crop", b"fixed_crop", "flip", b"flip", "gamma", b"gamma", "hsv_gain", b"hsv_gain", "hsv_shift", b"hsv_shift", "hue", b"hue", "iou_crop", b"iou_crop", "jitter", b"jitter", "kind", b"kind", "letterbox", b"letterbox", "long_side", b"long_side", "mirror_paste", b"mirror_paste", "mixup", b"mixup", "mosaic", b"mosaic", "multi_scale", b"multi_scale", "noise", b"noise", "one_of", b"one_of", "pad", b"pad", "pair_crop", b"pair_crop", "plugin", b"plugin", "quarter_turn", b"quarter_turn", "refit", b"refit", "resize", b"resize", "sanitize", b"sanitize", "saturation", b"saturation", "scale", b"scale", "scale_jitter", b"scale_jitter", "short_side", b"short_side", "shuffle_channels", b"shuffle_channels", "size_crop", b"size_crop", "swap_channels", b"swap_channels", "vertical_flip", b"vertical_flip", "zoom_out", b"zoom_out"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["affine", b"affine", "brightness", b"brightness", "contrast", b"contrast", "copy_paste", b"copy_paste", "cutmix", b"cutmix", "distort", b"distort", "eraser", b"eraser", "fixed_crop", b"fixed_crop", "flip", b"flip", "gamma", b"gamma", "hsv_gain", b"hsv_gain", "hsv_shift", b"hsv_shift", "hue", b"hue", "iou_crop", b"iou_crop", "jitter", b"jitter", "kind", b"kind", "letterbox", b"letterbox", "long_side", b"long_side", "mirror_paste", b"mirror_paste", "mixup", b"mixup", "mosaic", b"mosaic", "multi_scale", b"multi_scale", "noise", b"noise", "one_of", b"one_of", "pad", b"pad", "pair_crop", b"pair_crop", "plugin", b"plugin", "quarter_turn", b"quarter_turn", "refit", b"refit", "resize", b"resize", "sanitize", b"sanitize", "saturation", b"saturation", "scale", b"scale", "scale_jitter", b"scale_jitter", "short_side", b"short_side", "shuffle_channels", b"shuffle_channels", "size_crop", b"size_crop", "swap_channels", b"swap_channels", "vertical_flip", b"vertical_flip", "zoom_out", b"zoom_out"]) -> None: ...
-    def WhichOneof(self, oneof_group: typing.Literal["kind", b"kind"]) -> typing.Literal["brightness", "contrast", "saturation", "hue", "gamma", "shuffle_channels", "distort", "jitter", "hsv_shift", "noise", "eraser", "flip", "vertical_flip", "quarter_turn", "resize", "letterbox", "short_side", "scale_jitter", "multi_scale", "zoom_out", "pad", "iou_crop", "size_crop", "fixed_crop", "affine", "sanitize", "mosaic", "mixup", "one_of", "plugin", "hsv_gain", "swap_channels", "long_side", "refit", "cutmix", "copy_paste", "mirror_paste", "scale", "pair_crop"] | None: ...
+    def HasField(self, field_name: typing.Literal["affine", b"affine", "brightness", b"brightness", "contrast", b"contrast", "copy_paste", b"copy_paste", "cutmix", b"cutmix", "distort", b"distort", "eraser", b"eraser", "fixed_crop", b"fixed_crop", "flip", b"flip", "gamma", b"gamma", "hsv_gain", b"hsv_gain", "hsv_shift", b"hsv_shift", "hue", b"hue", "iou_crop", b"iou_crop", "jitter", b"jitter", "kind", b"kind", "letterbox", b"letterbox", "long_side", b"long_side", "mirror_paste", b"mirror_paste", "mixup", b"mixup", "mosaic", b"mosaic", "multi_scale", b"multi_scale", "noise", b"noise", "one_of", b"one_of", "pad", b"pad", "pair_crop", b"pair_crop", "photometric", b"photometric", "plugin", b"plugin", "quarter_turn", b"quarter_turn", "random_crop", b"random_crop", "ratio_resize", b"ratio_resize", "refit", b"refit", "resize", b"resize", "rotate", b"rotate", "sanitize", b"sanitize", "saturation", b"saturation", "scale", b"scale", "scale_jitter", b"scale_jitter", "short_side", b"short_side", "shuffle_channels", b"shuffle_channels", "size_crop", b"size_crop", "swap_channels", b"swap_channels", "trim", b"trim", "vertical_flip", b"vertical_flip", "zoom_out", b"zoom_out"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["affine", b"affine", "brightness", b"brightness", "contrast", b"contrast", "copy_paste", b"copy_paste", "cutmix", b"cutmix", "distort", b"distort", "eraser", b"eraser", "fixed_crop", b"fixed_crop", "flip", b"flip", "gamma", b"gamma", "hsv_gain", b"hsv_gain", "hsv_shift", b"hsv_shift", "hue", b"hue", "iou_crop", b"iou_crop", "jitter", b"jitter", "kind", b"kind", "letterbox", b"letterbox", "long_side", b"long_side", "mirror_paste", b"mirror_paste", "mixup", b"mixup", "mosaic", b"mosaic", "multi_scale", b"multi_scale", "noise", b"noise", "one_of", b"one_of", "pad", b"pad", "pair_crop", b"pair_crop", "photometric", b"photometric", "plugin", b"plugin", "quarter_turn", b"quarter_turn", "random_crop", b"random_crop", "ratio_resize", b"ratio_resize", "refit", b"refit", "resize", b"resize", "rotate", b"rotate", "sanitize", b"sanitize", "saturation", b"saturation", "scale", b"scale", "scale_jitter", b"scale_jitter", "short_side", b"short_side", "shuffle_channels", b"shuffle_channels", "size_crop", b"size_crop", "swap_channels", b"swap_channels", "trim", b"trim", "vertical_flip", b"vertical_flip", "zoom_out", b"zoom_out"]) -> None: ...
+    def WhichOneof(self, oneof_group: typing.Literal["kind", b"kind"]) -> typing.Literal["brightness", "contrast", "saturation", "hue", "gamma", "shuffle_channels", "distort", "jitter", "hsv_shift", "noise", "eraser", "flip", "vertical_flip", "quarter_turn", "resize", "letterbox", "short_side", "scale_jitter", "multi_scale", "zoom_out", "pad", "iou_crop", "size_crop", "fixed_crop", "affine", "sanitize", "mosaic", "mixup", "one_of", "plugin", "hsv_gain", "swap_channels", "long_side", "refit", "cutmix", "copy_paste", "mirror_paste", "photometric", "ratio_resize", "random_crop", "trim", "rotate", "scale", "pair_crop"] | None: ...
 
 global___Step = Step
 
@@ -479,6 +499,7 @@ class GammaStep(google.protobuf.message.Message):
     HIGH_FIELD_NUMBER: builtins.int
     GAIN_LOW_FIELD_NUMBER: builtins.int
     GAIN_HIGH_FIELD_NUMBER: builtins.int
+    CHANNEL_GAIN_FIELD_NUMBER: builtins.int
     name: builtins.str
     p: builtins.float
     from_epoch: builtins.int
@@ -489,6 +510,8 @@ class GammaStep(google.protobuf.message.Message):
     high: builtins.float
     gain_low: builtins.float
     gain_high: builtins.float
+    channel_gain: builtins.float
+    """Each channel has a further gain of its own, which lies this far from 1 at most."""
     def __init__(
         self,
         *,
@@ -502,9 +525,10 @@ class GammaStep(google.protobuf.message.Message):
         high: builtins.float | None = ...,
         gain_low: builtins.float | None = ...,
         gain_high: builtins.float | None = ...,
+        channel_gain: builtins.float | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["from_end", b"from_end", "from_epoch", b"from_epoch", "gain_high", b"gain_high", "gain_low", b"gain_low", "high", b"high", "low", b"low", "name", b"name", "p", b"p", "until_end", b"until_end", "until_epoch", b"until_epoch"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["from_end", b"from_end", "from_epoch", b"from_epoch", "gain_high", b"gain_high", "gain_low", b"gain_low", "high", b"high", "low", b"low", "name", b"name", "p", b"p", "until_end", b"until_end", "until_epoch", b"until_epoch"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["channel_gain", b"channel_gain", "from_end", b"from_end", "from_epoch", b"from_epoch", "gain_high", b"gain_high", "gain_low", b"gain_low", "high", b"high", "low", b"low", "name", b"name", "p", b"p", "until_end", b"until_end", "until_epoch", b"until_epoch"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["channel_gain", b"channel_gain", "from_end", b"from_end", "from_epoch", b"from_epoch", "gain_high", b"gain_high", "gain_low", b"gain_low", "high", b"high", "low", b"low", "name", b"name", "p", b"p", "until_end", b"until_end", "until_epoch", b"until_epoch"]) -> None: ...
 
 global___GammaStep = GammaStep
 
@@ -556,6 +580,54 @@ class DistortStep(google.protobuf.message.Message):
     def ClearField(self, field_name: typing.Literal["brightness", b"brightness", "contrast", b"contrast", "from_end", b"from_end", "from_epoch", b"from_epoch", "hue", b"hue", "name", b"name", "p", b"p", "saturation", b"saturation", "shuffle_channels", b"shuffle_channels", "until_end", b"until_end", "until_epoch", b"until_epoch"]) -> None: ...
 
 global___DistortStep = DistortStep
+
+@typing.final
+class PhotometricStep(google.protobuf.message.Message):
+    """Brightness, contrast, saturation and hue as in mmsegmentation, each with the chance p."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: builtins.int
+    P_FIELD_NUMBER: builtins.int
+    FROM_EPOCH_FIELD_NUMBER: builtins.int
+    UNTIL_EPOCH_FIELD_NUMBER: builtins.int
+    FROM_END_FIELD_NUMBER: builtins.int
+    UNTIL_END_FIELD_NUMBER: builtins.int
+    BRIGHTNESS_FIELD_NUMBER: builtins.int
+    CONTRAST_FIELD_NUMBER: builtins.int
+    SATURATION_FIELD_NUMBER: builtins.int
+    HUE_FIELD_NUMBER: builtins.int
+    name: builtins.str
+    p: builtins.float
+    from_epoch: builtins.int
+    until_epoch: builtins.int
+    from_end: builtins.int
+    until_end: builtins.int
+    brightness: builtins.float
+    """The most levels that are added, either way."""
+    contrast: builtins.float
+    """Each factor lies this far from 1 at most."""
+    saturation: builtins.float
+    hue: builtins.int
+    """In OpenCV's 8-bit HSV, where a turn is 180."""
+    def __init__(
+        self,
+        *,
+        name: builtins.str | None = ...,
+        p: builtins.float | None = ...,
+        from_epoch: builtins.int | None = ...,
+        until_epoch: builtins.int | None = ...,
+        from_end: builtins.int | None = ...,
+        until_end: builtins.int | None = ...,
+        brightness: builtins.float | None = ...,
+        contrast: builtins.float | None = ...,
+        saturation: builtins.float | None = ...,
+        hue: builtins.int | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["brightness", b"brightness", "contrast", b"contrast", "from_end", b"from_end", "from_epoch", b"from_epoch", "hue", b"hue", "name", b"name", "p", b"p", "saturation", b"saturation", "until_end", b"until_end", "until_epoch", b"until_epoch"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["brightness", b"brightness", "contrast", b"contrast", "from_end", b"from_end", "from_epoch", b"from_epoch", "hue", b"hue", "name", b"name", "p", b"p", "saturation", b"saturation", "until_end", b"until_end", "until_epoch", b"until_epoch"]) -> None: ...
+
+global___PhotometricStep = PhotometricStep
 
 @typing.final
 class JitterStep(google.protobuf.message.Message):
@@ -1051,6 +1123,56 @@ class ScaleJitterStep(google.protobuf.message.Message):
 global___ScaleJitterStep = ScaleJitterStep
 
 @typing.final
+class RatioResizeStep(google.protobuf.message.Message):
+    """Resizes the short side to that of the size, times a factor from low to high."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: builtins.int
+    P_FIELD_NUMBER: builtins.int
+    FROM_EPOCH_FIELD_NUMBER: builtins.int
+    UNTIL_EPOCH_FIELD_NUMBER: builtins.int
+    FROM_END_FIELD_NUMBER: builtins.int
+    UNTIL_END_FIELD_NUMBER: builtins.int
+    SIZE_FIELD_NUMBER: builtins.int
+    LOW_FIELD_NUMBER: builtins.int
+    HIGH_FIELD_NUMBER: builtins.int
+    CAP_FACTOR_FIELD_NUMBER: builtins.int
+    FILTER_FIELD_NUMBER: builtins.int
+    name: builtins.str
+    p: builtins.float
+    from_epoch: builtins.int
+    until_epoch: builtins.int
+    from_end: builtins.int
+    until_end: builtins.int
+    low: builtins.float
+    high: builtins.float
+    cap_factor: builtins.float
+    """The long side becomes at most so many times the short side that is aimed at."""
+    filter: global___Filter.ValueType
+    @property
+    def size(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]: ...
+    def __init__(
+        self,
+        *,
+        name: builtins.str | None = ...,
+        p: builtins.float | None = ...,
+        from_epoch: builtins.int | None = ...,
+        until_epoch: builtins.int | None = ...,
+        from_end: builtins.int | None = ...,
+        until_end: builtins.int | None = ...,
+        size: collections.abc.Iterable[builtins.int] | None = ...,
+        low: builtins.float | None = ...,
+        high: builtins.float | None = ...,
+        cap_factor: builtins.float | None = ...,
+        filter: global___Filter.ValueType | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["cap_factor", b"cap_factor", "filter", b"filter", "from_end", b"from_end", "from_epoch", b"from_epoch", "high", b"high", "low", b"low", "name", b"name", "p", b"p", "until_end", b"until_end", "until_epoch", b"until_epoch"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["cap_factor", b"cap_factor", "filter", b"filter", "from_end", b"from_end", "from_epoch", b"from_epoch", "high", b"high", "low", b"low", "name", b"name", "p", b"p", "size", b"size", "until_end", b"until_end", "until_epoch", b"until_epoch"]) -> None: ...
+
+global___RatioResizeStep = RatioResizeStep
+
+@typing.final
 class MultiScaleStep(google.protobuf.message.Message):
     """One size for each batch, from low to high times the step's size."""
 
@@ -1300,12 +1422,16 @@ class FixedCropStep(google.protobuf.message.Message):
         DIAGONAL: FixedCropStep._Place.ValueType  # 2
         """One draw for both offsets."""
         CENTRE: FixedCropStep._Place.ValueType  # 3
+        BOTTOM: FixedCropStep._Place.ValueType  # 4
+        """In the centre of the bottom edge."""
 
     class Place(_Place, metaclass=_PlaceEnumTypeWrapper): ...
     ANYWHERE: FixedCropStep.Place.ValueType  # 1
     DIAGONAL: FixedCropStep.Place.ValueType  # 2
     """One draw for both offsets."""
     CENTRE: FixedCropStep.Place.ValueType  # 3
+    BOTTOM: FixedCropStep.Place.ValueType  # 4
+    """In the centre of the bottom edge."""
 
     NAME_FIELD_NUMBER: builtins.int
     P_FIELD_NUMBER: builtins.int
@@ -1344,6 +1470,137 @@ class FixedCropStep(google.protobuf.message.Message):
     def ClearField(self, field_name: typing.Literal["fill", b"fill", "from_end", b"from_end", "from_epoch", b"from_epoch", "name", b"name", "p", b"p", "place", b"place", "size", b"size", "until_end", b"until_end", "until_epoch", b"until_epoch"]) -> None: ...
 
 global___FixedCropStep = FixedCropStep
+
+@typing.final
+class RandomCropStep(google.protobuf.message.Message):
+    """Crops to the size, anywhere. A smaller picture is not padded."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: builtins.int
+    P_FIELD_NUMBER: builtins.int
+    FROM_EPOCH_FIELD_NUMBER: builtins.int
+    UNTIL_EPOCH_FIELD_NUMBER: builtins.int
+    FROM_END_FIELD_NUMBER: builtins.int
+    UNTIL_END_FIELD_NUMBER: builtins.int
+    SIZE_FIELD_NUMBER: builtins.int
+    MAX_CLASS_SHARE_FIELD_NUMBER: builtins.int
+    TRIALS_FIELD_NUMBER: builtins.int
+    name: builtins.str
+    p: builtins.float
+    from_epoch: builtins.int
+    until_epoch: builtins.int
+    from_end: builtins.int
+    until_end: builtins.int
+    max_class_share: builtins.float
+    """If given, it seeks a window in which every class has less than this share of the labelled pixels."""
+    trials: builtins.int
+    """The windows that it tests. One more is then taken untested."""
+    @property
+    def size(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]: ...
+    def __init__(
+        self,
+        *,
+        name: builtins.str | None = ...,
+        p: builtins.float | None = ...,
+        from_epoch: builtins.int | None = ...,
+        until_epoch: builtins.int | None = ...,
+        from_end: builtins.int | None = ...,
+        until_end: builtins.int | None = ...,
+        size: collections.abc.Iterable[builtins.int] | None = ...,
+        max_class_share: builtins.float | None = ...,
+        trials: builtins.int | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["from_end", b"from_end", "from_epoch", b"from_epoch", "max_class_share", b"max_class_share", "name", b"name", "p", b"p", "trials", b"trials", "until_end", b"until_end", "until_epoch", b"until_epoch"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["from_end", b"from_end", "from_epoch", b"from_epoch", "max_class_share", b"max_class_share", "name", b"name", "p", b"p", "size", b"size", "trials", b"trials", "until_end", b"until_end", "until_epoch", b"until_epoch"]) -> None: ...
+
+global___RandomCropStep = RandomCropStep
+
+@typing.final
+class TrimStep(google.protobuf.message.Message):
+    """Cuts these shares of the picture off its sides."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: builtins.int
+    P_FIELD_NUMBER: builtins.int
+    FROM_EPOCH_FIELD_NUMBER: builtins.int
+    UNTIL_EPOCH_FIELD_NUMBER: builtins.int
+    FROM_END_FIELD_NUMBER: builtins.int
+    UNTIL_END_FIELD_NUMBER: builtins.int
+    LEFT_FIELD_NUMBER: builtins.int
+    TOP_FIELD_NUMBER: builtins.int
+    RIGHT_FIELD_NUMBER: builtins.int
+    BOTTOM_FIELD_NUMBER: builtins.int
+    name: builtins.str
+    p: builtins.float
+    from_epoch: builtins.int
+    until_epoch: builtins.int
+    from_end: builtins.int
+    until_end: builtins.int
+    left: builtins.float
+    top: builtins.float
+    right: builtins.float
+    bottom: builtins.float
+    def __init__(
+        self,
+        *,
+        name: builtins.str | None = ...,
+        p: builtins.float | None = ...,
+        from_epoch: builtins.int | None = ...,
+        until_epoch: builtins.int | None = ...,
+        from_end: builtins.int | None = ...,
+        until_end: builtins.int | None = ...,
+        left: builtins.float | None = ...,
+        top: builtins.float | None = ...,
+        right: builtins.float | None = ...,
+        bottom: builtins.float | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["bottom", b"bottom", "from_end", b"from_end", "from_epoch", b"from_epoch", "left", b"left", "name", b"name", "p", b"p", "right", b"right", "top", b"top", "until_end", b"until_end", "until_epoch", b"until_epoch"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["bottom", b"bottom", "from_end", b"from_end", "from_epoch", b"from_epoch", "left", b"left", "name", b"name", "p", b"p", "right", b"right", "top", b"top", "until_end", b"until_end", "until_epoch", b"until_epoch"]) -> None: ...
+
+global___TrimStep = TrimStep
+
+@typing.final
+class RotateStep(google.protobuf.message.Message):
+    """Rotates about the centre, and keeps the picture's size."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: builtins.int
+    P_FIELD_NUMBER: builtins.int
+    FROM_EPOCH_FIELD_NUMBER: builtins.int
+    UNTIL_EPOCH_FIELD_NUMBER: builtins.int
+    FROM_END_FIELD_NUMBER: builtins.int
+    UNTIL_END_FIELD_NUMBER: builtins.int
+    DEGREES_FIELD_NUMBER: builtins.int
+    FILL_FIELD_NUMBER: builtins.int
+    name: builtins.str
+    p: builtins.float
+    from_epoch: builtins.int
+    until_epoch: builtins.int
+    from_end: builtins.int
+    until_end: builtins.int
+    degrees: builtins.float
+    """Either way."""
+    @property
+    def fill(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]: ...
+    def __init__(
+        self,
+        *,
+        name: builtins.str | None = ...,
+        p: builtins.float | None = ...,
+        from_epoch: builtins.int | None = ...,
+        until_epoch: builtins.int | None = ...,
+        from_end: builtins.int | None = ...,
+        until_end: builtins.int | None = ...,
+        degrees: builtins.float | None = ...,
+        fill: collections.abc.Iterable[builtins.int] | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["degrees", b"degrees", "from_end", b"from_end", "from_epoch", b"from_epoch", "name", b"name", "p", b"p", "until_end", b"until_end", "until_epoch", b"until_epoch"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["degrees", b"degrees", "fill", b"fill", "from_end", b"from_end", "from_epoch", b"from_epoch", "name", b"name", "p", b"p", "until_end", b"until_end", "until_epoch", b"until_epoch"]) -> None: ...
+
+global___RotateStep = RotateStep
 
 @typing.final
 class AffineStep(google.protobuf.message.Message):
@@ -1613,6 +1870,7 @@ class MosaicStep(google.protobuf.message.Message):
     PARTNER_FIELD_NUMBER: builtins.int
     THEN_FIELD_NUMBER: builtins.int
     RESET_VISIBILITY_FIELD_NUMBER: builtins.int
+    FIT_FIELD_NUMBER: builtins.int
     PARTNERS_FIELD_NUMBER: builtins.int
     SAME_STEPS_FIELD_NUMBER: builtins.int
     name: builtins.str
@@ -1626,6 +1884,8 @@ class MosaicStep(google.protobuf.message.Message):
     """Keep the boxes that the canvas cuts off, as lines on its edge. A rotation gives those an area again."""
     reset_visibility: builtins.bool
     """What the canvas leaves of a box counts as all of it, for a later min_visibility."""
+    fit: builtins.bool
+    """False takes the pictures at the sizes that they have."""
     partners: global___Partners.ValueType
     same_steps: builtins.bool
     """Before its own steps, a partner goes through those that precede this one, but for mixups and cutmixes."""
@@ -1657,11 +1917,12 @@ class MosaicStep(google.protobuf.message.Message):
         partner: collections.abc.Iterable[global___Step] | None = ...,
         then: collections.abc.Iterable[global___Step] | None = ...,
         reset_visibility: builtins.bool | None = ...,
+        fit: builtins.bool | None = ...,
         partners: global___Partners.ValueType | None = ...,
         same_steps: builtins.bool | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["filter", b"filter", "from_end", b"from_end", "from_epoch", b"from_epoch", "keep_cut_boxes", b"keep_cut_boxes", "name", b"name", "p", b"p", "partners", b"partners", "reset_visibility", b"reset_visibility", "same_steps", b"same_steps", "until_end", b"until_end", "until_epoch", b"until_epoch"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["fill", b"fill", "filter", b"filter", "from_end", b"from_end", "from_epoch", b"from_epoch", "keep_cut_boxes", b"keep_cut_boxes", "name", b"name", "p", b"p", "partner", b"partner", "partners", b"partners", "reset_visibility", b"reset_visibility", "same_steps", b"same_steps", "size", b"size", "then", b"then", "until_end", b"until_end", "until_epoch", b"until_epoch"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["filter", b"filter", "fit", b"fit", "from_end", b"from_end", "from_epoch", b"from_epoch", "keep_cut_boxes", b"keep_cut_boxes", "name", b"name", "p", b"p", "partners", b"partners", "reset_visibility", b"reset_visibility", "same_steps", b"same_steps", "until_end", b"until_end", "until_epoch", b"until_epoch"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["fill", b"fill", "filter", b"filter", "fit", b"fit", "from_end", b"from_end", "from_epoch", b"from_epoch", "keep_cut_boxes", b"keep_cut_boxes", "name", b"name", "p", b"p", "partner", b"partner", "partners", b"partners", "reset_visibility", b"reset_visibility", "same_steps", b"same_steps", "size", b"size", "then", b"then", "until_end", b"until_end", "until_epoch", b"until_epoch"]) -> None: ...
 
 global___MosaicStep = MosaicStep
 

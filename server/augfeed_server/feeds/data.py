@@ -64,6 +64,7 @@ class FeedData:
             dataset.column,
             sparse=dataset.sparse,
             crowds=dataset.crowds,
+            stored_sizes=dataset.sizes,
         )
 
     @functools.cached_property

@@ -12,7 +12,8 @@ from augfeed_augment.addresses import launch_on, output_address
 from augfeed_augment.cpu.jit import Array
 from augfeed_augment.gpu import GpuMemoryError
 from augfeed_augment.joining import join_plans
-from augfeed_augment.program import PixelTable, Plan, Positions, Ragged
+from augfeed_augment.labels import PLANE_OF
+from augfeed_augment.program import LoadedPlanes, PixelTable, Plan, Positions, Ragged
 from augfeed_server.feeds.blocks import Block, BlockKey, Labels
 from augfeed_server.feeds.feed import Feed
 from augfeed_server.sources.device import Device
@@ -99,7 +100,7 @@ class _Rendering:
         with feed.loader.load(self._ids[first:end], self._fetched, self._device, members, passes) as loaded:
             if loaded.failures or loaded.passed_over:
                 self._note_faults(loaded, first)
-            plan = self._plan(self._at.part(own), Ragged(self._ids[first:end], offsets - first))
+            plan = self._plan(self._at.part(own), Ragged(self._ids[first:end], offsets - first), loaded)
             if len(loaded.failures) == end - first:
                 return plan
             out = PixelTable(
@@ -127,9 +128,12 @@ class _Rendering:
                 array[place] = array[good]
         self._ids[first : first + len(loaded.ids)] = loaded.ids
 
-    def _plan(self, at: Positions, sources: Ragged) -> Plan:
+    def _plan(self, at: Positions, sources: Ragged, loaded: Loaded) -> Plan:
         feed, started = self._feed, time.perf_counter()
         annotations = feed.annotations
+        if annotations.task in PLANE_OF:
+            planes = LoadedPlanes(loaded.ids, loaded.pixels, self._device.gpu)
+            annotations = dataclasses.replace(annotations, loaded=planes)
         if feed.has_plugins:
             annotations = dataclasses.replace(
                 annotations, allowed_labels=np.flatnonzero(feed.numbering.labels >= 0)

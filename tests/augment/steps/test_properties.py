@@ -46,6 +46,9 @@ GEOMETRY = {
     "sanitize": {"min_side": 5, "min_visibility": 0.3, "max_aspect_ratio": 4},
     "long_side": {},
     "refit": {},
+    "ratio_resize": {"low": 0.7, "high": 1.4},
+    "random_crop": {"size": [44, 36]},
+    "trim": {"left": 0.1, "bottom": 0.2},
 }
 JOINING, PASTING = ["mosaic", "mixup", "cutmix", "one_of"], ["copy_paste", "mirror_paste"]
 COLOUR = [
@@ -55,6 +58,7 @@ COLOUR = [
     "hue",
     "shuffle_channels",
     "distort",
+    "photometric",
     "hsv_shift",
     "hsv_gain",
     "swap_channels",
