@@ -93,14 +93,13 @@ def draw_keypoints(image: Image, keypoints: NDArray[np.float32]) -> Image:
 
 
 def draw_oriented_boxes(image: Image, corners: NDArray[np.float32], labels: ArrayLike) -> Image:
-    """(M, 4, 2), in 0..1, or NaN. A dark rim sets each off from upright boxes, and a dot marks corner 0."""
+    """(M, 4, 2), in 0..1, or NaN. A dot marks corner 0."""
     picture, thickness = image.copy(), _thickness(image)
     for own, label in zip(corners, np.ravel(labels), strict=True):
         if np.isfinite(own).all():
             outline = (own.clip(-100, 100) * image.shape[1::-1]).astype(np.int32)
-            for colour, rim in (((0, 0, 0), 1), (class_colour(int(label)), 0)):
-                cv2.polylines(picture, [outline], True, colour, thickness + 2 * rim)
-                cv2.circle(picture, outline[0].tolist(), thickness + 1 + rim, colour, cv2.FILLED)
+            cv2.polylines(picture, [outline], True, colour := class_colour(int(label)), thickness)
+            cv2.circle(picture, outline[0].tolist(), thickness + 1, colour, cv2.FILLED)
     return picture
 
 

@@ -12,10 +12,12 @@ from tests.server.datasets.conversions import cvat_box
 from tests.server.datasets.helpers import (
     CAT,
     boxes_of,
+    coco_content,
     says,
     voc_object,
     voc_xml,
     write,
+    write_coco,
     write_image,
     write_yolo,
 )
@@ -40,7 +42,7 @@ def yolo(root):
 
 def ultralytics(root):
     rows = [[label, *(corners / SIZE).ravel()] for label, corners in ((1, SHIP), (0, UPRIGHT))]
-    about = {"type": "dataset", "task": "obb", "class_names": {"0": "cat", "1": "dog"}}
+    about = {"type": "dataset", "class_names": {"0": "cat", "1": "dog"}}
     image = {"type": "image", "file": "a.jpg", "split": "train", "annotations": {"obb": rows}}
     write_image(root / "images/train/a.jpg")
     write(root / "set.ndjson", f"{json.dumps(about)}\n{json.dumps(image)}\n")
@@ -80,7 +82,18 @@ def cvat(root):
     write_cvat(root, cvat_image("a.jpg", ship, cvat_box(*CAT, 'rotation="0.00"')))
 
 
-WRITERS = [yolo, ultralytics, dota, rolabelimg, cvat_voc, cvat]
+def cvat_coco(root, **changes):
+    content, attributes = coco_content(), {"occluded": False, "rotation": math.degrees(TURN)}
+    ship = {"id": 2, "image_id": 7, "category_id": 2, "bbox": [15, 15, 30, 10], "segmentation": []}
+    cat = content["annotations"][0] | {"attributes": attributes | {"rotation": 0.0}}
+    write_coco(root, content | {"annotations": [ship | {"attributes": attributes} | changes, cat]})
+
+
+def closed_polygons(root):
+    write_yolo(root, f"1 {row([*SHIP, SHIP[0]])}\n0 {row(UPRIGHT)}\n")
+
+
+WRITERS = [yolo, closed_polygons, ultralytics, dota, rolabelimg, cvat, cvat_voc, cvat_coco]
 
 
 def corners_of(dataset):
@@ -104,6 +117,36 @@ def test_each_format_gives_the_corners_and_their_bounds(root, load, writer):
         (problem,) = dataset.problems_with([])
         assert says(f"{problem.code} {problem.message}", "rotated-box", "oriented_boxes=True")
         assert not dataset.problems_with(["oriented_boxes"])
+
+
+def test_dotas_classes_may_have_spaces_and_digits(root, load, refusal):
+    def write_rows(*tails):
+        write(
+            root / "labelTxt/a.txt",
+            "acquisition dates: 2016\n" + "".join(f"{row(SHIP, 1)} {t}\n" for t in tails),
+        )
+
+    write_image(root / "images/a.png")
+    write_rows("small vehicle 0", "storage tank", "737 1", "2door 2")
+    dataset = load()
+    assert [box[0] for box in boxes_of(dataset)] == ["small vehicle", "storage tank", "737", "2door"]
+    assert dataset.boxes.difficult.tolist() == [False, False, True, True]
+    for tail in ("ship 0.93", "ship 0 17", "0.5"):
+        write_rows("ship", tail)
+        assert says(refusal(), "line 3", "expected DOTA's four corners")
+
+
+@pytest.mark.parametrize("change", [{"attributes": {"rotation": 30}}, {"segmentation": [[1, 1, 9, 1, 9, 9]]}])
+def test_a_rotation_in_coco_that_is_not_of_cvats_rectangle(root, refusal, change):
+    cvat_coco(root, **change)
+    assert says(refusal(), "annotation 1", "rotated box")
+
+
+def test_one_without_area_is_noted(root, load):
+    write_yolo(root, f"0 {row(SHIP)}\n0 {row([[10, 10], [22, 19], [34, 28], [14, 13]])}\n")
+    dataset = load(long_rows="oriented")
+    assert len(corners_of(dataset)) == 2
+    assert "without area kept: 1 box" in dataset.problems_with(["oriented_boxes"])[-1].message
 
 
 def test_they_stay_with_their_boxes_when_others_are_dropped(root, load):

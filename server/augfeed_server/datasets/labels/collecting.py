@@ -17,7 +17,7 @@ from augfeed_server.datasets.reader import Annotated, Entry, Listing, Request
 from .boxes import Boxes
 from .columns import flatten, labelled
 from .fields import FieldColumn, field_columns
-from .oriented import uncross
+from .oriented import flat_rows, uncross
 from .strays import stray_masks
 
 
@@ -47,8 +47,7 @@ class LabelColumns:
             elif isinstance(column, Points) and kind.has_sides:
                 _settle_sides(column, request)
             elif isinstance(column, Points) and kind.moves == "corners":
-                what = "corners of an oriented box put in order, as its sides crossed"
-                _note_rows(uncross(column.points), what, Code.BOX_FORMAT, entries, boxes, request)
+                _settle_corners(column, entries, boxes, request)
         return columns
 
     def fields(self, entries: Sequence[Entry], boxes: Boxes, request: Request) -> dict[str, FieldColumn]:
@@ -72,6 +71,14 @@ def _check_masks(
         (stray_masks(masks, boxes), "mask lies far outside its box", Code.MASK_OUTSIDE_BOX),
     ):
         _note_rows(rows, what, code, entries, boxes, request)
+
+
+def _settle_corners(oriented: Points, entries: Sequence[Entry], boxes: Boxes, request: Request) -> None:
+    for find, what, code in (
+        (uncross, "corners of an oriented box put in order, as its sides crossed", Code.BOX_FORMAT),
+        (flat_rows, "oriented box without area kept", Code.ODD_BOXES),
+    ):
+        _note_rows(find(oriented.points), what, code, entries, boxes, request)
 
 
 def _note_rows(

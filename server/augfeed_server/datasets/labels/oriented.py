@@ -17,6 +17,9 @@ from augfeed_server.datasets.reader import Annotated, Entry, Request
 from .instances import Floats, Size
 
 Corners = tuple[float, float, float, float]
+UNKNOWN_TURN = (
+    "it is a rotated box, and tools differ on what its angle means; write its corners as DOTA's text"
+)
 
 
 def turned_box(x: float, y: float, width: float, height: float, radians: float) -> Floats:
@@ -46,9 +49,8 @@ def note_rotated(counts: Mapping[StrPath, int], what: str, request: Request) -> 
     """From how many each label file has. A job that asks for them does not hear of this."""
     if total := sum(counts.values()):
         where = f"{counted(total, 'box')} in {counted(len(counts), 'file')}"
-        message = f"{what} served as their bounds, which are upright and larger: {where}"
-        way = "a job with oriented_boxes=True gets their corners"
-        request.note(next(iter(counts)), f"{message}; {way}", Code.ROTATED_BOX, total)
+        way = "without oriented_boxes=True they are served as their bounds, which are upright and larger"
+        request.note(next(iter(counts)), f"{what}: {where}; {way}", Code.ROTATED_BOX, total)
 
 
 def offer_oriented(entries: Sequence[Entry], request: Request) -> list[str]:
@@ -61,13 +63,25 @@ def offer_oriented(entries: Sequence[Entry], request: Request) -> list[str]:
     return [ORIENTED_BOXES.name] if counts else []
 
 
+def unclosed(outline: Sequence[float]) -> Sequence[float]:
+    """Some tools write the first of four corners again at the end."""
+    return outline[:8] if len(outline) == 10 and outline[:2] == outline[8:] else outline
+
+
 def four_corners(outline: Sequence[float] | None, frame: Size, size: Size) -> Sequence[float] | None:
     """Any other polygon gives the smallest rectangle round it, which is one in the image's pixels."""
-    if outline is None or len(outline) == 8:
+    if outline is None or len(outline := unclosed(outline)) == 8:
         return outline
     scale = np.divide(size, frame)[::-1]
     rectangle = cv2.minAreaRect((np.reshape(outline, (-1, 2)) * scale).astype(np.float32))
     return array("f", (cv2.boxPoints(rectangle) / scale).ravel())
+
+
+def flat_rows(corners: NDArray[np.float32]) -> NDArray[np.intp]:
+    """Those whose corners lie on one line, but for rounding."""
+    one, other = corners[:, 2] - corners[:, 0], corners[:, 3] - corners[:, 1]
+    areas = np.abs(one[:, 0] * other[:, 1] - one[:, 1] * other[:, 0]) / 2
+    return np.flatnonzero(areas < 1e-4 * np.ptp(corners, axis=1).prod(axis=1))
 
 
 def uncross(corners: NDArray[np.float32]) -> NDArray[np.intp]:

@@ -7,12 +7,15 @@ from math import isnan
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from augfeed_augment.labels import ORIENTED_BOXES
 from augfeed_server.datasets.formats.packed_boxes import ROW, BoxRows
+from augfeed_server.datasets.labels.instances import Floats
+from augfeed_server.datasets.labels.oriented import note_rotated, turned
 from augfeed_server.datasets.problems import Fault, Problem
 from augfeed_server.datasets.reader import CROWD, Box, Code, Request
 
 from .fields import Category, CocoImage, Instance, coco_box, coco_id, coco_mark, pieces_of
-from .instances import has_run_lengths, keypoint_bounds, kinds_in, mask_bounds
+from .instances import has_run_lengths, keypoint_bounds, kinds_in, mask_bounds, take_rotation
 from .warnings import Unused
 
 # Marks that only the whole file can settle. COCO writes a crowd as run lengths with iscrowd, and so some
@@ -38,6 +41,7 @@ class Content:
         self.categories: list[Category] = []
         self.kinds: list[str] = []
         self.has_annotations, self.count, self.marks = False, 0, Counter[int]()
+        self.rotated = 0  # how many boxes are
         self.file_mode: Any = None  # the one that stands beside the lists
         self._rows, self._numbers = BoxRows(), defaultdict[str, int](count().__next__)
         self.tags = self._rows.tags  # with category ids as they are written
@@ -59,6 +63,7 @@ class Content:
             zip(self._numbers, self._rows.by_image(len(self._numbers)), strict=True)
         )  # by image id
         self._numbers.clear()
+        self.kinds += [ORIENTED_BOXES.name] * bool(self.rotated)
 
     def id_of(self, value: object) -> str:
         try:
@@ -68,6 +73,7 @@ class Content:
 
     def report(self, request: Request) -> None:
         self._unused.report(request)
+        note_rotated({self.file: self.rotated}, "rotated boxes", request)
         for shape, amount in self._bounded.items():
             message = f"annotation without a usable bbox served as the bounds of its {shape}: {amount:,}"
             request.note(self.file, message, Code.BOX_FROM_SHAPE, amount)
@@ -77,8 +83,14 @@ class Content:
             message = "images served without boxes, as there is no list of annotations"
             request.account.add(Problem(str(self.file), message, Code.NO_OBJECTS, lost))
 
-    def box(self, each: Instance) -> tuple[Box, str | None]:
-        """Without a class, and with the shape that it was taken from, if any. May raise a Fault."""
+    def box(self, each: Instance) -> tuple[Box, str | None, "Floats | None"]:
+        """Without a class. With the shape that it was taken from, and its oriented box. May raise a Fault."""
+        degrees = take_rotation(each, self.file)
+        box, shape = self._unturned_box(each)
+        bounds, corners = turned(box[1:5], degrees)
+        return ("", *bounds, box[5]) if corners else box, shape, corners
+
+    def _unturned_box(self, each: Instance) -> tuple[Box, str | None]:
         if self._chosen != "auto":
             each.bbox_mode = self._chosen
         elif each.bbox_mode is None:
@@ -129,12 +141,13 @@ class Content:
     def _unusual_box(self, each: Instance, image: str) -> Box:
         category = self.id_of(each.category_id)
         try:
-            (_, x0, y0, x1, y1, mark), shape = self.box(each)
+            (_, x0, y0, x1, y1, mark), shape, corners = self.box(each)
         except Fault:  # it is met again once it is known whether this annotation matters
             return category, 0, 0, 0, 0, WRONG
         if mark == CROWD and has_run_lengths(each):
             mark = _crowd_mark(each)
             self.marks[mark] += 1
+        self.rotated += corners is not None
         if shape:
             self._bounded[shape] += 1
         if shape == "keypoints":

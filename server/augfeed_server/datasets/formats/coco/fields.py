@@ -14,6 +14,7 @@ import msgspec
 from augfeed_server.datasets.disk import Disk
 from augfeed_server.datasets.formats.json_pieces import read_pieces
 from augfeed_server.datasets.formats.parsing import flag, number
+from augfeed_server.datasets.labels.oriented import UNKNOWN_TURN
 from augfeed_server.datasets.problems import Fault, quoted
 from augfeed_server.datasets.reader import CROWD, Box
 
@@ -152,7 +153,7 @@ def coco_id(value: object, file: Path, what: str) -> str:
 def coco_box(annotation: Annotation, name: str, file: Path) -> Box:
     bbox = annotation.bbox
     if type(bbox) is not list or len(bbox) != 4:
-        rotated = "; rotated boxes cannot be served" if isinstance(bbox, list) and len(bbox) == 5 else ""
+        rotated = "; write rotated boxes as DOTA's text" if isinstance(bbox, list) and len(bbox) == 5 else ""
         raise Fault(file, f"its bbox is {quoted(bbox)}, not x, y, width and height{rotated}")
     try:
         x0, y0, x1, y1 = map(float, bbox)
@@ -176,7 +177,7 @@ def coco_mark(annotation: Annotation, file: Path) -> int:
     if not (own or annotation.rotation or annotation.angle or any(map(attributes.get, _MARKS))):
         return False
     if _any_set(annotation, ("rotation", "angle"), file):
-        raise Fault(file, "it is a rotated box; only upright boxes can be served")
+        raise Fault(file, UNKNOWN_TURN)
     is_crowd = _any_set(annotation, ("iscrowd", "is_crowd", "ignore"), file)
     return CROWD if is_crowd else _any_set(annotation, ("difficult",), file)
 

@@ -14,8 +14,9 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from augfeed_augment.labels import FIELDS
+from augfeed_augment.labels import FIELDS, ORIENTED_BOXES
 from augfeed_server.datasets import limits
+from augfeed_server.datasets.formats.parsing import number
 from augfeed_server.datasets.labels.fields import fields_in
 from augfeed_server.datasets.labels.instances import Floats, Mask, Runs
 from augfeed_server.datasets.problems import Fault, quoted
@@ -46,6 +47,17 @@ def kinds_in(text: bytes, annotations: Sequence[Instance], known: Collection[str
 
 def has_run_lengths(instance: Instance) -> bool:
     return bool(_RUN_LENGTHS.match(memoryview(instance.segmentation)))
+
+
+def take_rotation(instance: Instance, file: Path) -> float:
+    """Removes and returns the degrees of one of CVAT's rectangles. Its bbox is the one before the turn.
+
+    Other tools turn about other points, and the bbox of a shape with a mask is that mask's.
+    """
+    attributes = instance.attributes if isinstance(instance.attributes, dict) else {}
+    if not attributes.get("rotation") or "occluded" not in attributes or mask_bounds(instance):
+        return 0
+    return number(attributes.pop("rotation"), file, "its rotation")
 
 
 def mask_bounds(instance: Instance) -> list[float] | None:
@@ -81,9 +93,14 @@ def _bounds(mask: Mask) -> list[float]:
 
 
 def attach_instances(
-    file: Path, entries: Mapping[str, Entry], names: Mapping[str, str], wanted: set[str], request: Request
+    file: Path,
+    entries: Mapping[str, Entry],
+    names: Mapping[str, str],
+    wanted: set[str],
+    corners_of: Callable[[Instance], Any],
+    request: Request,
 ) -> None:
-    """Gives each box that the entries already have its mask, its keypoints or its fields."""
+    """Gives each box that the entries already have its mask, keypoints, oriented box or fields."""
 
     def read(parse: Callable[[Any], Any], field: str, instance: Instance, position: int) -> Any:
         try:
@@ -104,6 +121,8 @@ def attach_instances(
             masks.append(read(mask, "segmentation", instance, position))
         if isinstance(keypoints := entry.labels.get("keypoints"), list):
             keypoints.append(read(parse_keypoints, "keypoints", instance, position))
+        if isinstance(oriented := entry.labels.get(ORIENTED_BOXES.name), list):
+            oriented.append(corners_of(instance))
         if isinstance(fields := entry.labels.get(FIELDS.name), list):
             fields.append(fields_in(record))
 

@@ -51,7 +51,7 @@ def read(request: Request) -> Listing:
     listing = Listing("detection", [*entries.values(), *strays], details, classes, kinds=content.kinds)
     listing.is_labelled = content.has_annotations
     if wanted := {kind for kind in (*content.kinds, FIELDS.name) if kind in request.kinds}:
-        attach_instances(file, entries, names, wanted, request)
+        attach_instances(file, entries, names, wanted, lambda each: content.box(each)[2], request)
     if "keypoints" in wanted:
         _name_keypoints(content.categories, listing)
     _note_empty_parents(content.categories, listing, file, request)

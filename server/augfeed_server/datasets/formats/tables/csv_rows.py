@@ -11,6 +11,7 @@ from augfeed_server.datasets.formats.packed_boxes import BoxRows
 from augfeed_server.datasets.formats.parsing import declared_size, flag
 from augfeed_server.datasets.formats.pending import PendingEntry
 from augfeed_server.datasets.labels.fields import Fields
+from augfeed_server.datasets.labels.oriented import UNKNOWN_TURN
 from augfeed_server.datasets.locate.finding import forward_slashes
 from augfeed_server.datasets.locate.lists import is_image
 from augfeed_server.datasets.problems import Fault, quoted
@@ -158,7 +159,7 @@ class Rows:
         if not name:
             raise Fault(self._file, "its class is missing")
         if "angle" in cells and self._optional(cells["angle"], roles["angle"]):
-            raise Fault(self._file, "it is a rotated box; only upright boxes can be served")
+            raise Fault(self._file, UNKNOWN_TURN)
         has_score = "score" in cells and self._optional(cells["score"], roles["score"]) not in (None, 1)
         marks = [
             mark for role, mark in FLAGS.items() if role in cells and self._is_set(cells[role], roles[role])

@@ -16,6 +16,7 @@ from typing import Any, NamedTuple
 
 from augfeed_server.datasets.formats.parsing import declared_size, flag, number
 from augfeed_server.datasets.formats.pending import PendingEntry, note_counts
+from augfeed_server.datasets.labels.oriented import UNKNOWN_TURN
 from augfeed_server.datasets.locate.splits import split_details
 from augfeed_server.datasets.problems import Fault, quoted, some
 from augfeed_server.datasets.reader import Code, Listing, Request
@@ -175,7 +176,7 @@ class Objects:
         a, b, c, d = [number(value, file, "a value of its bbox") for value in values]
         fields = {role: value for role, key in keys.roles.items() if (value := item[key]) is not None}
         if fields.get("angle") and number(fields["angle"], file, "its angle"):
-            raise Fault(file, "it is a rotated box; only upright boxes can be served")
+            raise Fault(file, UNKNOWN_TURN)
         if fields.get("score", 1) != 1:
             self.counts[Code.ODD_BOXES, "boxes with a score, which may be predictions, served as labels"] += 1
         if are_percentages(fields):

@@ -54,8 +54,7 @@ def read(request: Request) -> Listing:
         if isinstance(entry, Annotated):
             kinds.update((own := rows[id(pending)]).labels)
             entry.labels = own.wanted(request.kinds)
-    if about.get("task") == "obb":
-        kinds.add("oriented_boxes")
+    if "oriented_boxes" in kinds:
         note_rotated({file: sum(len(entry.boxes) for entry in entries)}, "rotated boxes", request)
     listing = Listing(
         "detection", finished, split_details(split), classes, fractions=True, kinds=sorted(kinds)
@@ -80,9 +79,10 @@ def _entry(
         key, written = _written_rows(record.get("annotations") or {}, file)
         entry.objects = len(written)
         places = [(f"object {at}", row) for at, row in enumerate(written, 1)]
-        own = rows[id(entry)] = parse_rows(
-            places, file, names, "keypoints" if key == "pose" else "polygons", request
-        )
+        own = parse_rows(places, file, names, "keypoints" if key == "pose" else "polygons", request)
+        if key == "obb":
+            own = own._replace(labels={**own.labels, **own.wanted(["oriented_boxes"])})
+        rows[id(entry)] = own
         entry.boxes, entry.notes = own.boxes, own.notes
     return entry
 

@@ -166,7 +166,7 @@ def _entries(
     # Outlines that are drawn by hand seldom have just four corners.
     if are_oriented or (rotated and sum(rotated.values()) >= 0.9 * outlines):
         kinds.add("oriented_boxes")
-        what = "DOTA's rotated boxes" if style == "dota" else "rows of four corners, as of rotated boxes,"
+        what = "DOTA's rotated boxes" if style == "dota" else "rows of four corners, as of rotated boxes"
         note_rotated(rotated, "polygons" if are_oriented else what, request)
     return entries
 

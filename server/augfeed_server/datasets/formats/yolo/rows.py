@@ -10,22 +10,20 @@ from typing import Any, Literal, NamedTuple
 
 from augfeed_server.datasets import limits
 from augfeed_server.datasets.disk import Disk
-from augfeed_server.datasets.formats.parsing import fields_of, flag, number
+from augfeed_server.datasets.formats.parsing import fields_of, number
 from augfeed_server.datasets.index.classes import ClassList
 from augfeed_server.datasets.labels.boxes import unknown_class
-from augfeed_server.datasets.labels.instances import Floats
-from augfeed_server.datasets.labels.oriented import bounds_of
+from augfeed_server.datasets.labels.oriented import bounds_of, unclosed
 from augfeed_server.datasets.problems import Fault, quoted
 from augfeed_server.datasets.reader import Box, Code, Note, Request
 
+from .dota import DOTA_ROW, dota_objects
 from .keypoints import are_keypoints, has_marks
 
 # What a row that is longer than a box is: an outline, a box and its keypoints, or DOTA's corners and name.
 Style = Literal["polygons", "keypoints", "dota"]
 
 _ROW = re.compile(rb"\W*\d+(\.0*)?([ \t,;]+[-+\d.eE]+){4,}[ \t,;]*([\r\n]|$)")
-_DOTA_ROW = re.compile(rb"^\W*([-+\d.]+[ \t,]+){8}[^-+\d.\s,;]\S*([ \t,]+\d)?[ \t]*$", re.MULTILINE)
-_DOTA_HEADINGS = ("imagesource:", "gsd:")
 # Exports overshoot the image a little. Values beyond this can only be pixels.
 _FRACTIONS = (-0.5, 1.5)
 FILES_SURVEYED = 200
@@ -48,12 +46,12 @@ class Rows(NamedTuple):
     def corner_counts(self) -> list[int]:
         """Of each row that is an outline."""
         polygons = (polygon for own in self.labels.get("masks", ()) for polygon in own)
-        return [len(each) // 2 for each in self.labels.get("oriented_boxes", polygons)]
+        return [len(unclosed(each)) // 2 for each in self.labels.get("oriented_boxes", polygons)]
 
 
 def looks_like_rows(head: bytes) -> bool:
     head = head.replace(b"\0", b"").replace(b"\r", b"\n")
-    return bool(_ROW.match(head) or _DOTA_ROW.search(head))
+    return bool(_ROW.match(head) or DOTA_ROW.search(head))
 
 
 def choose_style(request: Request, files: Sequence[Path], *, has_kpt_shape: bool) -> Style:
@@ -70,7 +68,7 @@ def choose_style(request: Request, files: Sequence[Path], *, has_kpt_shape: bool
     if not rows:
         return "polygons"
     style: Style
-    if all(row is None for row in rows):
+    if 2 * rows.count(None) >= len(rows):
         style = "dota"
     elif choice == "oriented":
         style = "polygons"
@@ -90,7 +88,7 @@ def _long_rows(disk: Disk, file: Path) -> list[list[float] | None]:
     rows: list[list[float] | None] = []
     with suppress(Fault, ValueError):  # met again when the file is read
         for _, line in disk.lines(file, limits.LABEL_FILE_BYTES)[:100]:
-            if _DOTA_ROW.match(line.encode()):
+            if DOTA_ROW.match(line.encode()):
                 rows.append(None)
             elif len(fields := fields_of(line)) > 6:
                 rows.append([float(field) for field in fields[1:]])
@@ -101,9 +99,8 @@ def read_rows(request: Request, file: Path, names: list[str] | None, style: Styl
     """Without `names`, a class is named by its number."""
     lines = request.disk.lines(file, limits.LABEL_FILE_BYTES)
     if style == "dota":
-        rows = [row for row in lines if not row[1].lower().startswith(_DOTA_HEADINGS)]
-        read = [_dota_box(fields_of(line), file, f"line {at}") for at, line in rows]
-        return Rows([box for box, _ in read], [], len(rows), {"oriented_boxes": [own for _, own in read]})
+        read = list(dota_objects(lines, file))
+        return Rows([box for box, _ in read], [], len(read), {"oriented_boxes": [own for _, own in read]})
     fields = [(f"line {at}", fields_of(line)) for at, line in lines]
     return parse_rows(fields, file, names, style, request)
 
@@ -189,11 +186,3 @@ def _corners(values: list[float], file: Path, where: str) -> tuple[float, float,
         return bounds_of(values)
     x, y, width, height = values
     return x - width / 2, y - height / 2, x + width / 2, y + height / 2
-
-
-def _dota_box(fields: list[str], file: Path, where: str) -> tuple[Box, Floats]:
-    if len(fields) not in (9, 10):
-        raise Fault(file, f"{where}: expected DOTA's four corners and a class, as in the other rows")
-    values = [number(field, file, f"{where}: a corner") for field in fields[:8]]
-    difficult = any(flag(field, file, f"{where}: its difficulty") for field in fields[9:])
-    return (fields[8], *bounds_of(values), difficult), array("f", values)
