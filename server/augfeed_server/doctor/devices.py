@@ -86,7 +86,7 @@ def _ipc(gpu: Feeder, device: Gpu) -> str:
         direct = _batch(gpu, feed, masks=masks, transport="cuda", gpu=device.index)
         copied = _batch(gpu, feed, masks=masks, transport="grpc")
         with device.context:
-            if wrong := [name for name in copied if not np.array_equal(direct[name].get(), copied[name])]:
+            if wrong := [name for name in copied if not _are_equal(direct[name].get(), copied[name])]:
                 raise _WrongError(f"{', '.join(wrong)} differ from what gRPC gives")
     return "a second process gets the bytes that gRPC gives"
 
@@ -108,6 +108,10 @@ def _differences(gpu: Feeder, cpu: Feeder, feed: str, **options: Any) -> Any:
     """Of the pixels of a batch. All else in it must be equal."""
     ours, cpus = _batch(gpu, feed, **options), _batch(cpu, feed, **options)
     images = [name for name in ours if name in ("images", "left", "right")]
-    if wrong := [name for name in ours if name not in images and not np.array_equal(ours[name], cpus[name])]:
+    if wrong := [name for name in ours if name not in images and not _are_equal(ours[name], cpus[name])]:
         raise _WrongError(f"{', '.join(wrong)} of the feed {feed} differ from the CPU's")
     return np.abs([ours[name].astype(np.float32) - cpus[name] for name in images])
+
+
+def _are_equal(one: Any, other: Any) -> bool:
+    return np.array_equal(one, other, equal_nan=True)  # after perspective, `to_source` is NaN
