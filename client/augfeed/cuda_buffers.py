@@ -82,6 +82,7 @@ class CudaBuffers:
             raise OptionError(f"transport='cuda' needs CuPy and a GPU ({str(error).strip()[:200]})") from None
         self._readers: dict[int, Streams] = {}  # by address, for memory that the trainer has
         self._closed, self.at_a_time = False, 1
+        self._batch_bytes = 1  # the most so far, since full batches follow an epoch's short last one
 
     def working(self) -> contextlib.AbstractContextManager[None]:
         return self.gpu.working()
@@ -106,8 +107,8 @@ class CudaBuffers:
         """Any stream may then read the batches."""
         batches = [self._with_labels(draft.join(self)) for draft in drafts]
         self.gpu.finish()
-        size = sum([array.nbytes for array in batches[-1].values()])
-        self.at_a_time = min(1 + _SPARE_BYTES // size, _MOST_AT_A_TIME)
+        self._batch_bytes = max(self._batch_bytes, sum([array.nbytes for array in batches[0].values()]))
+        self.at_a_time = min(1 + _SPARE_BYTES // self._batch_bytes, _MOST_AT_A_TIME)
         return batches
 
     def hand_over(self, batch: Batch, following: Callable[[], Batch | None]) -> Batch:

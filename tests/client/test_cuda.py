@@ -265,12 +265,29 @@ def test_reopened_loaders_use_the_same_memory(open_loader, pool, monkeypatch, ar
     assert pool.total_bytes() <= (10 if are_large else 13) * size
 
 
+def test_large_batches_are_copied_singly_also_after_a_short_one(open_loader, monkeypatch):
+    complete, counts = cuda_buffers.CudaBuffers.complete, []
+
+    def counting(buffers, drafts):
+        counts.append(len(drafts))
+        return complete(buffers, drafts)
+
+    monkeypatch.setattr(cuda_buffers.CudaBuffers, "complete", counting)
+    monkeypatch.setattr(cuda_buffers, "_SPARE_BYTES", 8 * 3 * 48 * 64 * 4)  # eight samples' pixels
+    sizes = []
+    for batch in itertools.islice(endless(open_loader(batch_size=12)), 16):
+        sizes.append(len(batch["ids"]))
+        time.sleep(0.05)  # a training step, during which the feeder gets ahead
+    assert sizes == [12, 12, 12, 1] * 4
+    assert set(counts) == {1}
+
+
 def test_small_batches_share_their_waits_and_keep_their_bytes(cuda_on_cpu, open_loader):
-    loader, got, before = open_loader(batch_size=1), [], cuda_on_cpu.calls("cuEventSynchronize")
+    loader, got, before = open_loader(batch_size=1), [], cuda_on_cpu.calls("cudaEventSynchronize")
     for batch in itertools.islice(endless(loader), 40):
         got.append(batch)
         time.sleep(0.02)  # a training step, during which the feeder gets ahead
-    assert 0 < cuda_on_cpu.calls("cuEventSynchronize") - before < 2 * len(got)  # one alone takes two
+    assert 0 < cuda_on_cpu.calls("cudaEventSynchronize") - before < 2 * len(got)  # one alone takes two
     assert digests(map(on_host, got)) == digests(take(open_loader(transport="grpc", batch_size=1), 40))
 
 
