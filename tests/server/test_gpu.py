@@ -14,7 +14,7 @@ from augfeed_protos.v1.feeder_pb2_grpc import FeederStub
 from augfeed_server.engine.devices import GpuBudget
 from augfeed_server.system.errors import SetupError
 from tests.feeders import SAMPLES, augfeed, digests, epochs, feed, take, write_yaml
-from tests.harness import endless, eventually
+from tests.harness import FeederProcess, endless
 
 MEMORY, SENT = "augfeed_gpu_memory_bytes", "augfeed_sent_bytes_total"
 MISSES, RENDERED = "augfeed_cache_misses_total", "augfeed_samples_rendered_total"
@@ -44,6 +44,8 @@ def test_the_budget_is_shared_out_whole():
     assert GpuBudget.split(2 << 30, None, caching=False).cache == 0
     with pytest.raises(SetupError, match=r"leaves 1\.5 GiB"):
         GpuBudget.split(2 << 30, 2 << 30, caching=True)
+    with pytest.raises(SetupError, match="is only 8 bytes: give a size with its unit"):
+        GpuBudget.split(8, None, caching=True)
 
 
 def test_labels_equal_the_cpus_and_pixels_nearly(serve, connect, data, cuda):
@@ -118,34 +120,51 @@ def test_an_engine_that_skips_pictures_changes_no_sample(serve_ssd, cuda_on_cpu)
     assert epochs(faulty.address) == epochs(sound.address)
 
 
-def test_no_room_to_decode_is_an_error_and_never_other_pixels(serve_ssd, connect, cuda_on_cpu, tmp_path):
+@pytest.fixture(scope="module")
+def one_large(data, tmp_path_factory):
+    """A feeder's arguments, and an epoch of its samples. No trial at the start reaches the last photo.
+
+    A feeder keeps the memory that it has decoded in, so only a larger photo makes it ask for more.
+    """
+    root, random = tmp_path_factory.mktemp("large"), np.random.default_rng(0)
+    for number, side in enumerate([96] * 511 + [900]):
+        pixels = cv2.resize(random.integers(256, size=(3, 3, 3), dtype=np.uint8), (side, side))
+        cv2.imwrite(str(root / f"{number:03}.jpg"), pixels)
+    (root / "boxes.txt").write_text("1 10 10 60 60\n")
+    (root / "list.txt").write_text("".join(f"{number:03}.jpg boxes.txt\n" for number in range(512)))
+    arguments = root / "list.txt", "--recipe", data / "ssd.yaml", "--device", "cuda", "--queue-memory", "80K"
+    with FeederProcess(*arguments) as own:
+        return arguments, epochs(own.address, 1)
+
+
+def test_no_room_to_decode_is_an_error_and_never_other_pixels(
+    serve, connect, cuda_on_cpu, one_large, tmp_path
+):
     (limit := tmp_path / "limit").write_text(str(1 << 30))
-    options = "--device", "cuda", "--cache", 0, "--queue-memory", "80K"
-    own = serve_ssd(*options, env={"CUDA_ON_CPU_MEMORY_LIMIT": str(limit)})
-    expected = epochs(own.address, 1)
-    eventually(lambda: own.metric("augfeed_queue_capacity_batches") == 0)
-    limit.write_text(str(int(own.metric(MEMORY)) + 200_000))  # room for a small picture, but for no photo
-    loader = connect(address=own.address)
+    arguments, expected = one_large
+    own = serve(*arguments, "--cache", 0, env={"CUDA_ON_CPU_MEMORY_LIMIT": str(limit)})
+    limit.write_text("1")
+    loader, got = connect(address=own.address, batch_size=8), []
     with pytest.raises(SampleError, match="no memory left for decoding"):
-        list(loader)
+        got.extend(loader)
     limit.write_text(str(1 << 30))
-    assert digests(loader) == expected
+    assert digests([*got, *loader]) == expected
 
 
-def test_running_out_of_memory_shrinks_the_cache_or_is_a_clear_error(serve_ssd, cuda_on_cpu, tmp_path):
+def test_running_out_of_memory_shrinks_the_cache_or_is_a_clear_error(serve, cuda_on_cpu, one_large, tmp_path):
     (limit := tmp_path / "limit").write_text(str(1 << 30))
-    options = ("--device", "cuda", "--gpu-memory", "20M", "--queue-memory", "1M", "--prefetch", 1)
-    own = serve_ssd(*options, env={"CUDA_ON_CPU_MEMORY_LIMIT": str(limit)})
-    expected = epochs(own.address, 8, batch_size=8)
-    eventually(lambda: own.metric("augfeed_queue_capacity_batches") == 0)
+    arguments, expected = one_large
+    options = *arguments, "--gpu-memory", "20M"
+    own = serve(*options, env={"CUDA_ON_CPU_MEMORY_LIMIT": str(limit)})
+    epochs(own.address, 1, subset=":511")
     cached = own.metric(MEMORY, use="cache")
-    limit.write_text(str(int(own.metric(MEMORY))))  # none left for the files that are not cached
-    assert epochs(own.address, 8, batch_size=5) == expected
+    limit.write_text(str(int(own.metric(MEMORY))))  # none left for the large photo
+    assert epochs(own.address, 1) == expected
     assert own.metric(MEMORY, use="cache") <= cached / 2 + (2 << 20)
     assert "is out of memory, so its cache stays at" in own.log
     limit.write_text("1000")
     with pytest.raises(RuntimeError, match=r"error: cuda:0 has no memory left .* lower --gpu-memory"):
-        serve_ssd(*options, env={"CUDA_ON_CPU_MEMORY_LIMIT": str(limit)})
+        serve(*options, env={"CUDA_ON_CPU_MEMORY_LIMIT": str(limit)})
 
 
 def test_batches_reach_a_trainer_on_the_gpu_and_share_the_work(serve, connect, data, cuda):

@@ -25,7 +25,7 @@ FAULTS = [
     ("switch", "value", "cause"), FAULTS, ids=["pixels", "fault", "full", "queue", "pinned"]
 )
 def test_auto_goes_on_with_the_cpu_and_says_why(serve_ssd, feeder, cuda_on_cpu, switch, value, cause):
-    options = "--device", "auto", "--cache", 0, "--queue-memory", "96M"
+    options = "--device", "auto", "--cache", 0, "--queue-memory", "96M", "--gpu-memory", "160M"
     own = serve_ssd(*options, env={f"CUDA_ON_CPU_{switch}": value})
     assert re.search(f"warning: going on with the CPU, as {cause}", own.log)
     assert "device cpu;" in own.log

@@ -9,13 +9,14 @@ from PIL import Image
 
 from augfeed_augment.devices import open_gpu
 from augfeed_augment.gpu import DeviceArray, on_host
-from augfeed_server.datasets import Source, open_dataset
+from augfeed_server.datasets import DecodedSource, Source, open_dataset
 from augfeed_server.demo import scenes
 from augfeed_server.engine.devices import GpuBudget, equip_gpus
 from augfeed_server.monitoring.metrics import Metrics
 from augfeed_server.sources.cache import DecodedCache
 from augfeed_server.sources.errors import PendingError
 from augfeed_server.sources.fetch import Fetcher
+from augfeed_server.sources.gpu_cache import GpuCache
 from augfeed_server.sources.loader import SourceLoader
 
 SAMPLES = 16
@@ -111,6 +112,22 @@ def test_neither_memory_nor_the_cache_picks_a_files_decoder(files, open_loader):
         assert loader.decoder_name == "nvjpeg-hardware"
         assert loader.is_overflowing() == (cache < 64 << 20)
     assert all(each == found[0] for each in found)
+
+
+def test_an_engine_that_fails_every_batch_leaves_the_files_to_the_cpu(cuda_on_cpu, monkeypatch, caplog):
+    monkeypatch.setattr(cv2, "imdecode", lambda *_: None)  # which the stand-in's engine decodes with
+    (device,) = equip_gpus([open_gpu("cuda")], GpuBudget(0, 64 << 20, 0), DecodedCache(0), 2, decode=True)
+    assert device.jpegs is None
+    assert "JPEG files are decoded on the CPU: nvjpegDecodeBatched fails on" in caplog.text
+
+
+def test_a_cache_is_full_once_only_a_part_of_a_source_fits(cuda):
+    cache, image = GpuCache(open_gpu(cuda), 5 * 3072), np.zeros((32, 32, 3), np.uint8)
+    for key in range(3):
+        assert not cache.is_full
+        cache.offer({key: DecodedSource((image, image))})
+    assert cache.is_full
+    assert cache.keys() == {0, 1}
 
 
 def test_slow_reads_do_not_pick_a_feeds_decoder(open_loader, monkeypatch):

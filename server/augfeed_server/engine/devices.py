@@ -23,6 +23,8 @@ from augfeed_server.system.threads import Budget, DaemonPool
 
 log = logging.getLogger(__name__)
 
+_LEAST_GPU_BYTES = 1 << 20
+
 
 @dataclass(frozen=True)
 class GpuBudget:
@@ -34,6 +36,8 @@ class GpuBudget:
 
     @classmethod
     def split(cls, total: int, queue: int | None, *, caching: bool) -> "GpuBudget":
+        if total < _LEAST_GPU_BYTES:
+            raise SetupError(f"--gpu-memory is only {total} bytes: give a size with its unit, such as 8GiB")
         work = min(total // 4, 1 << 30)
         if queue is not None and queue > total - work:
             raise SetupError(

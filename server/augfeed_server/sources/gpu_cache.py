@@ -38,8 +38,9 @@ class GpuCache(DecodedCache):
                     for key, sample in samples.items()
                     if key not in self._samples
                 }
-            # Only now, since other streams read them at once.
-            self._samples.update((key, copy) for key, copy in copies.items() if copy is not None)
+            kept = {key: copy for key, copy in copies.items() if copy is not None}
+            self._samples.update(kept)  # only now, since other streams read them at once
+            self.is_full |= len(kept) < len(copies)
 
     def shrink(self) -> bool:
         """Gives up half for good, which is freed once no launch uses it. False if it held nothing."""

@@ -20,13 +20,14 @@ _JOB = np.dtype([("image", np.int64), ("pixels", np.int64)])  # Job in blank.cu
 _THREADS = (32, 8)
 _MOST_PICTURES = 1024  # in one batch
 _TRIES, _PROOFS = 8, 3  # for one file alone: at most, and until it counts as refused
+_TRIAL_SIZE = 128, 128
 _FULL_COLOUR = [cv2.IMWRITE_JPEG_SAMPLING_FACTOR, cv2.IMWRITE_JPEG_SAMPLING_FACTOR_444]
 
 
 class GpuJpegs:
-    """Raises DeviceError if the GPU has no engine.
+    """Raises DeviceError if the GPU has no engine that works.
 
-    There nvJPEG would undo Huffman's code on the CPU, or take the GPU's time from the trainer.
+    Without one, nvJPEG would undo Huffman's code on the CPU, or take the GPU's time from the trainer.
     """
 
     name = "nvjpeg-hardware"
@@ -35,6 +36,7 @@ class GpuJpegs:
         self._gpu, self._pages = gpu, Pages(gpu, page_bytes)
         self._idle = [_GuardedDecoder(gpu)]
         self.width = self._idle[0].nvjpeg.width  # how many pictures the GPU decodes at once
+        _try_out(self._idle[0].nvjpeg, gpu)
 
     def decode(self, files: Array, lengths: Array, sizes: Array) -> Placed:
         """Packed BGR, from the files at these addresses, which should have these heights and widths.
@@ -121,6 +123,16 @@ class _GuardedDecoder:
         if status:
             raise GpuMemoryError(self._gpu, "decoding")
         raise DeviceError(f"the JPEG engine of cuda:{self._gpu.index} skips pictures: use --cpu-decoding")
+
+
+def _try_out(nvjpeg: BatchDecoder, gpu: Gpu) -> None:
+    """From here on, a sound file that fails counts as lack of memory. So one must have decoded."""
+    file, sizes = _demanding_jpeg(*_TRIAL_SIZE), np.array([_TRIAL_SIZE])
+    image = gpu.allocate(3 * int(sizes.prod()), "work")
+    with gpu.launch() as launch:
+        files, lengths, targets = np.array([[file.ctypes.data], [len(file)], [image.address]])
+        status = nvjpeg.decode(files, lengths, sizes, targets, launch.stream.ptr)
+    nvjpeg.require_success("nvjpegDecodeBatched", status)
 
 
 def _demanding_jpeg(height: int, width: int) -> Array:

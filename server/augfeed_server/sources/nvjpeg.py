@@ -90,7 +90,8 @@ class BatchDecoder:
     def takes(self, files: Array, lengths: Array, sizes: Array) -> NDArray[np.bool_]:
         """Which files are whole, suit the engine, and have these heights and widths."""
         taken = np.zeros(len(files), np.bool_)
-        _find_taken(self._handle, self._header, files, lengths, sizes, taken)
+        # In one layout, or a batch of one file would have a worker wait for the compiler.
+        _find_taken(self._handle, self._header, *map(np.ascontiguousarray, (files, lengths, sizes)), taken)
         return taken
 
     def decode(self, files: Array, lengths: Array, sizes: Array, targets: Array, stream: int) -> int:
@@ -108,14 +109,9 @@ class BatchDecoder:
             or library.nvjpegDecodeBatched(self._handle, self._state, *tables, stream)
         )
 
-    def _make(self, create: str, destroy: str, *arguments: object) -> int:
-        self._call(create, *arguments, byref(made := c_void_p()))
-        assert made.value
-        self._made.append((getattr(self._library, destroy), made.value))
-        return made.value
-
-    def _call(self, name: str, *arguments: object) -> None:
-        if not (status := getattr(self._library, name)(*arguments)):
+    def require_success(self, name: str, status: int) -> None:
+        """For a call that can only fail if nvJPEG does not work here, or has no memory."""
+        if not status:
             return
         if status == STATUS_ARCH_MISMATCH:
             raise self._no_engine()
@@ -124,6 +120,15 @@ class BatchDecoder:
         self._gpu.allocate(_ROOM_TO_START, "decoder")  # raises if the cause may have been lack of memory
         raise DeviceError(f"{name} fails on {self._gpu.name}, with status {status}")
 
+    def _make(self, create: str, destroy: str, *arguments: object) -> int:
+        self._call(create, *arguments, byref(made := c_void_p()))
+        assert made.value
+        self._made.append((getattr(self._library, destroy), made.value))
+        return made.value
+
+    def _call(self, name: str, *arguments: object) -> None:
+        self.require_success(name, getattr(self._library, name)(*arguments))
+
     def _no_engine(self) -> NoEngineError:
         return NoEngineError(f"nvJPEG finds no JPEG engine in {self._gpu.name}")
 
@@ -131,7 +136,8 @@ class BatchDecoder:
 def _destroy(gpu: Gpu, made: list[tuple[Callable[[int], int], int]]) -> None:
     with gpu.context:
         for destroy, handle in reversed(made):
-            destroy(handle)
+            if destroy(handle):  # as on a lost GPU; the library's handle must outlive what is left
+                return
 
 
 def _compiled(name: str) -> Any:
