@@ -30,7 +30,7 @@ _TRAININGS = {
 }
 # What is most wanted comes first. The doctor also compiles most kernels.
 MARKS = "doctor", "training", *_PARTS[:-1]
-STEPS = *MARKS, "tests", "same-bytes", *list(_TRAININGS)[1:], "sanitizer"
+STEPS = *MARKS, "tests", "torch-tests", "same-bytes", *list(_TRAININGS)[1:], "sanitizer"
 
 
 class Step(NamedTuple):
@@ -56,6 +56,11 @@ def step(name: str, data: Data, out: Path, seconds: float) -> Step:
         commands = {
             "doctor": [*python, "augfeed_server", "doctor"],
             "tests": [*tests, "--numprocesses", min(8, usable_cpus())],
+            "torch-tests": [
+                *tests,
+                "tests/torch_adapter/test_devices.py",
+                "tests/torch_adapter/test_staging.py",
+            ],
             "sanitizer": [*sanitizer, *tests, "tests/augment"],
         }
         return Step(name, seconds, commands[name])
