@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from augfeed.errors import OptionError
+from augfeed.fields import PREFIX
 
 Array = NDArray[Any]
 
@@ -19,6 +20,7 @@ class Batch(dict[str, Any]):
 
     # The small tensors as they came, on the host whatever the transport.
     labels_on_host: Mapping[str, Array] = MappingProxyType({})
+    fields_on_host: Mapping[str, Array] = MappingProxyType({})  # by their keys
     data_id = 0  # tells the data that `ids` index from other data, such as another split
     dropped_boxes = 0  # past `max_boxes`
 
@@ -53,13 +55,16 @@ def _grouped(images: Array, classes: Array) -> tuple[Array, Array]:
     return groups, instances
 
 
-def from_labels(labels: dict[str, Array]) -> Batch:
+def from_labels(labels: dict[str, Array], fields: Mapping[str, str]) -> Batch:
     """Sorts the small tensors as they travel into those that are keys, and the rest."""
     batch = Batch({name: array for name, array in labels.items() if "." not in name})
     batch.labels_on_host = labels
-    if fields := {name[len(_PLANS) :]: array for name, array in labels.items() if name.startswith(_PLANS)}:
-        record = [(name, array.dtype, array.shape[1:]) for name, array in fields.items()]
-        batch["plans"] = plans = np.empty(len(next(iter(fields.values()))), record)
-        for name, array in fields.items():
+    if fields:
+        batch.fields_on_host = {key: labels[PREFIX + field] for key, field in fields.items()}
+        batch.update(batch.fields_on_host)
+    if drawn := {name[len(_PLANS) :]: array for name, array in labels.items() if name.startswith(_PLANS)}:
+        record = [(name, array.dtype, array.shape[1:]) for name, array in drawn.items()]
+        batch["plans"] = plans = np.empty(len(next(iter(drawn.values()))), record)
+        for name, array in drawn.items():
             plans[name] = array
     return batch

@@ -119,7 +119,7 @@ class Draft:
         boxes.mark_masks(labels, tensors)
         for spec in tensors.source_planes:
             labels[spec.name] = _source_planes(spec, labels[spec.name], labels["sizes"])
-        batch = from_labels(labels)
+        batch = from_labels(labels, tensors.fields)
         boxes.arrange(batch, tensors, (self.rows, *size), self._form.max_boxes, buffers)
         batch.update(planes)
         for name in tensors.maps:

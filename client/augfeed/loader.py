@@ -20,6 +20,7 @@ from augfeed.draft import Form
 from augfeed.epochs import Epochs
 from augfeed.errors import FeedError, OptionError
 from augfeed.feed_info import FeedInfo
+from augfeed.fields import Fields, by_key, require_served
 from augfeed.finishing import choose_finish
 from augfeed.receiver import Receiver
 from augfeed.replicas import Directory
@@ -62,6 +63,7 @@ class Loader(FeedInfo, Epochs):
         masks, keypoints, oriented_boxes: also get each box's. They need a step recipe, and a dataset that has
             them.
         labels: the kinds of label to get beside boxes, by name. ["masks"] is the same as `masks=True`.
+        fields: numeric fields of each box's annotation, such as ["track_id"]. A dict maps keys to fields.
         max_boxes: give each sample this many rows of boxes. Boxes past that are dropped, and counted.
         batch_size, shuffle: by default, the recipe's.
         seed: jobs with the same seed get the same samples, and share the work.
@@ -97,6 +99,7 @@ class Loader(FeedInfo, Epochs):
         keypoints: bool = False,
         oriented_boxes: bool = False,
         labels: Iterable[str] | None = None,
+        fields: Fields | None = None,
         max_boxes: int | None = None,
         batch_size: int | None = None,
         seed: int = 0,
@@ -134,6 +137,7 @@ class Loader(FeedInfo, Epochs):
         self.address = address
         addresses = [address] if isinstance(address, str) or not isinstance(address, Sequence) else address
         directory = Directory(addresses, security.credentials(tls), security.metadata(token))
+        self._fields = by_key(fields)
         chosen = choices.choose(
             recipe=recipe,
             override=override,
@@ -143,6 +147,7 @@ class Loader(FeedInfo, Epochs):
             keypoints=keypoints,
             oriented_boxes=oriented_boxes,
             labels=labels,
+            fields=self._fields.values(),
             epochs=epochs,
             classes=classes,
             background=background,
@@ -158,6 +163,7 @@ class Loader(FeedInfo, Epochs):
         self._scoring = coco.Scoring(cluster, chosen, timeout)
         try:
             choices.require_served(chosen, described)
+            require_served(self._fields, described)
             self.batch_size = (
                 described.batch_size if batch_size is None else options.whole("batch_size", batch_size, 1)
             )
@@ -166,7 +172,7 @@ class Loader(FeedInfo, Epochs):
             self.rank, self.world_size = options.ranks(
                 rank, world_size, self._ambient_ranks(), training=described.training
             )
-            tensors = Tensors(described)
+            tensors = Tensors(described, self._fields)
             finish, (self.channels, self.mean, self.std) = choose_finish(
                 described.pixels, dtype, channels, mean, std, scales_first=tensors.of_steps
             )
@@ -228,6 +234,7 @@ class Loader(FeedInfo, Epochs):
             raise OptionError("this Loader is in the test phase already: call validation() on training's")
         inherited: dict[str, Any] = self._inherited | {"feed": self._feed.name, "phase": "test"}
         inherited |= {name: getattr(self._chosen, name) for name in ("masks", "keypoints", "labels")}
+        inherited["fields"] = self._fields
         if options.keys().isdisjoint({"rank", "world_size"}):
             inherited |= {"rank": self.rank, "world_size": self.world_size}
         if "classes" not in options:

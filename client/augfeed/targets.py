@@ -1,6 +1,6 @@
 """A batch as torchvision's and Hugging Face's models take it. This module needs torch."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -8,6 +8,7 @@ import torch
 
 from augfeed.batch import Array, Batch
 from augfeed.errors import OptionError
+from augfeed.fields import clash
 
 Target = dict[str, torch.Tensor]
 ToTensor = Callable[[Any], torch.Tensor]
@@ -48,9 +49,9 @@ def for_torchvision(batch: Batch, tensor: ToTensor) -> tuple[torch.Tensor | list
     columns |= boxes.columns(iscrowd=boxes.crowds.astype(np.int64))
     if "masks" in batch:
         columns["masks"] = _unpadded(boxes.split(tensor(batch["masks"]).view(torch.uint8)), boxes.out_sizes)
-    if "keypoints" in batch:
-        columns |= boxes.columns(keypoints=labels["keypoints"] * np.array([*boxes.extent, 1], np.float32))
+    columns |= boxes.points(labels)
     columns |= _per_image(batch, tensor, image_id=labels["ids"], size=labels["sizes"])
+    columns |= boxes.fields(columns)
     # These models resize and pad for themselves, and would take our padding for a part of the picture.
     return _unpadded(images.unbind(), boxes.out_sizes) if "pixel_mask" in batch else images, _rows(columns)
 
@@ -75,10 +76,10 @@ def for_hugging_face(batch: Batch, tensor: ToTensor, *, masks_padding: bool) -> 
     )
     if masks is not None:
         columns["masks"] = boxes.split(masks)
-    if "keypoints" in batch:
-        columns |= boxes.columns(keypoints=labels["keypoints"] * np.array([*boxes.extent, 1], np.float32))
+    columns |= boxes.points(labels)
     of_images = {"size": sizes.astype(np.int64), "orig_size": labels["sizes"].astype(np.int64)}
     columns |= _per_image(batch, tensor, image_id=labels["ids"][:, None], **of_images)
+    columns |= boxes.fields(columns)
     if masks_padding and "pixel_mask" in batch:
         pixel_mask = tensor(batch["pixel_mask"]).long()
     else:
@@ -93,7 +94,7 @@ class _Boxes:
         labels, (count, _, height, width) = batch.labels_on_host, batch["images"].shape
         if "index_map" in batch or ("masks" in batch and tuple(batch["masks"].shape[1:]) != (height, width)):
             raise OptionError("targets have masks at the picture's size: remove output.reduced_masks")
-        self._tensor, self.extent = tensor, (width, height)
+        self._tensor, self.extent, self._fields = tensor, (width, height), batch.fields_on_host
         self.out_sizes: Array = labels.get("out_sizes", np.tile([height, width], (count, 1)))
         self.corners: Array = labels["boxes"] * np.array(2 * self.extent, np.float32)
         # The feeder tells the two apart only where they differ.
@@ -104,8 +105,19 @@ class _Boxes:
         self._kept = np.flatnonzero(has_area & labels.get("has_mask", True))
         self._counts = np.bincount(labels["box_image"][self._kept], minlength=count).tolist()
 
-    def columns(self, **arrays: Array) -> dict[str, Sequence[torch.Tensor]]:
+    def columns(self, /, **arrays: Array) -> dict[str, Sequence[torch.Tensor]]:
         return {name: self._tensor(array[self._kept]).split(self._counts) for name, array in arrays.items()}
+
+    def points(self, labels: Mapping[str, Array]) -> dict[str, Sequence[torch.Tensor]]:
+        """Those that the job asked for, in pixels."""
+        scale = np.array([*self.extent, 1], np.float32)
+        asked = (name for name in ("keypoints", "oriented_boxes") if name in labels)
+        return self.columns(**{name: labels[name] * scale[: labels[name].shape[-1]] for name in asked})
+
+    def fields(self, taken: Collection[str]) -> dict[str, Sequence[torch.Tensor]]:
+        for key in (key for key in self._fields if key in taken):
+            raise clash(key, "the targets")
+        return self.columns(**self._fields)
 
     def split(self, large: torch.Tensor) -> Sequence[torch.Tensor]:
         """Copies only if it must."""

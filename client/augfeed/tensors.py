@@ -1,5 +1,8 @@
 """What each tensor of a feed is. The Loader goes by roles, since names differ between feeds."""
 
+from collections.abc import Mapping
+from types import MappingProxyType
+
 from augfeed_protos.v1 import feeder_pb2 as pb
 
 # Feeders of version 0.1 describe no tensors. Their other planes are ground truth, which is padded with 0.
@@ -16,10 +19,11 @@ _UNDESCRIBED = [
 class Tensors:
     """A tensor that the feed does not describe is passed on as it is."""
 
-    def __init__(self, feed: pb.Feed) -> None:
+    def __init__(self, feed: pb.Feed, fields: Mapping[str, str] = MappingProxyType({})) -> None:
+        self.fields = fields  # by their keys in a batch
         specs = feed.tensors or _UNDESCRIBED
         self.images = frozenset(spec.name for spec in specs if spec.role == pb.ROLE_IMAGE)
-        self.per_box = frozenset(spec.name for spec in specs if spec.per_box)
+        self.per_box = frozenset(spec.name for spec in specs if spec.per_box).union(fields)
         self.points = [spec.name for spec in specs if spec.role in (pb.ROLE_KEYPOINTS, pb.ROLE_POINTS)]
         self.maps = [spec.name for spec in specs if spec.role == pb.ROLE_MAP]
         self.source_planes = [spec for spec in specs if spec.role == pb.ROLE_SOURCE_PLANE]

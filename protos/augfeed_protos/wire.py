@@ -29,6 +29,7 @@ DTYPES: dict[int, np.dtype[Any]] = {
     pb.DATA_TYPE_FLOAT16: np.dtype("<f2"),
     pb.DATA_TYPE_FLOAT32: np.dtype("<f4"),
     pb.DATA_TYPE_UINT16: np.dtype("<u2"),
+    pb.DATA_TYPE_FLOAT64: np.dtype("<f8"),
 }
 DATA_TYPES = {dtype: pb.DataType.ValueType(code) for code, dtype in DTYPES.items()}
 

@@ -49,7 +49,7 @@ def test_mixed_sizes_are_padded_right_and_bottom_after_normalising(painted, tran
 
 def test_only_what_was_asked_for_comes(painted):
     usual = {"ids", "sizes", "to_source", "filler", "replaced", "images", "out_sizes"}
-    usual |= {"boxes", "labels", "difficult", "box_image", "box_source"}
+    usual |= {"boxes", "labels", "difficult", "box_image", "box_source", "box_index"}
     assert first(painted(batch_size=1)).keys() == usual
     assert first(painted(**EXTRAS)).keys() == usual | {"pixel_mask", "masks", "has_mask", "keypoints"}
 

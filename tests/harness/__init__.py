@@ -21,7 +21,7 @@ from augfeed import Batch, Loader
 
 Value = TypeVar("Value")
 AUGFEED = (sys.executable, "-m", "augfeed_server")
-_PER_BOX = ("boxes", "labels", "difficult", "box_source", "masks", "has_mask", "keypoints")
+_PER_BOX = ("boxes", "labels", "difficult", "box_source", "box_index", "masks", "has_mask", "keypoints")
 _HTTP = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 

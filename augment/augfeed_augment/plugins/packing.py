@@ -38,7 +38,7 @@ def unpack(
             box_labels[kind.name] = _unpack_masks(labels, height, width)
         elif kind.has_points:
             box_labels[kind.name] = labels[kind.name] * np.array([width, height, 1.0])[: kind.shape[-1]]
-        else:
+        elif not kind.field:
             box_labels[kind.name] = labels[kind.name]
     return Sample(
         np.asarray(cv2.merge(list(packed.planes["images"][:: -1 if rgb else 1])), np.uint8),
@@ -53,6 +53,8 @@ def unpack(
         labels["mask_windows"][:, 2] > 0 if MASKS in kinds else None,
         box_labels,
         pixel_labels,
+        {kind.field: labels[kind.name] for kind in kinds if kind.field},
+        labels["box_index"],
     )
 
 
@@ -72,6 +74,9 @@ def pack(
     labels, count = {"boxes": boxes.clip(0, 1).astype(np.float32)}, len(boxes)
     for name in ("labels", "difficult", "box_source"):
         labels[name] = _cast(name, _checked(name, getattr(sample, name), (count,)), given.labels[name].dtype)
+    places = np.asarray(sample.box_index)
+    places = places if places.shape == (count,) else np.full(count, -1)
+    labels["box_index"] = _cast("box_index", _checked("box_index", places, (count,)), np.int64)
     if (crowds := given.labels.get(CROWDS.name)) is not None:
         # A step may rebuild its rows, so a crowd is known again by its source, its class and its mark.
         ours, theirs = (each["box_source"] << 24 | each["labels"] for each in (labels, given.labels))
@@ -85,6 +90,8 @@ def pack(
             planes[name] = _cast(name, plane, kind.dtype).reshape(-1, height, width)
             if kind.valid:
                 planes[kind.valid] = planes[name] != kind.fill
+        elif kind.field:
+            labels[name] = _pack_field(kind.field, sample.fields.get(kind.field), count, given.labels[name])
         elif kind.moves != "masks":
             values = _checked(name, own.get(name), (count, *given.labels[name].shape[1:]))
             values = _pack_points(values, height, width) if kind.has_points else values
@@ -119,6 +126,16 @@ def _cut_oriented(labels: dict[str, NDArray[Any]], given: Packed, height: int, w
     labels["boxes"] = (shown / np.tile(size, 2)).clip(0, 1).astype(np.float32)
 
 
+def _pack_field(name: str, values: Any, count: int, given: NDArray[Any]) -> NDArray[Any]:
+    """NaN stays among floats, where it means no value. Floats must not round a large id."""
+    array = _checked(name, values, (count,), allows_nan=given.dtype.kind == "f")
+    if given.dtype.kind == "f":
+        return array.astype(given.dtype)
+    if array.dtype.kind == "f" and (np.abs(array) >= 2.0 ** (np.finfo(array.dtype).nmant + 1)).any():
+        raise WrongResultError(f"returned {name} as {array.dtype}, which rounds it: keep it {given.dtype}")
+    return _cast(name, array, given.dtype)
+
+
 def _pack_points(in_pixels: NDArray[Any], height: int, width: int) -> NDArray[Any]:
     points: NDArray[Any] = in_pixels / [width, height, 1][: in_pixels.shape[-1]]
     if points.shape[-1] == 2:
@@ -141,12 +158,12 @@ def _checked_image(image: object, size: tuple[int, ...], largest: tuple[int, int
     return image
 
 
-def _checked(name: str, value: Any, shape: tuple[int, ...]) -> NDArray[Any]:
+def _checked(name: str, value: Any, shape: tuple[int, ...], *, allows_nan: bool = False) -> NDArray[Any]:
     try:
         array = np.asarray(value)
     except ValueError:
         raise WrongResultError(f"returned {name} of several shapes") from None
-    if array.dtype.kind not in "biuf" or (array.dtype.kind == "f" and not np.isfinite(array).all()):
+    if array.dtype.kind not in "biuf" or (np.isinf(array) if allows_nan else ~np.isfinite(array)).any():
         raise WrongResultError(f"returned {name} that are not finite numbers")
     if array.shape != shape and (array.size or shape[0]):
         raise WrongResultError(

@@ -1,11 +1,19 @@
 """What a plan step edits."""
 
 import math
+from collections.abc import Mapping
+from types import MappingProxyType
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from augfeed_augment.labels import KEYPOINTS, LabelKind
+
+# What every box has beside its corners and its class.
+DIFFICULT, SOURCE, INDEX = _OWN = [
+    LabelKind(name, "box", "kept") for name in ("difficult", "source", "index")
+]
 _MOST_MOVES = 16
 _MOST_SIDE = 32_768
 
@@ -30,13 +38,21 @@ class Picture:
     Attributes:
         width, height: in pixels.
         boxes: (M, 4), x0, y0, x1, y1 in pixels. Read-only, like `labels`. Masks and keypoints follow them.
-        labels: (M,) class numbers.
+        labels, difficult, box_source, box_index: (M,), as a Sample has them.
+        keypoints, box_labels, fields: those that the job asked for, likewise. Points are in pixels.
         epoch: the epoch that the sample is for.
     """
 
     def __init__(
-        self, size: tuple[int, int], boxes: NDArray[np.float64], labels: NDArray[Any], epoch: int
+        self,
+        size: tuple[int, int],
+        boxes: NDArray[np.float64],
+        labels: NDArray[Any],
+        epoch: int,
+        others: Mapping[LabelKind, NDArray[Any]] = MappingProxyType({}),
+        flipped_keypoints: NDArray[np.int64] | None = None,
     ) -> None:
+        self._others, self._flipped = dict(others), flipped_keypoints
         self._size, self._boxes, self._labels, self.epoch = size, boxes, labels, epoch
         self._rows = np.arange(len(boxes))
         self._moves: list[Move] = []
@@ -56,6 +72,34 @@ class Picture:
     @property
     def labels(self) -> NDArray[Any]:
         return _read_only(self._labels[self._rows])
+
+    @property
+    def difficult(self) -> NDArray[np.bool_]:
+        return self._of(DIFFICULT)
+
+    @property
+    def box_source(self) -> NDArray[np.int64]:
+        return self._of(SOURCE)
+
+    @property
+    def box_index(self) -> NDArray[np.int64]:
+        return self._of(INDEX)
+
+    @property
+    def keypoints(self) -> NDArray[np.float64] | None:
+        return self._of(KEYPOINTS) if KEYPOINTS in self._others else None
+
+    @property
+    def box_labels(self) -> dict[str, NDArray[Any]]:
+        kinds = (kind for kind in self._others if kind not in (*_OWN, KEYPOINTS) and not kind.field)
+        return {kind.name: self._of(kind) for kind in kinds}
+
+    @property
+    def fields(self) -> dict[str, NDArray[Any]]:
+        return {kind.field: self._of(kind) for kind in self._others if kind.field}
+
+    def _of(self, kind: LabelKind) -> NDArray[Any]:
+        return _read_only(self._others[kind][self._rows])
 
     def crop(self, x: float, y: float, width: float, height: float) -> Self:
         """Cuts out a window, rounded to pixels. Any part outside the picture gets the step's `fill`."""
@@ -82,6 +126,13 @@ class Picture:
         self._moves.append(Move(matrix, size))
         corners = np.sort(self._boxes.reshape(-1, 2, 2) * matrix[::4] + matrix[2::3], axis=1).clip(0, size)
         self._size, self._boxes = size, corners.reshape(-1, 4)
+        for kind in (kind for kind in self._others if kind.moves != "kept"):
+            points = self._others[kind] = self._others[kind].copy()
+            points[..., :2] = points[..., :2] * matrix[::4] + matrix[2::3]
+            if kind.has_sides:
+                points[(points[..., 2] <= 0) | (points[..., :2].clip(0, size) != points[..., :2]).any(-1)] = 0
+                if matrix[0] < 0 and self._flipped is not None:
+                    self._others[kind] = points[:, self._flipped]
         return self.keep((corners[self._rows, 1] > corners[self._rows, 0]).all(axis=1))
 
 

@@ -28,15 +28,18 @@ class Sample:
     # The job's other kinds of label, by name. Points are in pixels, and planes have the image's size.
     box_labels: dict[str, NDArray[Any]] = field(default_factory=dict)
     pixel_labels: dict[str, NDArray[Any]] = field(default_factory=dict)
+    fields: dict[str, NDArray[Any]] = field(default_factory=dict)  # each (M,): those that the job asked for
+    box_index: NDArray[np.int64] | None = None  # (M,)
 
     def keep(self, chosen: ArrayLike) -> Self:
         """Drops all other boxes, with all that belongs to them. Takes a bool for each box, or indices."""
         index = as_index(chosen)
-        # A step that adds boxes need not know of `has_mask`.
-        if self.has_mask is not None:
-            self.has_mask = self.has_mask[index] if len(self.has_mask) == len(self.labels) else None
+        for name in ("has_mask", "box_index"):  # a step that adds boxes need not know of these
+            if (array := getattr(self, name)) is not None:
+                setattr(self, name, array[index] if len(array) == len(self.labels) else None)
         for name in _PER_BOX:
             if (array := getattr(self, name)) is not None:
                 setattr(self, name, array[index])
         self.box_labels = {name: array[index] for name, array in self.box_labels.items()}
+        self.fields = {name: array[index] for name, array in self.fields.items()}
         return self

@@ -36,7 +36,7 @@ class Call(NamedTuple):
 class Item(NamedTuple):
     key: int
     epoch: int
-    content: Any  # a Packed for a pixel step; a size, boxes and labels for a plan step
+    content: Any  # a Packed for a pixel step; a size, boxes, labels and other kinds for a plan step
 
 
 class Failure(NamedTuple):
@@ -107,8 +107,8 @@ def _edit_pixels(step: OwnStep, call: Call, item: Item) -> packing.Packed:
 
 
 def _edit_plan(step: OwnStep, call: Call, item: Item) -> picture.Edits:
-    (width, height), boxes, labels = item.content
-    given, most = picture.Picture((width, height), boxes, labels, item.epoch), call.max_size or (0, 0)
+    ((width, height), boxes, labels, others), most = item.content, call.max_size or (0, 0)
+    given = picture.Picture((width, height), boxes, labels, item.epoch, others, call.flipped_keypoints)
     result = step(given, _seeded(item.key), **call.options)
     return picture.edits_of(result, given, (max(width, most[0]), max(height, most[1])))
 

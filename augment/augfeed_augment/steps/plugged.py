@@ -9,14 +9,16 @@ from numpy.typing import NDArray
 
 from augfeed_augment.family import digest
 from augfeed_augment.gpu import Gpu
-from augfeed_augment.labels import KEYPOINTS
+from augfeed_augment.labels import KEYPOINTS, LabelKind
 from augfeed_augment.mixed import MixedProgram
 from augfeed_augment.plugins import processes
-from augfeed_augment.plugins.picture import Edits
+from augfeed_augment.plugins.picture import DIFFICULT, INDEX, SOURCE, Edits
 from augfeed_augment.plugins.registry import Plugin
 from augfeed_augment.plugins.worker import Call, Failure, Item
 from augfeed_augment.program import (
     Annotations,
+    Column,
+    Masks,
     PixelTable,
     Plan,
     Points,
@@ -27,9 +29,11 @@ from augfeed_augment.program import (
 )
 from augfeed_augment.recipes.plugin_checks import plugins_of
 from augfeed_augment.renumbered import RenumberedProgram
+from augfeed_augment.steps.box_labels import move_box_labels
 from augfeed_augment.steps.draft import Draft, Shared
 from augfeed_augment.steps.layers import SMOOTH
 from augfeed_augment.steps.pixel_steps import PixelStep, run_pixel_steps
+from augfeed_augment.steps.placing import place
 from augfeed_augment.steps.program import StepProgram
 from augfeed_augment.steps.step import Step
 from augfeed_protos.v1.recipe_pb2 import Recipe
@@ -110,11 +114,12 @@ class _Planning:
         samples = [sample for sample in draft.active.nonzero()[0].tolist() if sample not in self.failures]
         boxes, labels = draft.boxes, draft.shared.annotations.boxes.labels
         rows = {n: np.flatnonzero(boxes["kept"] & (boxes["owner"] == n)) for n in samples}
-        sizes = draft.sizes.astype(np.int64).tolist()
-        items = [
-            Item(keys[n], epochs[n], (sizes[n], boxes["corners"][own], labels[boxes["row"][own]]))
-            for n, own in rows.items()
-        ]
+        sizes, others = draft.sizes.astype(np.int64).tolist(), _other_labels(draft, program.plain.columns)
+        items = []
+        for n, own in rows.items():
+            its = {kind: values[own] for kind, values in others.items()}
+            content = sizes[n], boxes["corners"][own], labels[boxes["row"][own]], its
+            items.append(Item(keys[n], epochs[n], content))
         edits: dict[int, Edits] = {}
         for sample, result in zip(samples, processes.run(plugin, call, items), strict=True):
             if reason := result.reason if isinstance(result, Failure) else self._misfit(result):
@@ -128,6 +133,28 @@ class _Planning:
         if self._program.may_flip or all(move.matrix[0] > 0 for move in edits.moves):
             return None
         return "mirrors keypoints, but the dataset does not say which are left and right: give it flip_idx"
+
+
+def _other_labels(draft: Draft, columns: dict[LabelKind, Column]) -> dict[LabelKind, NDArray[Any]]:
+    """For each of the draft's boxes, with points in pixels. Masks have no pixels yet."""
+    boxes, table = draft.boxes, draft.shared.annotations.boxes
+    sources = draft.shared.ids[boxes["owner"], boxes["slot"]]
+    others = {
+        DIFFICULT: table.difficult[boxes["row"]],
+        SOURCE: sources,
+        INDEX: boxes["row"] - table.offsets[sources],
+    }
+    columns = {kind: column for kind, column in columns.items() if not isinstance(column, Masks)}
+    if columns:
+        _, moved, _ = move_box_labels(
+            columns, draft, place(draft), boxes, clamp_keypoints=False, outlined=False
+        )
+        for kind in columns:
+            others[kind] = moved[kind.name]
+            if kind.moves != "kept":
+                others[kind] = others[kind].astype(np.float64)
+                others[kind][..., :2] *= draft.sizes[boxes["owner"], None]
+    return others
 
 
 def _call_of(plugin: Plugin, settings: Any, program: PluggedProgram, annotations: Annotations) -> Call:

@@ -44,6 +44,7 @@ _BOXES = (
     TensorSpec("labels", "label", np.dtype(np.int64), per_box=True),
     TensorSpec("difficult", "label", np.dtype(np.bool_), per_box=True),
     TensorSpec("box_source", "label", np.dtype(np.int64), per_box=True),
+    TensorSpec("box_index", "label", np.dtype(np.int64), per_box=True),
     TensorSpec("box_image", "box_owner", np.dtype(np.int64), per_box=True),
 )
 
@@ -135,6 +136,7 @@ class StepProgram:
             outlined=self._reduced is not None,
         )
         owners, rows = boxes["owner"].astype(np.int64), boxes["row"]
+        sources_of_boxes = draft.shared.ids[owners, boxes["slot"]]
         shares = boxes["corners"].reshape(-1, 2, 2) / draft.sizes[owners, None]
         labels |= {
             "to_source": to_source(placed),
@@ -142,7 +144,8 @@ class StepProgram:
             "boxes": shares.reshape(-1, 4).astype(np.float32),
             "labels": annotations.boxes.labels[rows].astype(np.int64),
             "difficult": annotations.boxes.difficult[rows],
-            "box_source": draft.shared.ids[owners, boxes["slot"]],
+            "box_source": sources_of_boxes,
+            "box_index": rows - annotations.boxes.offsets[sources_of_boxes],
             "box_image": owners,
         }
         if self._crowds is not None:
@@ -215,7 +218,8 @@ def _depth_factors(placed: Placed, sources: Array, annotations: Annotations) -> 
 
 
 def _require_kinds(kinds: list[LabelKind], annotations: Annotations) -> None:
-    for name in (kind.name for kind in kinds if kind.name not in annotations.kinds):
+    """Which fields there are shows only when one is read, which then says what is wrong."""
+    for name in (kind.name for kind in kinds if not kind.field and kind.name not in annotations.kinds):
         raise UnfitError(f"the dataset has no {name}: use one that has them, or do without")
 
 

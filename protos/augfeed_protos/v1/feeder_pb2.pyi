@@ -150,6 +150,7 @@ class _DataTypeEnumTypeWrapper(google.protobuf.internal.enum_type_wrapper._EnumT
     DATA_TYPE_FLOAT16: _DataType.ValueType  # 5
     DATA_TYPE_FLOAT32: _DataType.ValueType  # 6
     DATA_TYPE_UINT16: _DataType.ValueType  # 7
+    DATA_TYPE_FLOAT64: _DataType.ValueType  # 8
 
 class DataType(_DataType, metaclass=_DataTypeEnumTypeWrapper): ...
 
@@ -162,6 +163,7 @@ DATA_TYPE_INT64: DataType.ValueType  # 4
 DATA_TYPE_FLOAT16: DataType.ValueType  # 5
 DATA_TYPE_FLOAT32: DataType.ValueType  # 6
 DATA_TYPE_UINT16: DataType.ValueType  # 7
+DATA_TYPE_FLOAT64: DataType.ValueType  # 8
 global___DataType = DataType
 
 @typing.final
@@ -183,6 +185,7 @@ class Choices(google.protobuf.message.Message):
     CLASSES_FIELD_NUMBER: builtins.int
     WITHOUT_BACKGROUND_FIELD_NUMBER: builtins.int
     BALANCE_FIELD_NUMBER: builtins.int
+    FIELDS_FIELD_NUMBER: builtins.int
     recipe: builtins.str
     """A preset's name, or a JSON object in the form of a recipe's YAML."""
     override: builtins.str
@@ -221,6 +224,12 @@ class Choices(google.protobuf.message.Message):
     def classes(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
         """The name of each label from 0, in place of the dataset's numbering."""
 
+    @property
+    def fields(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """Numeric fields of objects' annotations. Each is a tensor named "fields." and the field: int64 with -1
+        for a box that has no value, or float64 with NaN if not all values are whole.
+        """
+
     def __init__(
         self,
         *,
@@ -237,9 +246,10 @@ class Choices(google.protobuf.message.Message):
         classes: collections.abc.Iterable[builtins.str] | None = ...,
         without_background: builtins.bool = ...,
         balance: builtins.float | None = ...,
+        fields: collections.abc.Iterable[builtins.str] | None = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["_balance", b"_balance", "balance", b"balance", "validates", b"validates"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_balance", b"_balance", "balance", b"balance", "classes", b"classes", "epochs", b"epochs", "keypoints", b"keypoints", "labels", b"labels", "masks", b"masks", "override", b"override", "phase", b"phase", "recipe", b"recipe", "sample_names", b"sample_names", "subset", b"subset", "validates", b"validates", "without_background", b"without_background"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["_balance", b"_balance", "balance", b"balance", "classes", b"classes", "epochs", b"epochs", "fields", b"fields", "keypoints", b"keypoints", "labels", b"labels", "masks", b"masks", "override", b"override", "phase", b"phase", "recipe", b"recipe", "sample_names", b"sample_names", "subset", b"subset", "validates", b"validates", "without_background", b"without_background"]) -> None: ...
     def WhichOneof(self, oneof_group: typing.Literal["_balance", b"_balance"]) -> typing.Literal["balance"] | None: ...
 
 global___Choices = Choices

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any, cast
 
 from augfeed_augment.cpu.jit import Array
-from augfeed_augment.labels import KEYPOINTS, LABEL_KINDS, MASKS
+from augfeed_augment.labels import KEYPOINTS, LABEL_KINDS, MASKS, field_kind
 from augfeed_augment.programs import requirements_of
 from augfeed_augment.recipes import Phase, RecipeError
 from augfeed_augment.recipes.errors import require
@@ -153,7 +153,8 @@ def _kinds(choices: pb.Choices) -> frozenset[str]:
     if unknown := sorted(names - LABEL_KINDS.keys()):
         known = ", ".join(name for name, kind in LABEL_KINDS.items() if kind.moves != "vectors")
         raise SetupError(f"labels has {quoted(unknown[0])}, which is no kind of label: use {known}")
-    return names
+    require(all(choices.fields), "fields", "", "give each field's name")
+    return names | {field_kind(field).name for field in choices.fields}
 
 
 def _within(origin: Configured, most_bytes: int, feed: Feed) -> Feed:
