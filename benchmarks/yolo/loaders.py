@@ -29,7 +29,7 @@ def trainer_for(data: Path, task: str, cache: bool, feeder: dict | None = None, 
 
     model = YOLO(_MODELS[task])
     kind = model.task_map[task]["trainer"]
-    kind = kind if feeder is None else with_feeder(kind, Connection(None, None, None, feeder))
+    kind = kind if feeder is None else with_feeder(kind, Connection(None, None, None, feeder), task)
     arguments = {"model": _MODELS[task], "data": str(data), "cache": cache and "ram", "batch": BATCH}
     arguments |= {"device": "cpu", "verbose": False, "project": str(data.parent / "runs")}
     trainer = kind(overrides=arguments | more)

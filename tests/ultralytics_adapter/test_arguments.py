@@ -126,7 +126,6 @@ def test_a_private_feeder_sees_only_the_trainers_gpu(monkeypatch, device, visibl
 @pytest.mark.parametrize(
     ("name", "cause"),
     [
-        ("yolov8n-obb.yaml", "task is 'obb'"),
         ("yolov8n-cls.yaml", "task is 'classify'"),
         ("yolov8n-worldv2.yaml", "model is a YOLOWorld"),
     ],

@@ -12,34 +12,14 @@ from ultralytics.data.utils import IMG_FORMATS
 
 from augfeed import OptionError
 from augfeed_server.datasets.formats.yolo.given import SUFFIXES
-from tests.ultralytics_adapter.helpers import IDENTITY, before_training, changed, stock_dataset
-
-
-def compare(trainer):
-    """Holds one epoch against theirs, and returns the first batch of each."""
-    stock, pairs = stock_dataset(trainer), []
-    for row, label in enumerate(stock.labels):  # they leave a list's relative paths so
-        label["im_file"] = stock.im_files[row] = str(Path(label["im_file"]).absolute())
-    for ours in trainer.train_loader:
-        theirs = stock.collate_fn([stock[stock.im_files.index(file)] for file in ours["im_file"]])
-        assert ours.keys() == theirs.keys()
-        for key, value in theirs.items():
-            if isinstance(value, torch.Tensor):
-                torch.testing.assert_close(ours[key], value, rtol=0, atol=1e-5 * value.is_floating_point())
-            else:
-                assert ours[key] == value, key
-        pairs.append((ours, theirs))
-    assert sorted(file for ours, _ in pairs for file in ours["im_file"]) == stock.im_files
-    assert len(trainer.train_loader.dataset) == len(stock)
-    for ours, theirs in zip(trainer.train_loader.dataset.labels, stock.labels, strict=True):
-        assert (ours["im_file"], ours["shape"]) == (theirs["im_file"], tuple(theirs["shape"]))
-        for key in ("cls", "bboxes"):
-            np.testing.assert_allclose(np.sort(ours[key], 0), np.sort(theirs[key], 0), atol=1e-4)
-    return pairs[0]
-
-
-def losses(trainer):
-    return [trainer.model(trainer.preprocess_batch(batch))[0].detach() for batch in compare(trainer)]
+from tests.ultralytics_adapter.helpers import (
+    IDENTITY,
+    before_training,
+    changed,
+    compare,
+    losses,
+    stock_dataset,
+)
 
 
 @pytest.mark.parametrize(

@@ -14,12 +14,11 @@ from typing import Any
 from augfeed.errors import OptionError
 from augfeed.security import TlsOption
 from augfeed.ultralytics.connection import TOKEN_VARIABLE, Connection
-from augfeed.ultralytics.recipes import recipe
+from augfeed.ultralytics.recipes import TASKS, recipe
 
 __all__ = ["recipe", "train"]
 
 _OLDEST = (8, 4, 190)
-_TASKS = ("detect", "segment", "pose")
 
 
 def train(
@@ -38,7 +37,7 @@ def train(
     An argument that cannot be honoured raises OptionError. Validation stays Ultralytics' own.
 
     Args:
-        model: a `YOLO` for detection, instance segmentation or pose.
+        model: a `YOLO` for any task but classification.
         address: of a shared feeder. By default, one private feeder is started for this machine's ranks.
         feed, token, tls: with `address`, as for `augfeed.Loader`.
         feeder: the private feeder's options as for `augfeed.local()`, such as {"cache": "20GiB"}.
@@ -52,7 +51,7 @@ def train(
 
     from augfeed.ultralytics.trainer import with_feeder  # it imports torch, which `recipe` does not need
 
-    fed = with_feeder(base, Connection(address, feed, tls, feeder))
+    fed = with_feeder(base, Connection(address, feed, tls, feeder), model.task)
     if token is not None:
         os.environ[TOKEN_VARIABLE] = token
     try:
@@ -67,8 +66,8 @@ def _trainer_of(model: Any, own: type | None) -> type:
     version = sys.modules["ultralytics"].__version__
     if tuple(map(int, re.findall(r"\d+", version)[:3])) < _OLDEST:
         raise OptionError(f"Ultralytics is {version}; upgrade it to {'.'.join(map(str, _OLDEST))} or later")
-    if model.task not in _TASKS:
-        raise OptionError(f"task is {model.task!r}; augfeed trains only {', '.join(_TASKS)}")
+    if model.task not in TASKS:
+        raise OptionError(f"task is {model.task!r}; augfeed trains only {', '.join(TASKS)}")
     base = own or model.task_map[model.task].get("trainer")
     if not isinstance(base, type):
         raise OptionError(f"model is a {type(model).__name__}, for which Ultralytics has no trainer")

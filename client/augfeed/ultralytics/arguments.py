@@ -10,7 +10,7 @@ from augfeed.ultralytics.recipes import recipe
 # The trainer says when the mosaics end, since under `time` it changes its mind.
 IN_RECIPE = frozenset(inspect.signature(recipe).parameters) - {"epochs", "close_mosaic"}
 FOR_FEEDER = frozenset(
-    {"data", "task", "batch", "seed", "workers", "cache", "fraction", "classes", "single_cls", "compile"}
+    {"data", "batch", "seed", "workers", "cache", "fraction", "classes", "single_cls", "compile"}
     | {"rect", "augmentations"}
 )
 # These act on the model, on finished batches, on validation, or in other modes and tasks.
@@ -43,6 +43,11 @@ def check(args: Any, defaults: Mapping[str, Any], data: Mapping[str, Any], *, is
         raise OptionError(f"cache is {args.cache!r}; augfeed caches only in memory, so use 'ram' or False")
     if data.get("channels", 3) != 3:
         raise OptionError(f"channels is {data['channels']!r} in the dataset's YAML; augfeed serves only 3")
+    if args.task == "semantic" and not data.get("masks_dir"):
+        raise OptionError(
+            "masks_dir is missing in the dataset's YAML; augfeed reads semantic labels from masks, "
+            "and not from polygons"
+        )
     kept_classes(args, data)
     recipe(**{name: getattr(args, name) for name in IN_RECIPE - {"imgsz"}})  # the trainer rounds imgsz later
 

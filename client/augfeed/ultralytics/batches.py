@@ -17,15 +17,25 @@ def for_trainer(
 ) -> dict[str, Any]:
     """`tensor` takes an array to the trainer's device."""
     labels = batch.labels_on_host
-    corners, owners, sizes = labels["boxes"], labels["box_image"], labels["sizes"]
+    theirs: dict[str, Any] = {
+        "img": tensor(batch["images"]),
+        "im_file": tuple(names[each] for each in labels["ids"].tolist()),
+    }
+    if args.task == "depth":
+        return theirs | {"depth": tensor(batch["depth"])}
+    sizes = labels["sizes"]
+    if args.task == "semantic":
+        loaded = np.ceil(sizes * (args.imgsz / sizes.min(axis=1, keepdims=True)))
+        theirs |= {"ori_shape": _pairs(sizes), "ratio_pad": _pairs(loaded / sizes)}
+        return theirs | {"semantic_mask": tensor(batch["semantic"]).int()}
+    corners, owners = labels["boxes"], labels["box_image"]
     classes = np.zeros_like(labels["labels"]) if args.single_cls else labels["labels"]
     loaded = np.minimum(np.ceil(sizes * (args.imgsz / sizes.max(axis=1, keepdims=True))), args.imgsz)
-    theirs = {
-        "img": tensor(batch["images"]),
+    boxes = _rotated(labels["oriented_boxes"]) if args.task == "obb" else centred(corners)
+    theirs |= {
         "batch_idx": tensor(owners.astype(np.float32)),
         "cls": tensor(classes.astype(np.float32)[:, None]),
-        "bboxes": tensor(centred(corners)),
-        "im_file": tuple(names[each] for each in labels["ids"].tolist()),
+        "bboxes": tensor(boxes),
         "ori_shape": _pairs(sizes),
         "resized_shape": _pairs(labels["out_sizes"]),
         "ratio_pad": _pairs(loaded / sizes),
@@ -46,6 +56,25 @@ def for_trainer(
 
 def centred(corners: Array) -> Array:
     return np.hstack([(corners[:, :2] + corners[:, 2:]) / 2, corners[:, 2:] - corners[:, :2]])
+
+
+def _rotated(corners: Array) -> Array:
+    """The smallest rectangle round each four corners of a square picture: centre, long and short side, angle.
+
+    One of its sides runs through two of the corners, so those six directions are all that is tried.
+    """
+    points = corners.astype(np.float64) @ np.array([1, 1j])
+    first, second = np.triu_indices(4, 1)
+    turns = np.exp(1j * np.angle(points[:, first] - points[:, second]))
+    turned = points[:, None] / turns[..., None]
+    both = np.stack([turned.real, turned.imag], axis=2)
+    low, high = both.min(axis=3), both.max(axis=3)
+    best = np.arange(len(points)), (high - low).prod(axis=2).argmin(axis=1)
+    sides, centres = (high - low)[best], (high + low)[best] @ np.array([0.5, 0.5j]) * turns[best]
+    angles = np.angle(turns[best]) + np.pi / 2 * sides.argmax(axis=1)
+    angles = (angles + np.pi / 4) % np.pi - np.pi / 4
+    rows = np.column_stack([centres.real, centres.imag, sides.max(axis=1), sides.min(axis=1), angles])
+    return rows.astype(np.float32)
 
 
 def _pairs(rows: Array) -> tuple[tuple[float, ...], ...]:

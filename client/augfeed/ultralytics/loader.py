@@ -1,15 +1,21 @@
 """A Loader with the members that Ultralytics' trainer uses of its own training loader."""
 
 import functools
+import itertools
 import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
+from augfeed.batch import Array
 from augfeed.device_loader import DeviceLoader, open_loader
+from augfeed.errors import OptionError
+from augfeed.loader import Loader
 from augfeed.ultralytics import arguments
 from augfeed.ultralytics.batches import centred, for_trainer
+from augfeed.ultralytics.planes import label_table
+from augfeed.ultralytics.recipes import PLANE_TASKS
 
 
 class TrainingLoader:
@@ -26,6 +32,7 @@ class TrainingLoader:
             "phase": "train",
             "masks": args.task == "segment",
             "keypoints": args.task == "pose",
+            "oriented_boxes": args.task == "obb",
             "batch_size": batch_size,
             "seed": args.seed,
             "shuffle": True,
@@ -33,6 +40,14 @@ class TrainingLoader:
             "dtype": "uint8",
         }
         self.loader = self._open()
+        try:
+            if self.loader.task != (args.task if args.task in PLANE_TASKS else "detection"):
+                raise OptionError(f"task is {args.task!r}, but the feeder serves {self.loader.task} data")
+            is_shared = trainer.connection.address is not None
+            self._table = label_table(self.loader, args, trainer.data, is_shared=is_shared)
+        except OptionError:
+            self.close()
+            raise
         samples = arguments.kept_samples(args, self.loader.samples)
         self.batch_size = min(batch_size, max(samples // self.loader.world_size, 1))
         if samples < self.loader.samples:
@@ -51,7 +66,23 @@ class TrainingLoader:
         # The trainer tells a lone loader no epoch, though it starts late on a resume and may repeat one.
         loader.set_epoch(getattr(trainer, "epoch", trainer.start_epoch))
         for batch in loader.on_device():
-            yield for_trainer(batch, loader.tensor, self.dataset.im_files, trainer.args, trainer.data)
+            theirs = for_trainer(batch, loader.tensor, self.dataset.im_files, trainer.args, trainer.data)
+            if self._table is not None:
+                theirs["semantic_mask"] = loader.tensor(self._table)[theirs["semantic_mask"]]
+            yield theirs
+
+    def source_planes(self, most: int | None) -> Iterator[Array]:
+        """The semantic labels or the depth of so many samples, without augmentation."""
+        key, still = self.loader.task, {"train": {"steps": [{"flip": {"p": 0}}]}}
+        options: dict[str, Any] = self._options | {
+            "recipe": still,
+            "batch_size": 1,
+            "rank": 0,
+            "world_size": 1,
+        }
+        with Loader(self._address, **options) as loader:
+            for batch in itertools.islice(loader, most):
+                yield batch[key] if self._table is None else self._table[batch[key]]
 
     def stop_mixing(self, args: Any) -> None:
         """It takes effect with `reset`."""
@@ -83,6 +114,9 @@ class _Dataset:
     @functools.cached_property
     def labels(self) -> list[dict[str, Any]]:
         """Each picture's classes and boxes, for the plot of labels and for class weights."""
+        if self._owner.loader.task in PLANE_TASKS:
+            none = {"cls": np.zeros((0, 1), np.float32), "bboxes": np.zeros((0, 4), np.float32)}
+            return [{"im_file": name, **none} for name in self.im_files[: len(self)]]
         arrays = self._owner.loader.box_arrays()
         classes = np.zeros_like(arrays["labels"]) if self._is_single_class else arrays["labels"]
         cls, boxes = classes.astype(np.float32)[:, None], centred(arrays["corners"].reshape(-1, 4))

@@ -7,11 +7,14 @@ from typing import Any
 from augfeed.errors import OptionError
 from augfeed.options import whole
 
+TASKS = ("detect", "segment", "pose", "obb", "semantic", "depth")
+PLANE_TASKS = ("semantic", "depth")  # which have a label for each pixel, and no objects
 _LEAST_SCALE, _MOST_SCALE = 1 / 64, 64
 
 
 def recipe(
     *,
+    task: str = "detect",
     imgsz: int = 640,
     epochs: int | None = None,
     close_mosaic: int = 10,
@@ -38,6 +41,12 @@ def recipe(
 
     Without `epochs`, `close_mosaic` counts from the Loader's `epochs`, by at most a quarter of them.
     """
+    if task not in TASKS:
+        raise OptionError(f"task is {task!r}; augfeed trains only {', '.join(TASKS)}")
+    if task == "depth":
+        mosaic = mixup = cutmix = 0
+    if task in PLANE_TASKS:
+        copy_paste = 0
     if copy_paste_mode not in ("flip", "mixup"):
         raise OptionError(f"copy_paste_mode is {copy_paste_mode!r}; use 'flip' or 'mixup'")
     pasted = _number("copy_paste", copy_paste)
@@ -51,7 +60,7 @@ def recipe(
         "cutmix": {"p": _number("cutmix", cutmix)},
     }
     end = {"until_epoch": _last_epoch(epochs, close_mosaic)}
-    steps = {
+    steps: dict[str, dict[str, Any]] = {
         **{name: fields | end for name, fields in mixing.items()},
         "affine": {
             "low": low,
@@ -71,6 +80,8 @@ def recipe(
         "flip": {"p": _number("fliplr", fliplr)},
         "swap_channels": {"p": _number("bgr", bgr)},
     }
+    if task == "semantic":
+        steps |= {"long_side": {"p": 0}, "short_side": {"p": 1}, "mosaic": steps["mosaic"] | {"fit": False}}
     masks = {"ratio": whole("mask_ratio", mask_ratio, 1, 64), "index_map": bool(overlap_mask)}
     return {
         "preset": "yolo",

@@ -14,6 +14,7 @@ from augfeed.private_feeder import PrivateFeeder
 from augfeed.ultralytics import arguments
 from augfeed.ultralytics.connection import Connection, await_start
 from augfeed.ultralytics.loader import TrainingLoader
+from augfeed.ultralytics.planes import STATISTICS
 
 log = logging.getLogger("augfeed")
 
@@ -105,6 +106,7 @@ class _FeederMethods(_Trainer):
             )
 
 
-def with_feeder(base: type, connection: Connection) -> type:
+def with_feeder(base: type, connection: Connection, task: str) -> type:
     """Ultralytics pickles this class for its ranks, and attaches its loggers only to one named "…Trainer"."""
-    return type("FeedTrainer", (_FeederMethods, base), {"connection": connection})
+    statistics = [STATISTICS[task]] if task in STATISTICS else []
+    return type("FeedTrainer", (_FeederMethods, *statistics, base), {"connection": connection})

@@ -5,6 +5,7 @@ train:
   output: &output {clamp_keypoints: true}
   steps:
     - long_side: {}
+    - short_side: {p: 0, filter: LINEAR}
     - mosaic: {until_epoch: -10, fill: 114, partners: recent, same_steps: true, reset_visibility: true}
     - mirror_paste: {p: 0, until_epoch: -10}
     - affine: {low: 0.5, high: 1.5, degrees: 0, shear: 0, perspective: 0, translate: 0.1, fill: 114}
