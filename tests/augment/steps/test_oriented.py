@@ -7,6 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from augfeed_augment.program import Points
 from tests.augment.steps.helpers import Server, boxes_in_pixels, polygon_masks, positions, recipe_of
+from tests.augment.steps.test_plugins import plugin
 
 SIZE = np.array([120, 90])
 BLACK = np.zeros((90, 120, 3), np.uint8)
@@ -189,3 +190,14 @@ def test_a_job_that_does_not_ask_never_reads_them():
     assert_array_equal(
         unasked.labels["boxes"], Server(recipe, [BLACK], boxes).plan(positions(8)).labels["boxes"]
     )
+
+
+def test_a_pixel_step_that_does_nothing_does_not_cut_them_again():
+    steps = [{"mosaic": {"size": 120}}, {"affine": {"size": 96, "degrees": 180, "shear": 10}}]
+    plain, plugged = (
+        server_of(each, FIELDS, [BLACK] * 4).serve(positions(12))[0].labels
+        for each in (steps, [*steps, plugin("same")])
+    )
+    assert (np.abs(plain["oriented_boxes"] - 0.5) > 0.5).any(axis=(1, 2)).sum() > 5
+    for name in ("oriented_boxes", "boxes", "to_source"):
+        assert_allclose(plugged[name], plain[name], atol=1e-5)
