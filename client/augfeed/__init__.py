@@ -16,6 +16,7 @@ from augfeed.errors import (
 )
 from augfeed.loader import Loader
 from augfeed.local import local
+from augfeed.preprocessor import Preprocessor
 from augfeed.security import Tls
 
 __all__ = [
@@ -24,6 +25,7 @@ __all__ = [
     "Loader",
     "MismatchError",
     "OptionError",
+    "Preprocessor",
     "RefusedError",
     "SampleError",
     "Tls",

@@ -23,6 +23,14 @@ class Batch(dict[str, Any]):
     fields_on_host: Mapping[str, Array] = MappingProxyType({})  # by their keys
     data_id = 0  # tells the data that `ids` index from other data, such as another split
     dropped_boxes = 0  # past `max_boxes`
+    step: tuple[int, int] | None = None  # the epoch, and the position at which all ranks' batches start
+
+    def without_arrays(self) -> "Batch":
+        """Enough to tell which samples it has, in little memory."""
+        other = Batch()
+        other.labels_on_host = {name: self.labels_on_host[name] for name in ("ids", "to_source")}
+        other.data_id, other.step = self.data_id, self.step
+        return other
 
     def caffe_label(self) -> NDArray[np.float32]:
         """The label blob of Caffe's AnnotatedData layer, (1, 1, M, 8).

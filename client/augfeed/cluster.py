@@ -4,11 +4,13 @@ import contextlib
 import logging
 import threading
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from typing import Any, TypeVar
 
 import grpc
 
+from augfeed import forking
 from augfeed.errors import FeedError, MismatchError, UnreachableError, from_status
 from augfeed.patience import Patience
 from augfeed.probes import Absence
@@ -21,6 +23,8 @@ from augfeed_protos.v1.feeder_pb2_grpc import FeederStub
 log = logging.getLogger("augfeed")
 
 _WATCH_SECONDS = 3
+
+Answer = TypeVar("Answer")
 
 
 class Cluster:
@@ -78,15 +82,21 @@ class Cluster:
 
     def list_samples(self) -> tuple[list[str], list[str]]:
         """The names and the source ids."""
-        patience, feed = Patience(self._timeout), self.feed
+        feed = self.feed
         request = pb.ListSamplesRequest(feed=feed.name, fingerprint=feed.fingerprint, choices=self._choices)
+        pages = self.ask(lambda stub, metadata: list(stub.ListSamples(request, metadata=metadata)))
+        return [name for page in pages for name in page.names], [
+            id_ for page in pages for id_ in page.source_ids
+        ]
+
+    def ask(self, call: Callable[[FeederStub, Any], Answer]) -> Answer:
+        """Makes a call, with the token's metadata, on any usable feeder. It waits for one to be there."""
+        forking.require_unforked()
+        patience = Patience(self._timeout)
         while True:
             try:
                 endpoint = self._find_usable(patience.for_one_try())[0].endpoint
-                pages = call_aside(_list_pages, endpoint, request)
-                return [name for page in pages for name in page.names], [
-                    id_ for page in pages for id_ in page.source_ids
-                ]
+                return call_aside(_call, endpoint, call)
             except grpc.RpcError as error:
                 patience.pause_after(_passing([from_status(endpoint.address, error)]))
             except UnreachableError as error:
@@ -145,9 +155,9 @@ class Cluster:
                 log.log(level, "%s; going on without that feeder", message)
 
 
-def _list_pages(endpoint: Endpoint, request: pb.ListSamplesRequest) -> list[pb.ListSamplesResponse]:
+def _call(endpoint: Endpoint, call: Callable[[FeederStub, Any], Answer]) -> Answer:
     with endpoint.channel() as channel:
-        return list(FeederStub(channel).ListSamples(request, metadata=endpoint.metadata))
+        return call(FeederStub(channel), endpoint.metadata)
 
 
 def _passing(errors: Sequence[FeedError]) -> UnreachableError:

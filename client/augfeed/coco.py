@@ -135,14 +135,18 @@ def _columns(found: Fields, target: Fields, iou_type: str | None) -> dict[str, l
         size = _array(target.get("orig_size", target["size"])).tolist()
         columns["segmentation"] = list(_run_lengths(_array(found["masks"]), to_source, size))
     else:
-        corners = _in_source(_array(found["boxes"]).reshape(-1, 2, 2), to_source)
-        boxes = np.hstack([corners.min(axis=1), np.ptp(corners, axis=1)])  # a mirror swaps the corners
-        columns["bbox"] = boxes.tolist()
+        boxes = boxes_in_source(found["boxes"], to_source)
+        columns["bbox"] = np.hstack([boxes[:, :2], boxes[:, 2:] - boxes[:, :2]]).tolist()
     if "keypoints" in found and iou_type in (None, "keypoints"):
         points = _array(found["keypoints"]).astype(np.float64)
         points[..., :2] = _in_source(points[..., :2], to_source)
         columns["keypoints"] = [each.ravel().tolist() for each in points]
     return columns
+
+
+def boxes_in_source(boxes: Any, to_source: Any) -> Array:
+    corners = _in_source(_array(boxes).reshape(-1, 2, 2), _array(to_source).astype(np.float64))
+    return np.hstack([corners.min(axis=1), corners.max(axis=1)])  # a mirror swaps the corners
 
 
 def _by_sample(batch: Fields) -> list[Fields]:

@@ -45,6 +45,7 @@ class Epochs:
         self._upcoming = Cursor(start.epoch + 1, 0)
         try:
             for _ in range(self._steps_from(start.position)):
+                step = self._cursor
                 try:
                     batch, self._cursor = self._receiver.take(self._cursor)
                 except FeedError:
@@ -52,7 +53,7 @@ class Epochs:
                     raise
                 self._count_dropped(batch.dropped_boxes)
                 self.replaced_samples += int(np.count_nonzero(batch.labels_on_host["replaced"]))
-                batch.data_id = self._scoring.data_id
+                batch.data_id, batch.step = self._scoring.data_id, step
                 yield batch
                 self._require_usable()
                 if self._loop is not start:

@@ -1,11 +1,14 @@
 """What a Loader tells of its feed."""
 
 import functools
+import json
 import os
 from collections.abc import Sequence
 
-from augfeed import coco, forking
+from augfeed import coco
 from augfeed.cluster import Cluster
+from augfeed.finishing import Finish
+from augfeed.preprocessor import VERSION, Preprocessor, image_fields
 from augfeed.problems import Problem
 from augfeed_protos.v1 import feeder_pb2 as pb
 
@@ -17,6 +20,7 @@ class FeedInfo:
     _chosen: pb.Choices
     _cluster: Cluster
     _scoring: coco.Scoring
+    _finish: Finish
 
     @property
     def task(self) -> str:
@@ -88,7 +92,19 @@ class FeedInfo:
         """The feed's annotations in COCO's form, with the ids of `coco_results`. `path` also saves them."""
         return self._scoring.ground_truth(path)
 
+    def preprocessor(self) -> Preprocessor:
+        """The test phase with this job's size, normalisation and classes, to save beside its model."""
+        feed = self._feed
+        request = pb.DeriveRequest(feed=feed.name, fingerprint=feed.fingerprint, choices=self._chosen)
+        answer = self._cluster.ask(lambda stub, metadata: stub.ExportTestPhase(request, metadata=metadata))
+        fields = {
+            "version": VERSION,
+            "task": self.task,
+            "classes": self.classes,
+            "background": self.background,
+        }
+        return Preprocessor(fields | json.loads(answer.json) | {"images": image_fields(self._finish)})
+
     @functools.cached_property
     def _listing(self) -> tuple[list[str], list[str]]:
-        forking.require_unforked()
         return self._cluster.list_samples()

@@ -1,6 +1,8 @@
 """The Hugging Face Trainer for feeds. This module alone needs transformers and accelerate."""
 
+import logging
 from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
@@ -10,9 +12,13 @@ from accelerate.data_loader import DataLoaderStateMixin
 from accelerate.state import GradientState
 
 from augfeed.checkpoints import load_missing
-from augfeed.errors import MismatchError
+from augfeed.errors import MismatchError, OptionError
 from augfeed.evaluation import Detections
+from augfeed.preprocessor import Preprocessor
+from augfeed.saved_model import name_classes, save_image_processor
 from augfeed.torch import FeedDataset
+
+log = logging.getLogger("augfeed")
 
 _STATE_KEY = "augfeed"  # among the `stateful_callbacks` of a checkpoint's trainer_state.json
 # A detector's other outputs are large, and their shapes follow those of the pictures.
@@ -56,12 +62,17 @@ class FeedTrainer(transformers.Trainer):
 
     _detections: "Detections | None" = None  # while a detector is evaluated
     _checkpoint = ""  # that is being loaded
+    _preprocessor: Preprocessor | None = None  # of the training feed
 
     def get_train_dataloader(self) -> Any:
         if not isinstance(feed := self.train_dataset, FeedDataset):
             return super().get_train_dataloader()
         self.remove_callback(_KeepPlace)
         self.add_callback(_KeepPlace(feed))
+        try:  # now, so that no checkpoint has to wait for the feeder
+            self._preprocessor = feed.loader.preprocessor()
+        except OptionError as error:
+            log.warning("checkpoints get no preprocessor: %s", error)
         return _Batches(feed, self._inputs_maker())
 
     def get_resumed_dataloader(self, dataloader: Any, num_batches: int) -> Any:
@@ -120,6 +131,18 @@ class FeedTrainer(transformers.Trainer):
         if self._detections and isinstance(result, tuple) and hasattr(result[1], "pred_boxes"):
             return result[0], {name: value for name, value in result[1].items() if name in _SCORED_OUTPUTS}
         return result
+
+    def _save(self, output_dir: str | None = None, state_dict: Any = None) -> None:
+        prepare, config = self._preprocessor, getattr(self.model, "config", None)
+        if prepare:
+            name_classes(config, prepare.classes)
+        super()._save(output_dir, state_dict)
+        if prepare and self.args.should_save:
+            prepare.save((folder := Path(output_dir or self.args.output_dir)) / "preprocessor.json")
+            # A collator may change the pixels.
+            is_plain = self.data_collator is transformers.default_data_collator
+            if is_plain and self.train_dataset.targets == "hf" and self.processing_class is None:
+                save_image_processor(prepare, getattr(config, "model_type", ""), folder)
 
     def _load_from_checkpoint(self, resume_from_checkpoint: str, model: Any = None) -> None:
         self._checkpoint = resume_from_checkpoint

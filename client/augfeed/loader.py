@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from augfeed import choices, coco, forking, options, security, state
 from augfeed.assembly import Delivery
+from augfeed.batch import Batch
 from augfeed.buffers import HostBuffers
 from augfeed.classes import Classes
 from augfeed.cluster import Cluster
@@ -176,6 +177,7 @@ class Loader(FeedInfo, Epochs):
             finish, (self.channels, self.mean, self.std) = choose_finish(
                 described.pixels, dtype, channels, mean, std, scales_first=tensors.of_steps
             )
+            self._finish = finish
             form = Form(tensors, finish, options.max_boxes(max_boxes, self.task))
             job = pb.Open(
                 feed=described.name,
@@ -247,6 +249,26 @@ class Loader(FeedInfo, Epochs):
             other.close()
             raise OptionError(f"feed {other._feed.name} normalises in another way: give it training's recipe")
         return other
+
+    def explain(self, batch: Batch, row: int) -> str:
+        """Says which files that sample of one of this Loader's batches came from, and what each step drew."""
+        if not isinstance(batch, Batch) or batch.step is None or batch.data_id != self._scoring.data_id:
+            raise OptionError(
+                "explain takes a batch that this Loader gave; a FeedDataset has its own explain"
+            )
+        (epoch, start), rows, feed = batch.step, len(batch.labels_on_host["ids"]), self._feed
+        position = (start + self.rank * rows + options.whole("row", row, 0, rows - 1)) % feed.samples
+        request = pb.ExplainRequest(
+            feed=feed.name,
+            fingerprint=feed.fingerprint,
+            choices=self._chosen,
+            seed=self.seed,
+            shuffle=self.shuffle,
+            at=pb.Cursor(epoch=epoch, position=position),
+            step_start=start,
+            step_size=self.batch_size * self.world_size,
+        )
+        return self._cluster.ask(lambda stub, metadata: stub.Explain(request, metadata=metadata)).text
 
     @property
     def transport(self) -> str:

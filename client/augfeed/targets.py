@@ -15,7 +15,7 @@ ToTensor = Callable[[Any], torch.Tensor]
 
 PLANE_TASKS = ("semantic", "depth")  # their labels are one plane, which has the task's name
 
-_STRIDE = 32  # RT-DETR and D-FINE fail on a side that is no multiple of it, and YOLOS cuts off the rest
+STRIDE = 32  # RT-DETR and D-FINE fail on a side that is no multiple of it, and YOLOS cuts off the rest
 
 
 def loader_options(targets: object, options: dict[str, Any], task: str) -> dict[str, Any]:
@@ -131,7 +131,7 @@ def _images(batch: Batch, tensor: ToTensor) -> torch.Tensor:
 
 
 def _to_stride(planes: torch.Tensor) -> torch.Tensor:
-    below, right = (-side % _STRIDE for side in planes.shape[-2:])
+    below, right = (-side % STRIDE for side in planes.shape[-2:])
     return torch.nn.functional.pad(planes, (0, right, 0, below)) if below or right else planes
 
 

@@ -2,9 +2,11 @@
 
 import copy
 import os
+from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Literal, Self
 
+import numpy as np
 import torch
 import torch.distributed
 import torch.utils.data
@@ -16,6 +18,8 @@ from augfeed.epoch_sampler import EpochSampler
 from augfeed.errors import FeedError, OptionError
 from augfeed.local import with_feeder
 from augfeed.targets import PLANE_TASKS, for_hugging_face, for_torchvision, loader_options, with_plane
+
+_EXPLAINED = 16  # batches; a framework may take some ahead of the training step
 
 
 class FeedDataset(torch.utils.data.IterableDataset[Any]):
@@ -57,6 +61,7 @@ class FeedDataset(torch.utils.data.IterableDataset[Any]):
             self.loader.close()
             self._options = self._for_loader(options, task)
             self.loader = open_loader(address, self.device, self._options)
+        self._recent = deque[Batch](maxlen=_EXPLAINED)
         # By this name, since Lightning expects one beside a `sampler`.
         self.batch_sampler = EpochSampler(self.loader)
         if targets and self.loader.task not in ("detection", *PLANE_TASKS):
@@ -80,8 +85,30 @@ class FeedDataset(torch.utils.data.IterableDataset[Any]):
             )
         other = copy.copy(self)
         other.loader = self.loader.validation(**self._for_loader(options, self.loader.task))
+        other._recent = deque(maxlen=_EXPLAINED)
         other.batch_sampler, other._follows_group = EpochSampler(other.loader), False
         return other
+
+    def explain(self, batch: Any, row: int) -> str:
+        """As `Loader.explain`, for one of the last 16 batches that this has yielded, or for its targets."""
+        if self.targets and self.loader.task in PLANE_TASKS:
+            raise OptionError(
+                "these targets do not say which samples they are: explain a batch without targets"
+            )
+        rows = batch[1] if isinstance(batch, tuple | list) and isinstance(batch[-1], list) else batch
+        rows = rows["labels"] if isinstance(rows, Mapping) and "pixel_values" in rows else rows
+        if isinstance(rows, Mapping):
+            ids, maps = rows["ids"].tolist(), rows["to_source"].tolist()
+        else:
+            ids, maps = (
+                [int(each["image_id"]) for each in rows],
+                [each["to_source"].tolist() for each in rows],
+            )
+        for known in reversed(self._recent):
+            labels = known.labels_on_host
+            if labels["ids"].tolist() == ids and np.array_equal(labels["to_source"], maps, equal_nan=True):
+                return self.loader.explain(known, row)
+        raise OptionError(f"explain takes one of the last {_EXPLAINED} batches that this FeedDataset gave")
 
     def assume_epochs(self, epochs: int | None) -> None:
         """Takes a trainer's count for the option `epochs`, unless that was given.
@@ -105,6 +132,7 @@ class FeedDataset(torch.utils.data.IterableDataset[Any]):
         if self._follows_group and in_group():
             self._require_group_size()
         for batch in self.batch_sampler.batches():
+            self._recent.append(batch.without_arrays())
             if self.targets and self.loader.task in PLANE_TASKS:
                 yield with_plane(batch, self.loader.tensor, self.loader.task, self.targets)
             elif self.targets == "hf":

@@ -25,7 +25,7 @@ LOADER_DEFAULTS = {
     "timeout": 300,
 }
 MEMBERS = """epoch set_epoch state_dict load_state_dict close classes sample_names source_ids mean transport
-    task source_class_ids truth_scale __len__"""
+    task source_class_ids truth_scale __len__ preprocessor explain"""
 DATASET = "--labels --split --format --include --classes --option --plugin"
 FLAGS = {
     "demo": "--output --seconds",
@@ -35,7 +35,7 @@ FLAGS = {
         --queue-memory --gpu-memory --cpu-decoding --state-dir --on-error --shm-group --token-file --tls-cert
         --tls-key --tls-ca --disk-cache --insecure --max-jobs --max-derived-feeds --job-recipes""",
     "check": f"{DATASET} --json --recipe",
-    "preview": f"{DATASET} --recipe -o --output --phase --seed --count",
+    "preview": f"{DATASET} --recipe -o --output --phase --seed --count --sample --epoch --job",
     "recipe": "--plugin",
     "reload": "--token-file",
     "top": "--token-file --once",

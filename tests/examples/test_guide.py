@@ -1,6 +1,7 @@
 """The guide's commands and its script, as the page has them, on generated scenes."""
 
 import json
+import re
 import shlex
 import shutil
 
@@ -56,7 +57,7 @@ def train(served, monkeypatch):
     (folder / "checkpoint.pt").unlink(missing_ok=True)
 
     def train(epochs, subset=None):
-        (code,), names = blocks(GUIDE, "python"), {}
+        (code, _), names = blocks(GUIDE, "python"), {}
         changes = {"localhost:50051": address, "EPOCHS = 30": f"EPOCHS = {epochs}", '"DEFAULT"': "None"}
         changes['feed="valid"'] = f'feed="valid", subset={subset!r}'
         for old, new in changes.items():
@@ -77,6 +78,17 @@ def test_it_trains_resumes_and_scores(train, capsys):
     assert "epoch 1: loss" in printed
     assert "Average Precision" in printed
     assert {result["image_id"] for result in names["results"]} == set(range(5))
+
+
+def test_the_model_finds_on_a_new_photo_what_it_found_in_validation(train, served, capsys):
+    """The photo is a copy of a validation picture, so that the feeder's result says what is right."""
+    results = [each["bbox"] for each in train(1)["results"] if each["image_id"] == 0]
+    shutil.copy(min((served[0] / "shapes/valid").glob("*.jpg")), "photo.jpg")
+    capsys.readouterr()
+    exec(blocks(GUIDE, "python")[1].replace('"DEFAULT"', "None"), names := {})
+    assert re.fullmatch(r"((even|odd) \d\.\d\d at \[.*\]\n){5}", capsys.readouterr().out)
+    x0, y0, x1, y1 = names["boxes"][0]
+    assert any(each == pytest.approx([x0, y0, x1 - x0, y1 - y0], abs=0.1) for each in results)
 
 
 @pytest.mark.parametrize("subset", [None, ":2"])

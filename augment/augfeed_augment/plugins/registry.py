@@ -4,8 +4,8 @@ import functools
 import inspect
 import sys
 import traceback
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from importlib.metadata import EntryPoint, entry_points
 from pathlib import Path
 from types import ModuleType
@@ -15,6 +15,7 @@ from augfeed_augment.plugins.own_modules import File, own_modules
 from augfeed_protos.text import escaped
 
 ENTRY_POINT_GROUP = "augfeed.steps"
+Choices = Mapping[str, Sequence[str]]
 Found = TypeVar("Found")
 
 
@@ -31,36 +32,48 @@ class OwnStep:
     edits_pixels: bool
     timeout: float
     version: str
+    choices: Choices = field(hash=False)
 
     def __call__(self, *arguments: Any, **options: Any) -> Any:
         return self.function(*arguments, **options)
 
     @functools.cached_property
     def options(self) -> dict[str, type]:
-        """The parameters that a recipe may set. They are numbers, as text could name a path."""
+        """The parameters that a recipe may set."""
         parameters = list(inspect.signature(self.function).parameters.values())[2:]
-        return {each.name: type(each.default) for each in parameters if type(each.default) in (int, float)}
+        return {
+            each.name: type(each.default) for each in parameters if type(each.default) in (int, float, str)
+        }
 
 
-def pixel_step(function: Any = None, *, timeout: float = 30, version: str = "") -> Any:
+def pixel_step(
+    function: Any = None, *, timeout: float = 30, version: str = "", choices: Choices | None = None
+) -> Any:
     """Declares `function(sample, rng) -> sample`, which gets a finished `Sample`.
 
     Args:
         timeout: the seconds that one call may take.
         version: anything else that decides its results, such as a library's version.
+        choices: for a parameter that takes text, the values among which a job may choose.
     """
-    return _declare(function, True, timeout, version)
+    return _declare(function, True, timeout, version, choices or {})
 
 
-def plan_step(function: Any = None, *, timeout: float = 30, version: str = "") -> Any:
+def plan_step(
+    function: Any = None, *, timeout: float = 30, version: str = "", choices: Choices | None = None
+) -> Any:
     """Declares `function(picture, rng) -> picture`, which edits a `Picture`. See `pixel_step`."""
-    return _declare(function, False, timeout, version)
+    return _declare(function, False, timeout, version, choices or {})
 
 
-def _declare(function: Any, edits_pixels: bool, timeout: float, version: str) -> Any:
+def _declare(function: Any, edits_pixels: bool, timeout: float, version: str, choices: Choices) -> Any:
     if not 0 < timeout <= 3600:
         raise ValueError(f"timeout is {timeout}: give seconds, up to 3600")
-    declare = functools.partial(OwnStep, edits_pixels=edits_pixels, timeout=timeout, version=str(version))
+    if any(isinstance(values, str) for values in choices.values()):
+        raise ValueError(f"choices is {choices}: give a list of values for each parameter")
+    declare = functools.partial(
+        OwnStep, edits_pixels=edits_pixels, timeout=timeout, version=str(version), choices=choices
+    )
     return declare if function is None else declare(function)
 
 

@@ -24,7 +24,7 @@ class Call(NamedTuple):
 
     name: str
     identity: str
-    options: dict[str, float]
+    options: dict[str, float | str]
     max_size: tuple[int, int] | None
     rgb: bool
     flipped_keypoints: NDArray[np.int64] | None

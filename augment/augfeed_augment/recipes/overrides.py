@@ -9,6 +9,7 @@ from google.protobuf.message import Message
 from augfeed_augment.recipes.errors import RecipeError, prefixed, require, shown, suggestion
 from augfeed_augment.recipes.limits import MAX_YAML_BYTES
 from augfeed_augment.recipes.loading import PHASES, Phase, load_preset, phase_of
+from augfeed_augment.recipes.plugin_checks import refuse_free_text
 from augfeed_augment.recipes.step_checks import STEP_FIELDS
 from augfeed_augment.recipes.step_tree import walk
 from augfeed_augment.recipes.validation import validate
@@ -29,7 +30,8 @@ def recipe_from_job(name_or_fields: str | Mapping[str, object], phase: Phase) ->
             return phase_of(load_preset(name_or_fields), phase)
         fields = _plain(name_or_fields)
         _refuse_paths(fields)
-        return phase_of(from_fields(fields, load_preset), phase)
+        refuse_free_text(recipe := phase_of(from_fields(fields, load_preset), phase), Recipe())
+        return recipe
 
 
 def override_recipe(recipe: Recipe, override: Mapping[str, object]) -> Recipe:
@@ -50,6 +52,7 @@ def override_recipe(recipe: Recipe, override: Mapping[str, object]) -> Recipe:
             _refuse_paths(value)
             _change(result, names[0], value[names[0]])
         validate(result)
+        refuse_free_text(result, recipe)
     return result
 
 

@@ -1,5 +1,6 @@
 """A recipe's steps as a tree with names. Steps such as one_of and mosaic hold lists of further steps."""
 
+import itertools
 from collections import Counter
 from collections.abc import Iterator, Mapping, MutableSequence
 from typing import Any, NamedTuple
@@ -36,6 +37,20 @@ def flattened(steps: list[NamedStep]) -> Iterator[NamedStep]:
         yield step
         for inner in step.lists.values():
             yield from flattened(inner)
+
+
+def name_apart(lists: list[list[Step]], taken: set[str]) -> None:
+    """Names new steps so that no other has to take another name, which would change its draws."""
+    for step in (step for steps in lists for step in walk(steps) if step.kind):
+        if not step.settings.name:
+            word = getattr(step.settings, "use", "") or step.kind
+            if word not in taken:
+                taken.add(word)
+                continue
+            step.settings.name = next(
+                name for n in itertools.count(2) if (name := f"{word}_{n}") not in taken
+            )
+        taken.add(step.settings.name)
 
 
 def uses_masks(recipe: Recipe) -> bool:

@@ -17,15 +17,16 @@ from yaml.representer import SafeRepresenter
 
 from augfeed_augment.recipes.errors import RecipeError, shown, suggestion
 from augfeed_augment.recipes.limits import MAX_STEPS
+from augfeed_augment.recipes.plugin_checks import takes_text
 from augfeed_augment.recipes.schedules import FROM_END
-from augfeed_augment.recipes.step_tree import walk
+from augfeed_augment.recipes.step_tree import name_apart, walk
 from augfeed_protos.v1.recipe_pb2 import Recipe, RecipeFile
 from augfeed_protos.v1.steps_pb2 import Step
 
 VERSION = 1
 _MOST_VALUES = 100_000
 _KINDS = Step.DESCRIPTOR.fields_by_name
-_WRITTEN_AS = {kept: written for written, kept in FROM_END.items()}
+_WRITTEN_AS = {kept: written for written, kept in FROM_END.items()} | {"text_options": "options"}
 
 Versioned = TypeVar("Versioned", bound=Message)
 
@@ -36,8 +37,13 @@ _Entries = dict[str, tuple[yaml.Node, yaml.Node]]
 
 def to_yaml(recipe_file: RecipeFile) -> str:
     """YAML that loads back to an equal message."""
-    fields = _as_written(json_format.MessageToDict(recipe_file, preserving_proto_field_name=True))
+    fields = to_fields(recipe_file)
     return yaml.safe_dump(fields, sort_keys=False, default_flow_style=None, allow_unicode=True, width=110)
+
+
+def to_fields(recipe_file: RecipeFile) -> dict[str, Any]:
+    """What `from_fields` takes."""
+    return dict(_as_written(json_format.MessageToDict(recipe_file, preserving_proto_field_name=True)))
 
 
 def _as_written(value: Any) -> Any:
@@ -45,6 +51,8 @@ def _as_written(value: Any) -> Any:
         return [*map(_as_written, value)]
     if not isinstance(value, dict):
         return value
+    if "text_options" in value:
+        value["options"] = value.get("options", {}) | value.pop("text_options")
     # A plug-in's options have names of its own.
     return {
         _WRITTEN_AS.get(name, name): item if name == "options" else _as_written(item)
@@ -151,8 +159,10 @@ class _Reader:
 
     def _apply(self, entries: _Entries, message: Message, prefix: str) -> None:
         fields = message.DESCRIPTOR.fields_by_name
-        # Removals first, so that one task can make way for the other in any order.
-        for name, (key, node) in sorted(entries.items(), key=lambda entry: entry[1][1].tag != _NULL):
+        # Removals come first, so that one task can make way for the other in any order. Options come last,
+        # since the plug-in that `use` names gives them their types.
+        order = sorted(entries, key=lambda name: (entries[name][1].tag != _NULL, name == "options"))
+        for name, (key, node) in ((name, entries[name]) for name in order):
             if name not in fields or name in _WRITTEN_AS:
                 known = [each for each in fields if each not in _WRITTEN_AS]
                 raise _error(key, f"unknown field {shown(prefix + name)}: {suggestion(name, known)}")
@@ -162,7 +172,8 @@ class _Reader:
             if node.tag == _NULL and isinstance(message, Step):
                 raise _error(key, f"{prefix}{name} has no value: write '{name}: {{}}' for its defaults")
             if node.tag == _NULL:
-                message.ClearField(name)
+                for cleared in {name, *(kept for kept in fields if _WRITTEN_AS.get(kept) == name)}:
+                    message.ClearField(cleared)
                 continue
             choice = fields[name].containing_oneof
             if isinstance(message, Step) and message.WhichOneof("kind"):
@@ -187,9 +198,10 @@ class _Reader:
             self._apply(self._entries(node, path), target, f"{path}.")
         elif isinstance(target, MutableMapping):
             for name, (_, item) in self._entries(node, path).items():
-                entry = target.GetEntryClass()()  # type: ignore[attr-defined]
+                kept = "text_options" if takes_text(message, name) else field.name
+                entry = getattr(message, kept).GetEntryClass()()
                 self._set(entry, entry.DESCRIPTOR.fields_by_name["value"], item, f"{path}.{name}")
-                message.MergeFrom(type(message)(**{field.name: {name: entry.value}}))
+                message.MergeFrom(type(message)(**{kept: {name: entry.value}}))
         elif not isinstance(target, MutableSequence):
             setattr(message, field.name, _scalar(message, field, node, path))
         elif isinstance(message, Recipe) and field.name == "steps" and isinstance(node, yaml.MappingNode):
@@ -234,20 +246,39 @@ class _Reader:
         self._apply(self._entries(node, path), message, f"{path}.")
 
     def _change_steps(self, recipe: Recipe, node: yaml.Node, path: str) -> None:
-        """A mapping merges into the steps that the recipe has, by their names."""
+        """A mapping names steps of the recipe, to change them, remove them or add others beside them."""
         if not recipe.steps:
             raise _error(node, f"{path} is a mapping: write a list, with '- ' before each step")
         steps = {each.name: each for each in walk(recipe.steps)}
-        removed = []
+        edits = []  # each puts steps in the place of some of a step's siblings
         for name, (key, fields) in self._entries(node, path).items():
             if name not in steps:
                 raise _error(key, f"there is no step {shown(name)}: {suggestion(name, steps)}")
+            step, own = steps[name], f"{path}.{name}"
             if fields.tag == _NULL:
-                removed.append(steps[name])
-            else:
-                self._apply(self._entries(fields, f"{path}.{name}"), steps[name].settings, f"{path}.{name}.")
-        for each in sorted(removed, key=lambda each: -each.index):
-            del each.siblings[each.index]
+                edits.append((step.index, step.index + 1, step, []))
+                continue
+            entries = dict(self._entries(fields, own))
+            for side, at in {"before": step.index, "after": step.index + 1}.items():
+                if side in entries:
+                    edits.append((at, at, step, self._new_steps(entries.pop(side)[1], f"{own}.{side}")))
+            self._apply(entries, step.settings, f"{own}.")
+        name_apart([new for *_, new in edits], set(steps))
+        # From the end, so that no edit moves the place of another.
+        for start, stop, step, new in sorted(
+            edits, key=lambda edit: (*edit[:2], edit[2].index), reverse=True
+        ):
+            del step.siblings[start:stop]
+            for each in reversed(new):
+                step.siblings.insert(start, each)
+
+    def _new_steps(self, node: yaml.Node, path: str) -> list[Step]:
+        """One step, or a list of them."""
+        items = node.value if isinstance(node, yaml.SequenceNode) else [node]
+        steps = [Step() for _ in items]
+        for index, (step, item) in enumerate(zip(steps, items, strict=True)):
+            self._read_item(step, item, f"{path}[{index}]")
+        return steps
 
 
 def _takes_one_or_more(field: Any) -> bool:

@@ -159,6 +159,7 @@ def _other_labels(draft: Draft, columns: dict[LabelKind, Column]) -> dict[LabelK
 
 def _call_of(plugin: Plugin, settings: Any, program: PluggedProgram, annotations: Annotations) -> Call:
     options = {name: plugin.step.options[name](value) for name, value in settings.options.items()}
+    options |= dict(settings.text_options)
     most = (settings.max_size[0], settings.max_size[-1]) if settings.max_size else None
     return Call(
         plugin.name,

@@ -1,5 +1,6 @@
 """Kinds of step, and how a list of steps runs."""
 
+import contextlib
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -11,7 +12,10 @@ from augfeed_augment.cpu.jit import Array
 from augfeed_augment.program import UnfitError
 from augfeed_augment.recipes.limits import MAX_INNER_SIDE
 from augfeed_augment.steps.draft import Draft
+from augfeed_augment.steps.tracing import TRACE
 from augfeed_protos.v1.steps_pb2 import SPARSE
+
+_UNTRACED = contextlib.nullcontext()
 
 
 class Bound(NamedTuple):
@@ -88,7 +92,7 @@ def own_size(_: Bound, step: Step) -> Bound:
 
 def run(draft: Draft, steps: Sequence[Step]) -> None:
     """Runs each step on those of the active samples that it draws."""
-    outer, epochs = draft.active, draft.shared.at.epochs
+    outer, epochs, trace = draft.active, draft.shared.at.epochs, TRACE.get()
     for step in steps:
         settings, active = step.settings, outer
         if settings.from_end:  # the run's length is not known, so its end never comes
@@ -107,7 +111,8 @@ def run(draft: Draft, steps: Sequence[Step]) -> None:
             active = active & (draft.sparse == (settings.only == SPARSE))
         if np.count_nonzero(active):
             draft.active = draft.shared.ran[step.number] = active
-            step.kind.plan(draft, step)
+            with trace.step(draft, step.name) if trace else _UNTRACED:
+                step.kind.plan(draft, step)
     draft.active = outer
 
 

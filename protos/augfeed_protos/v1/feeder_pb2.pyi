@@ -373,6 +373,84 @@ class DigestTruthResponse(google.protobuf.message.Message):
 global___DigestTruthResponse = DigestTruthResponse
 
 @typing.final
+class ExplainRequest(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    FEED_FIELD_NUMBER: builtins.int
+    FINGERPRINT_FIELD_NUMBER: builtins.int
+    CHOICES_FIELD_NUMBER: builtins.int
+    SEED_FIELD_NUMBER: builtins.int
+    SHUFFLE_FIELD_NUMBER: builtins.int
+    AT_FIELD_NUMBER: builtins.int
+    STEP_START_FIELD_NUMBER: builtins.int
+    STEP_SIZE_FIELD_NUMBER: builtins.int
+    feed: builtins.str
+    """As in Open."""
+    fingerprint: builtins.str
+    seed: builtins.int
+    shuffle: builtins.bool
+    step_start: builtins.int
+    """Only where Feed.draws_per_step: the first position of its step, and batch_size * world_size."""
+    step_size: builtins.int
+    @property
+    def choices(self) -> global___Choices: ...
+    @property
+    def at(self) -> global___Cursor:
+        """The sample's own place."""
+
+    def __init__(
+        self,
+        *,
+        feed: builtins.str = ...,
+        fingerprint: builtins.str = ...,
+        choices: global___Choices | None = ...,
+        seed: builtins.int = ...,
+        shuffle: builtins.bool | None = ...,
+        at: global___Cursor | None = ...,
+        step_start: builtins.int | None = ...,
+        step_size: builtins.int = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["_shuffle", b"_shuffle", "_step_start", b"_step_start", "at", b"at", "choices", b"choices", "shuffle", b"shuffle", "step_start", b"step_start"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_shuffle", b"_shuffle", "_step_start", b"_step_start", "at", b"at", "choices", b"choices", "feed", b"feed", "fingerprint", b"fingerprint", "seed", b"seed", "shuffle", b"shuffle", "step_size", b"step_size", "step_start", b"step_start"]) -> None: ...
+    @typing.overload
+    def WhichOneof(self, oneof_group: typing.Literal["_shuffle", b"_shuffle"]) -> typing.Literal["shuffle"] | None: ...
+    @typing.overload
+    def WhichOneof(self, oneof_group: typing.Literal["_step_start", b"_step_start"]) -> typing.Literal["step_start"] | None: ...
+
+global___ExplainRequest = ExplainRequest
+
+@typing.final
+class ExplainResponse(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    TEXT_FIELD_NUMBER: builtins.int
+    text: builtins.str
+    def __init__(
+        self,
+        *,
+        text: builtins.str = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["text", b"text"]) -> None: ...
+
+global___ExplainResponse = ExplainResponse
+
+@typing.final
+class ExportTestPhaseResponse(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    JSON_FIELD_NUMBER: builtins.int
+    json: builtins.str
+    """An object with `recipe` in the form of a recipe's YAML, and the dataset's options `max_side` and `image_bits`."""
+    def __init__(
+        self,
+        *,
+        json: builtins.str = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["json", b"json"]) -> None: ...
+
+global___ExportTestPhaseResponse = ExportTestPhaseResponse
+
+@typing.final
 class ReloadRequest(google.protobuf.message.Message):
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 

@@ -66,6 +66,16 @@ class FeederStub(object):
                 request_serializer=augfeed__protos_dot_v1_dot_feeder__pb2.DigestTruthRequest.SerializeToString,
                 response_deserializer=augfeed__protos_dot_v1_dot_feeder__pb2.DigestTruthResponse.FromString,
                 _registered_method=True)
+        self.Explain = channel.unary_unary(
+                '/augfeed.v1.Feeder/Explain',
+                request_serializer=augfeed__protos_dot_v1_dot_feeder__pb2.ExplainRequest.SerializeToString,
+                response_deserializer=augfeed__protos_dot_v1_dot_feeder__pb2.ExplainResponse.FromString,
+                _registered_method=True)
+        self.ExportTestPhase = channel.unary_unary(
+                '/augfeed.v1.Feeder/ExportTestPhase',
+                request_serializer=augfeed__protos_dot_v1_dot_feeder__pb2.DeriveRequest.SerializeToString,
+                response_deserializer=augfeed__protos_dot_v1_dot_feeder__pb2.ExportTestPhaseResponse.FromString,
+                _registered_method=True)
         self.Reload = channel.unary_unary(
                 '/augfeed.v1.Feeder/Reload',
                 request_serializer=augfeed__protos_dot_v1_dot_feeder__pb2.ReloadRequest.SerializeToString,
@@ -139,6 +149,22 @@ class FeederServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def Explain(self, request, context):
+        """Says in words how one sample of a job was made.
+
+        Status codes: those of Derive; FAILED_PRECONDITION, another fingerprint; DATA_LOSS, it cannot be made.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ExportTestPhase(self, request, context):
+        """The test phase that fits a job's model, for use without a feeder. Status codes: those of ExportCoco.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def Reload(self, request, context):
         """Reads the config file again. FAILED_PRECONDITION says why nothing was changed.
         """
@@ -185,6 +211,16 @@ def add_FeederServicer_to_server(servicer, server):
                     servicer.DigestTruth,
                     request_deserializer=augfeed__protos_dot_v1_dot_feeder__pb2.DigestTruthRequest.FromString,
                     response_serializer=augfeed__protos_dot_v1_dot_feeder__pb2.DigestTruthResponse.SerializeToString,
+            ),
+            'Explain': grpc.unary_unary_rpc_method_handler(
+                    servicer.Explain,
+                    request_deserializer=augfeed__protos_dot_v1_dot_feeder__pb2.ExplainRequest.FromString,
+                    response_serializer=augfeed__protos_dot_v1_dot_feeder__pb2.ExplainResponse.SerializeToString,
+            ),
+            'ExportTestPhase': grpc.unary_unary_rpc_method_handler(
+                    servicer.ExportTestPhase,
+                    request_deserializer=augfeed__protos_dot_v1_dot_feeder__pb2.DeriveRequest.FromString,
+                    response_serializer=augfeed__protos_dot_v1_dot_feeder__pb2.ExportTestPhaseResponse.SerializeToString,
             ),
             'Reload': grpc.unary_unary_rpc_method_handler(
                     servicer.Reload,
@@ -361,6 +397,60 @@ class Feeder(object):
             '/augfeed.v1.Feeder/DigestTruth',
             augfeed__protos_dot_v1_dot_feeder__pb2.DigestTruthRequest.SerializeToString,
             augfeed__protos_dot_v1_dot_feeder__pb2.DigestTruthResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Explain(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/augfeed.v1.Feeder/Explain',
+            augfeed__protos_dot_v1_dot_feeder__pb2.ExplainRequest.SerializeToString,
+            augfeed__protos_dot_v1_dot_feeder__pb2.ExplainResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ExportTestPhase(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/augfeed.v1.Feeder/ExportTestPhase',
+            augfeed__protos_dot_v1_dot_feeder__pb2.DeriveRequest.SerializeToString,
+            augfeed__protos_dot_v1_dot_feeder__pb2.ExportTestPhaseResponse.FromString,
             options,
             channel_credentials,
             insecure,

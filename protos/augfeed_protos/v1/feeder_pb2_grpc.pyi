@@ -77,6 +77,21 @@ class FeederStub:
     UNAVAILABLE, a file cannot be read or has changed.
     """
 
+    Explain: grpc.UnaryUnaryMultiCallable[
+        augfeed_protos.v1.feeder_pb2.ExplainRequest,
+        augfeed_protos.v1.feeder_pb2.ExplainResponse,
+    ]
+    """Says in words how one sample of a job was made.
+
+    Status codes: those of Derive; FAILED_PRECONDITION, another fingerprint; DATA_LOSS, it cannot be made.
+    """
+
+    ExportTestPhase: grpc.UnaryUnaryMultiCallable[
+        augfeed_protos.v1.feeder_pb2.DeriveRequest,
+        augfeed_protos.v1.feeder_pb2.ExportTestPhaseResponse,
+    ]
+    """The test phase that fits a job's model, for use without a feeder. Status codes: those of ExportCoco."""
+
     Reload: grpc.UnaryUnaryMultiCallable[
         augfeed_protos.v1.feeder_pb2.ReloadRequest,
         augfeed_protos.v1.feeder_pb2.ReloadResponse,
@@ -147,6 +162,21 @@ class FeederAsyncStub:
     Status codes: those of Derive; FAILED_PRECONDITION, another fingerprint; ABORTED, another revision;
     UNAVAILABLE, a file cannot be read or has changed.
     """
+
+    Explain: grpc.aio.UnaryUnaryMultiCallable[
+        augfeed_protos.v1.feeder_pb2.ExplainRequest,
+        augfeed_protos.v1.feeder_pb2.ExplainResponse,
+    ]
+    """Says in words how one sample of a job was made.
+
+    Status codes: those of Derive; FAILED_PRECONDITION, another fingerprint; DATA_LOSS, it cannot be made.
+    """
+
+    ExportTestPhase: grpc.aio.UnaryUnaryMultiCallable[
+        augfeed_protos.v1.feeder_pb2.DeriveRequest,
+        augfeed_protos.v1.feeder_pb2.ExportTestPhaseResponse,
+    ]
+    """The test phase that fits a job's model, for use without a feeder. Status codes: those of ExportCoco."""
 
     Reload: grpc.aio.UnaryUnaryMultiCallable[
         augfeed_protos.v1.feeder_pb2.ReloadRequest,
@@ -230,6 +260,25 @@ class FeederServicer(metaclass=abc.ABCMeta):
         Status codes: those of Derive; FAILED_PRECONDITION, another fingerprint; ABORTED, another revision;
         UNAVAILABLE, a file cannot be read or has changed.
         """
+
+    @abc.abstractmethod
+    def Explain(
+        self,
+        request: augfeed_protos.v1.feeder_pb2.ExplainRequest,
+        context: _ServicerContext,
+    ) -> typing.Union[augfeed_protos.v1.feeder_pb2.ExplainResponse, collections.abc.Awaitable[augfeed_protos.v1.feeder_pb2.ExplainResponse]]:
+        """Says in words how one sample of a job was made.
+
+        Status codes: those of Derive; FAILED_PRECONDITION, another fingerprint; DATA_LOSS, it cannot be made.
+        """
+
+    @abc.abstractmethod
+    def ExportTestPhase(
+        self,
+        request: augfeed_protos.v1.feeder_pb2.DeriveRequest,
+        context: _ServicerContext,
+    ) -> typing.Union[augfeed_protos.v1.feeder_pb2.ExportTestPhaseResponse, collections.abc.Awaitable[augfeed_protos.v1.feeder_pb2.ExportTestPhaseResponse]]:
+        """The test phase that fits a job's model, for use without a feeder. Status codes: those of ExportCoco."""
 
     @abc.abstractmethod
     def Reload(

@@ -361,6 +361,23 @@ class PluginStep(google.protobuf.message.Message):
         def HasField(self, field_name: typing.Literal["key", b"key", "value", b"value"]) -> builtins.bool: ...
         def ClearField(self, field_name: typing.Literal["key", b"key", "value", b"value"]) -> None: ...
 
+    @typing.final
+    class TextOptionsEntry(google.protobuf.message.Message):
+        DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: builtins.int
+        VALUE_FIELD_NUMBER: builtins.int
+        key: builtins.str
+        value: builtins.str
+        def __init__(
+            self,
+            *,
+            key: builtins.str | None = ...,
+            value: builtins.str | None = ...,
+        ) -> None: ...
+        def HasField(self, field_name: typing.Literal["key", b"key", "value", b"value"]) -> builtins.bool: ...
+        def ClearField(self, field_name: typing.Literal["key", b"key", "value", b"value"]) -> None: ...
+
     NAME_FIELD_NUMBER: builtins.int
     P_FIELD_NUMBER: builtins.int
     FROM_EPOCH_FIELD_NUMBER: builtins.int
@@ -369,6 +386,7 @@ class PluginStep(google.protobuf.message.Message):
     UNTIL_END_FIELD_NUMBER: builtins.int
     USE_FIELD_NUMBER: builtins.int
     OPTIONS_FIELD_NUMBER: builtins.int
+    TEXT_OPTIONS_FIELD_NUMBER: builtins.int
     MAX_SIZE_FIELD_NUMBER: builtins.int
     FILL_FIELD_NUMBER: builtins.int
     name: builtins.str
@@ -383,6 +401,10 @@ class PluginStep(google.protobuf.message.Message):
     @property
     def options(self) -> google.protobuf.internal.containers.ScalarMap[builtins.str, builtins.float]:
         """Its function's keyword arguments."""
+
+    @property
+    def text_options(self) -> google.protobuf.internal.containers.ScalarMap[builtins.str, builtins.str]:
+        """Those that are text. A YAML file has them under `options` too."""
 
     @property
     def max_size(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]:
@@ -403,11 +425,12 @@ class PluginStep(google.protobuf.message.Message):
         until_end: builtins.int | None = ...,
         use: builtins.str | None = ...,
         options: collections.abc.Mapping[builtins.str, builtins.float] | None = ...,
+        text_options: collections.abc.Mapping[builtins.str, builtins.str] | None = ...,
         max_size: collections.abc.Iterable[builtins.int] | None = ...,
         fill: collections.abc.Iterable[builtins.float] | None = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["from_end", b"from_end", "from_epoch", b"from_epoch", "name", b"name", "p", b"p", "until_end", b"until_end", "until_epoch", b"until_epoch", "use", b"use"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["fill", b"fill", "from_end", b"from_end", "from_epoch", b"from_epoch", "max_size", b"max_size", "name", b"name", "options", b"options", "p", b"p", "until_end", b"until_end", "until_epoch", b"until_epoch", "use", b"use"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["fill", b"fill", "from_end", b"from_end", "from_epoch", b"from_epoch", "max_size", b"max_size", "name", b"name", "options", b"options", "p", b"p", "text_options", b"text_options", "until_end", b"until_end", "until_epoch", b"until_epoch", "use", b"use"]) -> None: ...
 
 global___PluginStep = PluginStep
 

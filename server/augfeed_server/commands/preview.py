@@ -1,15 +1,20 @@
 """`augfeed preview`: a picture of the first samples that a Loader gets."""
 
 import itertools
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated
 
+from google.protobuf import json_format
+
+from augfeed_protos.v1 import feeder_pb2 as pb
 from augfeed_server.commands import options
 from augfeed_server.commands.options import PhaseName, option
 from augfeed_server.datasets import default_state_dir
-from augfeed_server.drawing.samples import drawn_samples, has_one_tile, with_labels
+from augfeed_server.datasets.problems import quoted
+from augfeed_server.drawing.samples import Drawn, drawn_samples, has_one_tile, with_labels
 from augfeed_server.drawing.sheet import Tile, check_picture_path, contact_sheet, save_picture
-from augfeed_server.feeds.blocks import BlockKey
+from augfeed_server.feeds.explaining import locate_sample
 from augfeed_server.feeds.feed import Feed
 from augfeed_server.feeds.opening import FeedConfig, FeedOpener
 from augfeed_server.sources.cache import DecodedCache
@@ -19,6 +24,7 @@ from augfeed_server.system.errors import SetupError
 from augfeed_server.system.text import printable
 
 _SAMPLES_IN_A_ROW = 6
+_NAME = "preview"
 
 
 def preview(
@@ -37,6 +43,9 @@ def preview(
     count: Annotated[
         int | None, option("--count", "By default, 12; for pairs and depth, 3.", min=1, max=64)
     ] = None,
+    sample: Annotated[str | None, option("--sample", "Draw only the sample of this name.")] = None,
+    epoch: Annotated[int, option("--epoch", "Counted from 0.", min=0, max=2**31 - 1)] = 0,
+    job: Annotated[str, option("--job", "A job's own choices, as loader.explain() prints them.")] = "{}",
     state_dir: options.StateDir = None,
 ) -> None:
     """Draw samples as they are stored, and as a Loader with this seed gets them first."""
@@ -46,24 +55,59 @@ def preview(
     make_private(state_dir := state_dir or default_state_dir())
     opener = FeedOpener(state_dir, DecodedCache(256 << 20))
     configured = opener.configure(
-        FeedConfig("preview", recipe, [source] if source else [], phase.value, options.class_names(classes))
+        FeedConfig(_NAME, recipe, [source] if source else [], phase.value, options.class_names(classes))
     )
-    feed = with_labels(configured)
+    request = _job(job)
+    feed = with_labels(configured, request.choices)
+    request.at.epoch = epoch
     try:
-        rows = preview_rows(feed, seed, count or (12 if has_one_tile(feed) else 3))
+        rows = preview_rows(feed, seed, count or (12 if has_one_tile(feed) else 3), request, sample)
     except UnavailableError as error:
         raise SetupError(str(error)) from None
     save_picture(output, contact_sheet(rows))
     print(printable(f"{feed.dataset.summary}: wrote {output}"))
 
 
-def preview_rows(feed: Feed, seed: int, count: int) -> list[tuple[str, list[Tile]]]:
+def _job(text: str) -> pb.ExplainRequest:
+    try:
+        request = json_format.Parse(text, pb.ExplainRequest())
+    except json_format.ParseError as error:
+        raise SetupError(f"--job takes what loader.explain() prints: {error}") from None
+    if request.choices.HasField("validates"):
+        request.choices.validates.feed = _NAME
+    return request
+
+
+def _positions(feed: Feed, name: str, request: pb.ExplainRequest) -> list[int]:
+    """A mix can have a sample several times in an epoch."""
+    index = next((index for index, each in enumerate(feed.dataset.names) if each == name), None)
+    if index is None:
+        raise SetupError(f"there is no sample {quoted(name)}; the first is {quoted(feed.dataset.names[0])}")
+    if not (positions := feed.positions_of(index, request.seed, request.at.epoch, shuffle=request.shuffle)):
+        raise SetupError(f"epoch {request.at.epoch} leaves out the sample {quoted(name)}")
+    return positions
+
+
+def _drawn_from(feed: Feed, request: pb.ExplainRequest, position: int) -> Iterator[Drawn]:
+    request.at.position = position
+    key, row = locate_sample(feed, request)
+    return itertools.islice(drawn_samples(feed, key), row, None)
+
+
+def preview_rows(
+    feed: Feed, seed: int, count: int, job: pb.ExplainRequest | None = None, sample: str | None = None
+) -> list[tuple[str, list[Tile]]]:
     """Rows of sources, each above what became of it. A small dataset goes on into further epochs."""
-    samples = drawn_samples(feed, BlockKey(seed, feed.description.shuffle, 0))
+    request = pb.ExplainRequest(seed=seed, shuffle=feed.description.shuffle)
+    request.MergeFrom(job or pb.ExplainRequest())
+    if sample is None:
+        samples = list(itertools.islice(_drawn_from(feed, request, 0), count))
+    else:
+        samples = [next(_drawn_from(feed, request, at)) for at in _positions(feed, sample, request)[:count]]
     rows, is_single = [], has_one_tile(feed)
     width = _SAMPLES_IN_A_ROW if is_single else 1
-    for first in range(0, count, width):
-        row = list(itertools.islice(samples, min(width, count - first)))
+    for first in range(0, len(samples), width):
+        row = samples[first : first + width]
         if is_single:  # the end of a name says most
             rows.append(("Source", [each.source[0]._replace(caption=each.name[-24:]) for each in row]))
         else:

@@ -222,6 +222,11 @@ class Dataset:
         loader, sample = self._locate(index)
         return loader.place(sample, file)
 
+    def files(self, index: int) -> list[str]:
+        """All of the sample's pixels' files, for messages."""
+        loader, sample = self._locate(index)
+        return loader.places(sample)
+
     def decode(self, index: int, stored: Sequence[Data], image: Any = None) -> DecodedSource:
         """`image` is a detection sample's, if that is decoded already. Raises DecodeError."""
         loader, sample = self._locate(index)

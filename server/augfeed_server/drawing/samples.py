@@ -5,6 +5,7 @@ import logging
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from augfeed_augment.steps.program import OUT_SIZES
 from augfeed_protos.v1 import feeder_pb2 as pb
 from augfeed_server.datasets import DatasetError
 from augfeed_server.drawing.sheet import Tile
@@ -17,6 +18,8 @@ from augfeed_server.feeds.rendering import render_block
 from augfeed_server.system.errors import SetupError
 
 log = logging.getLogger(__name__)
+
+_MOST_BYTES = 1 << 30  # of a block under a job's choices
 
 
 class Drawn(NamedTuple):
@@ -35,7 +38,7 @@ def drawn_samples(feed: Feed, first: BlockKey) -> Iterator[Drawn]:
     step = first.step_size or (feed.description.batch_size if feed.program.draws_per_step else 0)
     for number in itertools.count(first.number):
         key = first._replace(number=number)
-        if step:  # such a feed's blocks have one sample
+        if step and not (first.step_size and number == first.number):  # such blocks have one sample
             position = number % feed.description.samples
             key = key._replace(
                 step_start=max(position - (position - first.step_start) % step, 0), step_size=step
@@ -45,12 +48,15 @@ def drawn_samples(feed: Feed, first: BlockKey) -> Iterator[Drawn]:
             yield Drawn(feed.dataset.names[index], source_tiles(feed, index), block_tiles(feed, block, row))
 
 
-def with_labels(origin: Configured) -> Feed:
+def with_labels(origin: Configured, choices: pb.Choices | None = None) -> Feed:
     """The feed with those kinds of label that its dataset has, its recipe can serve, and we can draw."""
-    feed, served = origin.feed, list[str]()
-    for name in sorted(feed.dataset.kinds & DRAWINGS.keys()) if origin.design.recipe.steps else ():
+    choices = choices or pb.Choices()
+    feed, served = derive(origin, choices, _MOST_BYTES) if choices.ByteSize() else origin.feed, list[str]()
+    has_steps = any(spec.name == OUT_SIZES.name for spec in feed.description.tensors)
+    for name in sorted(feed.dataset.kinds & DRAWINGS.keys()) if has_steps else ():
         try:
-            feed = derive(origin, pb.Choices(labels=[*served, name]))
+            (more := pb.Choices(labels=[*served, name])).MergeFrom(choices)
+            feed = derive(origin, more, _MOST_BYTES)
             served.append(name)
         except (SetupError, DatasetError) as error:
             log.warning("%s are not drawn: %s", name, error)

@@ -71,6 +71,17 @@ def derive(origin: Configured, choices: pb.Choices, most_bytes: int = 0) -> Feed
     return _within(origin, most_bytes, build_feed(data, design, origin.serving))
 
 
+def test_design(origin: Configured, choices: pb.Choices, most_bytes: int) -> Design:
+    """The recipe and the mean of a job's test phase, or of its `validation()`. It needs no held-out data."""
+    phase = cast(Phase, choices.phase or origin.config.phase)
+    override, training_override = _overrides(choices, phase)
+    if phase == "train":
+        choices, override = pb.Choices(recipe=choices.recipe, validates=pb.TrainingJob()), {}
+    design = _with_recipe(origin, choices, "test", override, training_override)
+    most_bytes = max(most_bytes, origin.feed.layout.nbytes)
+    return dataclasses.replace(design, mean=_mean(origin, choices, design, training_override, most_bytes)[0])
+
+
 def _overrides(choices: pb.Choices, phase: Phase) -> tuple[Override, Override]:
     """That of the phase which is served, and that of training."""
     fields = _fields(choices.override, "override") if choices.override else {}

@@ -105,6 +105,11 @@ class Feed:
             at = at._replace(recent=recent)
         return at, self.program.sources(at, ids)
 
+    def positions_of(self, sample: int, seed: int, epoch: int, *, shuffle: bool) -> list[int]:
+        """A subset may lack a sample, and a mix repeat it."""
+        ids = self._orders[shuffle].ids(seed, epoch, np.arange(self.description.samples))
+        return list(np.flatnonzero(ids == sample).tolist())
+
     def passes(self, key: BlockKey, at: Positions, sources: Ragged) -> NDArray[np.int64] | None:
         """With recent partners, a number for each source that tells its epoch and order from others."""
         if not self.draws_recent:

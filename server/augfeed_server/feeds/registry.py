@@ -12,7 +12,9 @@ from weakref import WeakValueDictionary
 
 from augfeed_protos.v1 import feeder_pb2 as pb
 from augfeed_server.feeds.deriving import derive
+from augfeed_server.feeds.explaining import explain
 from augfeed_server.feeds.feed import Feed
+from augfeed_server.feeds.inference import export_test_phase
 from augfeed_server.feeds.opening import Configured, naming_feed
 from augfeed_server.system.errors import OneLineError
 
@@ -112,6 +114,17 @@ class Registry:
                 entry.users -= 1
                 entry.idle_since = time.monotonic()
             self.tidy()
+
+    def test_phase(self, feed: Feed, choices: pb.Choices) -> str:
+        """Of a feed that is in use. Raises SetupError or PendingError."""
+        with self._lock:
+            origin = next(entry.origin for entry in self._entries if entry.feed is feed)
+        with naming_feed(feed.name), origin.deriving:
+            return export_test_phase(origin, choices, self._most_bytes)
+
+    def explain(self, feed: Feed, request: pb.ExplainRequest) -> str:
+        with self._trials:
+            return explain(feed, request)
 
     def tidy(self) -> None:
         """Lets go of the feeds that no job has used for a while."""

@@ -14,6 +14,7 @@ from augfeed_augment.gpu import GpuMemoryError
 from augfeed_augment.joining import join_plans
 from augfeed_augment.labels import PLANE_OF
 from augfeed_augment.program import LoadedPlanes, PixelTable, Plan, Positions, Ragged
+from augfeed_server.datasets.decode.shrinking import grown
 from augfeed_server.feeds.blocks import Block, BlockKey, Labels
 from augfeed_server.feeds.feed import Feed
 from augfeed_server.sources.device import Device
@@ -156,8 +157,8 @@ class _Rendering:
         if len(dataset.part_titles) > 1:
             per_sample["datasets"] = dataset.part_starts.searchsorted(ids, "right").astype(np.int32) - 1
         if self._feed.is_shrunk:
-            growth = (dataset.sizes[ids] / dataset.decoded_sizes[ids])[:, ::-1, None]
-            half = np.array([0, 0, 0.5])  # the maps are between the centres of pixels
-            per_sample["to_source"] = ((per_sample["to_source"] + half) * growth - half).astype(np.float32)
+            per_sample["to_source"] = grown(
+                per_sample["to_source"], dataset.sizes[ids], dataset.decoded_sizes[ids]
+            )
         starts = per_box[owner].searchsorted(np.arange(count + 1)).tolist() if owner else []
         return Labels(per_sample, plan.draws, per_box, owner, starts, plan.ragged)

@@ -23,7 +23,7 @@ from augfeed_server.monitoring.metrics import Metrics
 from augfeed_server.rpc.requests import check_open
 from augfeed_server.rpc.stream import RefusalError, Stream
 from augfeed_server.scoring.export import export_arrays, export_coco
-from augfeed_server.sources.errors import PendingError
+from augfeed_server.sources.errors import PendingError, UnavailableError
 from augfeed_server.system.errors import SetupError
 
 _PAGE = 4096
@@ -37,9 +37,17 @@ _CODES: dict[type[Exception], StatusCode] = {
     SetupError: StatusCode.INVALID_ARGUMENT,
     DeviceError: StatusCode.UNAVAILABLE,
     PendingError: StatusCode.UNAVAILABLE,
+    UnavailableError: StatusCode.DATA_LOSS,
 }
 
-_OfAFeed = pb.Open | pb.DeriveRequest | pb.DigestTruthRequest | pb.ListSamplesRequest | pb.ExportCocoRequest
+_OfAFeed = (
+    pb.Open
+    | pb.DeriveRequest
+    | pb.DigestTruthRequest
+    | pb.ListSamplesRequest
+    | pb.ExportCocoRequest
+    | pb.ExplainRequest
+)
 
 
 class FeederService:
@@ -74,6 +82,14 @@ class FeederService:
             ),
             "DigestTruth": grpc.unary_unary_rpc_method_handler(
                 self._digest_truth, pb.DigestTruthRequest.FromString, pb.DigestTruthResponse.SerializeToString
+            ),
+            "Explain": grpc.unary_unary_rpc_method_handler(
+                self._explain, pb.ExplainRequest.FromString, pb.ExplainResponse.SerializeToString
+            ),
+            "ExportTestPhase": grpc.unary_unary_rpc_method_handler(
+                self._export_test_phase,
+                pb.DeriveRequest.FromString,
+                pb.ExportTestPhaseResponse.SerializeToString,
             ),
             "Reload": grpc.unary_unary_rpc_method_handler(
                 self._reload, pb.ReloadRequest.FromString, pb.ReloadResponse.SerializeToString
@@ -110,6 +126,18 @@ class FeederService:
                 return pb.DigestTruthResponse(digest=truth.digest(read=not request.without_reading))
             except OSError as error:
                 _refuse(context, StatusCode.UNAVAILABLE, f"feed {feed.name} cannot read its truth: {error}")
+
+    def _explain(self, request: pb.ExplainRequest, context: ServicerContext) -> pb.ExplainResponse:
+        with self._using(request, context) as (feed, _), _refusing(context):
+            _require_same(request, feed, context)
+            return pb.ExplainResponse(text=self._registry.explain(feed, request))
+
+    def _export_test_phase(
+        self, request: pb.DeriveRequest, context: ServicerContext
+    ) -> pb.ExportTestPhaseResponse:
+        with self._using(request, context) as (feed, _), _refusing(context):
+            _require_same(request, feed, context)
+            return pb.ExportTestPhaseResponse(json=self._registry.test_phase(feed, request.choices))
 
     def _reload(self, _: pb.ReloadRequest, context: ServicerContext) -> pb.ReloadResponse:
         try:
@@ -173,17 +201,19 @@ class FeederService:
     def _using(self, request: _OfAFeed, context: ServicerContext) -> Iterator[tuple[Feed, pb.Feed]]:
         revision = getattr(request, "revision", "")
         with contextlib.ExitStack() as stack:
-            try:
+            with _refusing(context):
                 found = stack.enter_context(
                     self._registry.using(request.feed, request.choices, request.fingerprint, revision)
                 )
-            except tuple(_CODES) as error:
-                _refuse(
-                    context,
-                    next(code for kind, code in _CODES.items() if isinstance(error, kind)),
-                    str(error),
-                )
             yield found
+
+
+@contextlib.contextmanager
+def _refusing(context: ServicerContext) -> Iterator[None]:
+    try:
+        yield
+    except tuple(_CODES) as error:
+        _refuse(context, next(code for kind, code in _CODES.items() if isinstance(error, kind)), str(error))
 
 
 def _require_same(request: _OfAFeed, feed: Feed, context: ServicerContext) -> None:

@@ -1,5 +1,7 @@
 """Step recipes as files and as a job's overrides."""
 
+import json
+
 import pytest
 
 from augfeed_augment.recipes import RecipeError, load_recipe, override_recipe
@@ -103,6 +105,26 @@ def test_one_size_changes_both_phases_and_a_mapping_changes_steps_by_name(save):
     assert list(settings(train)) == list(settings(load_recipe("rtdetr")))[:-1]
 
 
+def test_steps_are_added_beside_named_ones_which_keep_their_names(save):
+    steps = {
+        "zoom_out": None,
+        "distort": {"p": 1, "after": {"gamma": {}}},
+        "iou_crop": {"before": [{"sanitize": {"min_side": 9}}, {"quarter_turn": {}}]},
+        "flip": {"before": {"noise": {}}, "after": {"flip": {"p": 1}}},
+    }
+    found = settings(load_recipe(save(json.dumps({"preset": "rtdetr", "train": {"steps": steps}}))))
+    names = "distort gamma sanitize_3 quarter_turn iou_crop sanitize noise flip flip_2 resize sanitize_2"
+    assert list(found) == [*names.split(), "multi_scale"]
+    assert (found["distort"].p, found["sanitize_3"].min_side, found["flip_2"].p) == (1, 9, 1)
+
+
+def test_a_job_adds_a_step_at_any_depth_and_can_then_name_it():
+    changed = override_recipe(load_recipe("yolox"), {"affine.after": {"gamma": {}}, "gamma.p": 0.25})
+    (step,) = (each for each in walk(changed.steps) if each.name == "gamma")
+    assert step.siblings[step.index - 1].WhichOneof("kind") == "affine"
+    assert step.settings.p == 0.25
+
+
 def test_a_job_overrides_steps_by_name_at_any_depth():
     recipe = load_recipe("yolox")
     changed = override_recipe(recipe, {"size": 416, "affine.low": 0.5, "mosaic": {"p": 0.5}, "mixup": None})
@@ -123,6 +145,8 @@ def test_a_job_overrides_steps_by_name_at_any_depth():
         ({"zoomout.p": 0}, "did you mean zoom_out"),
         ({"zoom_out.q": 0}, "zoom_out.q"),
         ({"zoom_out": 0}, "zoom_out"),
+        ({"flip.after": "noise"}, "write 'noise: {}' for its defaults"),
+        ({"flip.after": {"noise": {"name": "flip"}}}, "that is taken"),
         ({"size": 100_000}, "size is 100000: use 1 to 8192"),
         ({"size": None}, "resize.size is not given"),
         ({"iou_crop.trials": 10**9}, "iou_crop.trials is 1000000000: use 1 to 1000"),

@@ -102,3 +102,9 @@ def _fail(given, rng, fault=0, epoch=0):
 bad_pixels, bad_plan = pixel_step(_fail), plan_step(_fail)
 hasty_pixels, hasty_plan = pixel_step(_fail, timeout=0.5), plan_step(_fail, timeout=0.5)
 patient_pixels, patient_plan = pixel_step(_fail, timeout=600), plan_step(_fail, timeout=600)
+
+
+@pixel_step(choices={"channel": ["red", "blue"]})
+def flood(sample, rng, channel="red", level="255"):
+    sample.image[..., ["red", "green", "blue"].index(channel)] = len(level)
+    return sample

@@ -10,6 +10,10 @@ from augfeed_augment.plugins.registry import PluginError, find_step, load_path
 from augfeed_augment.program import Masks, Points, Positions, Ragged
 from augfeed_augment.programs import requirements_of
 from augfeed_augment.recipes import RecipeError, override_recipe
+from augfeed_augment.recipes.loading import load_preset, phase_of
+from augfeed_augment.recipes.overrides import recipe_from_job
+from augfeed_augment.recipes.yaml_format import from_yaml, to_yaml
+from augfeed_protos.v1.recipe_pb2 import RecipeFile
 from tests.augment.steps.helpers import Server, boxes_in_pixels, masks_of, noise_image, positions, recipe_of
 
 FAULTS = list(load_path(Path(__file__).with_name("own_steps.py")).FAULTS)
@@ -159,7 +163,7 @@ def test_a_faulty_step_is_named_and_spares_the_samples_before(use, fault, reason
         ([plugin("os.system", name="x")], "x.use is 'os.system'"),
         ([plugin("same"), {"flip": {}}], "same is a pixel step, and those run last: move it after flip"),
         ([{"mosaic": {"size": 9, "then": [plugin("same")]}}], "move it out of mosaic"),
-        ([plugin("speckle", options={"level": 1})], "speckle.options.level is 1: .* did you mean levels"),
+        ([plugin("speckle", options={"level": 1})], "speckle.options.level is '1': .* did you mean levels"),
         ([plugin("speckle", options={"levels": 1.5})], "use a whole number"),
         ([plugin("speckle", options={"levels": "a/path"})], "write a number"),
         ([plugin("window", options={"grow": "NaN"})], "use a finite number"),
@@ -181,6 +185,33 @@ def test_a_job_changes_an_option_by_the_steps_name():
     changed = override_recipe(recipe, {"window.options.x": 5})
     assert dict(changed.steps[0].plugin.options) == {"x": 5, "mirror": 1}
     assert requirements_of(changed).digest != requirements_of(recipe).digest
+
+
+def from_file(step):
+    return phase_of(from_yaml(f"train: {{steps: [plugin: {step}]}}".encode(), load_preset)[0], "train")
+
+
+def test_an_option_is_text_if_its_default_is():
+    recipe = from_file("{options: {channel: blue, level: 007}, use: flood}")
+    picture = serve(Server(recipe, [noise_image(HEIGHT, WIDTH)], [[]]), positions(1))[1][0]
+    assert (picture[0] == len("007")).all()  # blue, as the planes are BGR
+    file = RecipeFile(version=1, train=recipe)
+    assert from_yaml(to_yaml(file).encode(), load_preset)[0] == file
+    with pytest.raises(RecipeError, match=r"flood.options.channel is 'green': use one of 'red', 'blue'"):
+        recipe_of(plugin("flood", options={"channel": "green"}))
+
+
+def test_a_job_gives_only_text_that_the_step_lists_or_the_feed_has():
+    recipe = from_file("{use: flood, options: {level: kept}}")
+    changed = override_recipe(recipe, {"flood.options.channel": "blue"})
+    assert dict(changed.steps[0].plugin.text_options) == {"channel": "blue", "level": "kept"}
+    assert not override_recipe(recipe, {"flood.options": None}).steps[0].plugin.text_options
+    own = plugin("flood", options={"level": "a/path"})
+    for override in ({"flood.options.level": "a/path"}, {"flood.after": own}):
+        with pytest.raises(RecipeError, match="a job can only give text that the step lists"):
+            override_recipe(recipe, override)
+    with pytest.raises(RecipeError, match="a job can only give text that the step lists"):
+        recipe_from_job({"train": {"steps": [own]}}, "train")
 
 
 @pytest.mark.parametrize(

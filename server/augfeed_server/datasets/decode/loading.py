@@ -209,3 +209,6 @@ class SampleLoader:
     def place(self, sample: int, role: int = FIRST) -> str:
         """A file's path or a record's key, for messages."""
         return self._files.place(self._index.files_of(sample)[role])
+
+    def places(self, sample: int) -> list[str]:
+        return [self._files.place(file) for file in self._index.files_of(sample) if file]

@@ -23,6 +23,12 @@ def shrunk_sizes(sizes: NDArray[np.int32], max_side: int | None) -> NDArray[np.i
     return np.asarray(np.maximum((2 * sides * max_side + longest) // (2 * longest), 1), np.int32)
 
 
+def grown(to_source: NDArray[Any], sizes: NDArray[Any], shrunk: NDArray[Any]) -> NDArray[np.float32]:
+    """Makes maps onto shrunk sources lead to the files' own pixels."""
+    half = np.array([0, 0, 0.5])  # the maps are between the centres of pixels
+    return np.asarray((to_source + half) * (sizes / shrunk)[:, ::-1, None] - half, np.float32)
+
+
 def jpeg_reduction(size: Size, wanted: Size) -> int:
     """The most that libjpeg can divide the sides by, and leave them about as long as wanted."""
     return next(

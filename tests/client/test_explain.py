@@ -1,0 +1,95 @@
+"""`explain` tells how a sample was made, and its flags make `augfeed preview` draw that very sample."""
+
+import re
+import shlex
+
+import numpy as np
+import pytest
+from google.protobuf import json_format
+
+from augfeed import OptionError
+from augfeed_protos.v1 import feeder_pb2 as pb
+from augfeed_server.commands.preview import preview_rows
+from augfeed_server.datasets import Source
+from augfeed_server.drawing import labels
+from augfeed_server.drawing.samples import with_labels
+from augfeed_server.feeds.opening import FeedConfig, FeedOpener
+from augfeed_server.sources.cache import DecodedCache
+from tests.feeders import augfeed, take
+
+STEPS = [
+    {"resize": {"size": [100, 50]}},
+    {"brightness": {"p": 1, "low": 0.5, "high": 0.5}},
+    {"vertical_flip": {"p": 0}},
+    {"flip": {"p": 1}},
+    {"mixup": {"p": 1, "partner": [{"resize": {"size": [100, 50]}}]}},
+]
+
+
+def flags_of(text):
+    return shlex.split(text.splitlines()[-1])
+
+
+def test_it_names_the_files_and_what_each_step_did(connect, data):
+    loader = connect(recipe={"train": {"steps": STEPS}}, batch_size=3, seed=4, with_plans=True)
+    loader.set_epoch(2)
+    batch = take(loader, 2)[1]
+    text, (height, width) = loader.explain(batch, 1), batch["sizes"][1]
+    own, partner = (loader.sample_names[each] for each in batch["plans"]["sources"][1])
+    assert text.startswith(
+        f"{own}: position 4 of epoch 2, with seed 4\nFiles:\n  {data}/voc/JPEGImages/{own}.jpg\n"
+    )
+    assert f"{partner}.jpg, as a partner" in text
+    assert f"  resize: {width}x{height} to 100x50; scaled {100 / width:.3g} x {50 / height:.3g}\n" in text
+    assert "  brightness: brightness x 0.5\n  flip: mirrored left to right\n  mixup: " in text
+    assert re.search(r"the partner's share 0\.5.*\n    mixup\.1\.resize_2: ", text)
+    assert "vertical_flip:" not in text.rpartition("To draw it")[0]
+
+
+@pytest.mark.parametrize("feed", ["ssd", "stereo"])
+def test_caffes_recipes_give_their_numbers(connect, feed):
+    loader = connect(feed)
+    text = loader.explain(next(iter(loader)), 0)
+    assert ("coefficients: " if feed == "stereo" else "mirror: ") in text
+    assert len(text.split("Files:\n")[1].split("Draws:")[0].splitlines()) >= (3 if feed == "stereo" else 1)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"batch_size": 3, "rank": 1, "world_size": 2},
+        {"batch_size": 5, "rank": 2, "world_size": 3, "shuffle": False, "subset": ":9"},
+        {"batch_size": 3, "recipe": "yolox", "override": {"size": 128}, "epochs": 8, "subset": "1:"},
+    ],
+    ids=["ranks", "filler", "multi-scale"],
+)
+def test_preview_draws_the_picture_that_the_job_got(connect, data, tmp_path, monkeypatch, options):
+    loader = connect(seed=7, dtype="uint8", channels="bgr", **options)
+    loader.set_epoch(3)
+    *_, batch = loader
+    flags = flags_of(loader.explain(batch, 2))
+    given = dict(zip(flags[::2], flags[1::2], strict=True))
+    assert (given["--sample"], given["--epoch"]) == (loader.sample_names[batch["ids"][2]], "3")
+    job = json_format.Parse(given.get("--job", "{}"), pb.ExplainRequest(at=pb.Cursor(epoch=3)))
+    config = FeedConfig("preview", str(data / "ssd.yaml"), [Source(data / "voc")])
+    feed = with_labels(FeedOpener(tmp_path, DecodedCache(0)).configure(config), job.choices)
+    monkeypatch.setattr(labels, "draw_frames", lambda pixels, *_: pixels)
+    _, (_, (tile,)) = preview_rows(feed, int(given["--seed"]), 1, job, given["--sample"])
+    np.testing.assert_array_equal(tile[0], batch["images"][2].transpose(1, 2, 0))
+
+
+def test_the_command_takes_those_flags_and_refuses_an_unknown_sample(connect, data, tmp_path):
+    loader = connect(subset="1:")
+    command = "preview", data / "voc", "--recipe", data / "ssd.yaml", "-o", tmp_path / "one.png"
+    done = augfeed(*command, *flags_of(loader.explain(next(iter(loader)), 0)))
+    assert done.returncode == 0, done.stderr
+    assert (tmp_path / "one.png").exists()
+    assert "there is no sample 'nothing'" in augfeed(*command, "--sample", "nothing").stderr
+
+
+def test_only_a_row_of_its_own_batch_is_explained(connect):
+    loader = connect(batch_size=2)
+    batch = next(iter(loader))
+    for wrong, row in ((batch, 2), (dict(batch), 0), (next(iter(connect("stereo"))), 0)):
+        with pytest.raises(OptionError):
+            loader.explain(wrong, row)
