@@ -6,7 +6,7 @@ import threading
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import grpc
 
@@ -96,7 +96,7 @@ class Cluster:
         while True:
             try:
                 endpoint = self._find_usable(patience.for_one_try())[0].endpoint
-                return call_aside(_call, endpoint, call)
+                return cast(Answer, call_aside(_call, endpoint, call))
             except grpc.RpcError as error:
                 patience.pause_after(_passing([from_status(endpoint.address, error)]))
             except UnreachableError as error:

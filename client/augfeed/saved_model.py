@@ -42,11 +42,9 @@ def _size(prepare: Preprocessor, model_type: str) -> dict[str, int] | None:
     sides = fields.get("size") or test.get("size")
     if kind == "resize" and fields.keys() <= {"size"} and not any(side % STRIDE for side in sides):
         return {"height": sides[-1], "width": sides[0]}
-    if (
-        kind == "short_side"
-        and model_type in _KEEP_ASPECT
-        and {"cap"} <= fields.keys() <= {"cap", "for_size"}
-    ):
-        cap = fields["cap"] * sides[0] / fields.get("for_size", sides[0])
-        return {"shortest_edge": sides[0], "longest_edge": round(cap)}
+    if kind == "short_side" and model_type in _KEEP_ASPECT and fields.keys() == {"sides", "cap", "for_size"}:
+        short, long = (
+            round(side * sides[0] / fields["for_size"]) for side in (fields["sides"][0], fields["cap"])
+        )
+        return {"shortest_edge": short, "longest_edge": long} if len(fields["sides"]) == 1 else None
     return None

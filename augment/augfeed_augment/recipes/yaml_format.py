@@ -19,7 +19,7 @@ from augfeed_augment.recipes.errors import RecipeError, shown, suggestion
 from augfeed_augment.recipes.limits import MAX_STEPS
 from augfeed_augment.recipes.plugin_checks import takes_text
 from augfeed_augment.recipes.schedules import FROM_END
-from augfeed_augment.recipes.step_tree import name_apart, walk
+from augfeed_augment.recipes.step_tree import NamedStep, name_apart, walk
 from augfeed_protos.v1.recipe_pb2 import Recipe, RecipeFile
 from augfeed_protos.v1.steps_pb2 import Step
 
@@ -250,7 +250,8 @@ class _Reader:
         if not recipe.steps:
             raise _error(node, f"{path} is a mapping: write a list, with '- ' before each step")
         steps = {each.name: each for each in walk(recipe.steps)}
-        edits = []  # each puts steps in the place of some of a step's siblings
+        # Each puts new steps in the place of a slice of a step's siblings.
+        edits: list[tuple[int, int, NamedStep, list[Step]]] = []
         for name, (key, fields) in self._entries(node, path).items():
             if name not in steps:
                 raise _error(key, f"there is no step {shown(name)}: {suggestion(name, steps)}")
