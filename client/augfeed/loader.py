@@ -199,6 +199,8 @@ class Loader(FeedInfo, Epochs):
                 and described.pixels.normalised
                 and not finish.changes_values,
                 choices=chosen if chosen.ByteSize() else None,
+                has_smallest_dtype=finish.dtype.itemsize
+                <= (1 if described.pixels.type == pb.DATA_TYPE_UINT8 else 2),
                 knows_roles=True,
                 knows_ratio=True,
                 mask_spans=cuda is not None,

@@ -2,6 +2,7 @@
 
 import re
 import shutil
+import signal
 import time
 
 import pytest
@@ -12,6 +13,7 @@ from tests.feeders import feed, write_yaml
 from tests.harness import eventually
 from tests.harness.probes import SlowOpen, slowed_program
 from tests.ops.browser import chromium
+from tests.server.datasets.helpers import CAT, write_voc
 from tests.server.monitoring.helpers import HOSTILE, TOKEN, training, work_of, write_blemished
 
 FEED = "<b>a&b=c</b> #?"
@@ -49,6 +51,13 @@ class Page:
     def click(self, selector):
         self.browser.find_element("css selector", selector).click()
 
+    def copied(self, button):
+        self.click(button)
+        self.ask("document.body.append(Object.assign(document.createElement('textarea'), {id: 'pasted'}))")
+        self.click("#pasted")
+        ActionChains(self.browser).key_down(Keys.CONTROL).send_keys("v").key_up(Keys.CONTROL).perform()
+        return self.each("#pasted", "(each.remove(), each.value)")[0]
+
     def assert_fits(self):
         assert self.ask("document.documentElement.scrollWidth") <= self.width
         assert self.ask(MISFITS) == []
@@ -57,6 +66,11 @@ class Page:
 @pytest.fixture(params=[1200, 390])
 def page(request, stack):
     return Page(stack.enter_context(chromium()), request.param)
+
+
+@pytest.fixture
+def desktop(stack):
+    return Page(stack.enter_context(chromium()), 1200)
 
 
 @pytest.fixture
@@ -112,11 +126,8 @@ def test_it_says_how_to_connect_and_keeps_long_names_apart(serve_feeds, page, da
     page.await_text(
         ".facts", "Recipe ssd.yaml, train phase: 64 \N{MULTIPLICATION SIGN} 48 pixels, 37 samples an epoch"
     )
-    page.click(".feed .bar button")
-    page.ask("document.body.append(Object.assign(document.createElement('input'), {id: 'pasted'}))")
-    page.click("#pasted")
-    ActionChains(page.browser).key_down(Keys.CONTROL).send_keys("v").key_up(Keys.CONTROL).perform()
-    assert page.each("#pasted", "each.value") == [f"augfeed.Loader('{feeder.address}', feed='{LONG}')"]
+    line = f"import augfeed\nloader = augfeed.Loader('{feeder.address}', feed='{LONG}')"
+    assert page.copied(".feed .bar button") == line
 
     jobs = [{"trainer": f"{RUN}{seed}", "seed": seed} for seed in (1, 2, 2)]
     jobs += [{"trainer": f"node-{rank}", "rank": rank, "world_size": 4} for rank in range(4)]
@@ -214,3 +225,73 @@ def test_the_verdict_turns_when_a_feed_can_read_nothing(serve, page, data, tmp_p
     page.await_text("#verdict.ill", "No file of feed lost can be read")
     page.await_text(".note", "cannot read sample")
     page.assert_fits()
+
+
+def test_pictures_and_their_caption_always_agree(serve_feeds, desktop, data, tmp_path):
+    def await_pictures(caption, width):
+        """Both are read at one moment."""
+
+        def is_shown():
+            text, *widths = desktop.each(".caption, .grid img", "each.naturalWidth ?? each.textContent")
+            expected = 96 if "yolox" in text else 64 if "ssd.yaml" in text or "reload" in text else 300
+            assert set(widths) <= {expected}, text
+            return caption in text and widths == [width] * 6
+
+        eventually(is_shown)
+
+    desktop.open(feeder := serve_feeds({"voc": feed(data / "ssd.yaml", data / "voc")}))
+    own = {"recipe": "yolox", "override": {"size": 96, "multi_scale": None}, "trainer": "other"}
+    with training(feeder.address, 0.1, **own):
+        await_pictures(
+            'The last samples of other, with its own feed: recipe="yolox", override={"size": 96', 96
+        )
+        desktop.await_text("#jobs", 'voc (recipe="yolox", override={"size": 96')
+    await_pictures("The feed's first samples, under recipe ssd.yaml.", 64)
+    with training(feeder.address, 0.1, trainer="old"):
+        write_yaml(tmp_path / "feeds.yaml", {"feeds": {"voc": feed("ssd300", data / "voc")}})
+        feeder.process.send_signal(signal.SIGHUP)
+        desktop.await_text("#jobs", "voc (from before a reload)")
+        desktop.await_text(".facts", "Recipe ssd300")
+    await_pictures("The feed's first samples, under recipe ssd300.", 300)
+
+
+def test_names_can_be_told_apart_hidden_and_zoomed_past(serve_feeds, page, data, tmp_path):
+    write_voc(tmp_path / "one", ("a very long name " * 4, *CAT[1:]))
+    feeds = {name: feed("ssd300", tmp_path / "one", phase="test") for name in ("a b", "a  b")}
+    page.open(serve_feeds(feeds | {"stereo": feed(data / "stereo.yaml", data / "stereo")}))
+    page.await_text(".facts", "pixels, 1 sample an epoch")
+    assert page.each(".feed > h3", "each.innerText")[:2] == ["a  b", "a b"]
+    assert page.copied(".feed .bar button").endswith("feed='a  b')")
+    page.await_text(".hint", "in Python")
+    page.await_text(".tag", "\N{HORIZONTAL ELLIPSIS}")
+    page.click(".sample")
+    (width, *_), shown = page.each("dialog .picture img", "each.width"), "each.checkVisibility()"
+    page.browser.find_element("id", "zoom").send_keys(Keys.RIGHT * 3)
+    assert page.each("dialog .picture img", "each.width")[0] > 3.5 * width
+    assert all(page.each("dialog .tag", shown))
+    page.click("dialog .labels")
+    assert set(page.each(".tag", shown)) == {False}
+    page.click("dialog button")
+    page.await_text("figcaption", "Disparity")
+    page.click(".pair")
+    page.browser.find_element("id", "zoom").send_keys(Keys.END)
+    assert page.each("dialog", "(each.scrollTop = 9999, each.scrollTop)")[0] > 0
+    assert page.each("dialog button", "each.getBoundingClientRect().top")[0] > 0
+
+
+def test_each_replica_has_one_sentence_for_a_minute_and_counts_the_ranks(serve_ssd, desktop, stack):
+    replicas = [serve_ssd("--workers", 1, program=slowed_program(20)) for _ in range(2)]
+    desktop.open(replicas[0])
+    desktop.await_text("#verdict", "No trainer is connected.")
+    for rank in range(7):
+        options = {"rank": rank, "world_size": 8, "batch_size": 2, "trainer": f"node-{rank}"}
+        stack.enter_context(training([each.address for each in replicas], 0, **options))
+    desktop.await_text("#jobs", "0-6 (7 of 8)")
+    desktop.await_text("#verdict", "is the limit")
+    time.sleep(15)  # the replicas find their shares
+    said = set()
+    for _ in range(60):
+        said.update(desktop.each("#verdict"))
+        time.sleep(1)
+    (sentence,) = said
+    assert sentence.startswith("node-0 and 6 more wait ")

@@ -68,7 +68,7 @@ def test_on_the_status_page(coco, serve):
     feeder = serve(coco[0], "--recipe", coco[1], "--name", "coco")
     ask = partial(get, feeder.metrics_url, "/samples.json?feed=coco", Authorization=f"Bearer {feeder.token}")
     eventually(lambda: ask()[0] == 200)
-    sample = json.loads(ask()[1])[0]
+    sample = json.loads(ask()[1])["samples"][0]
     for part in ("source", "served"):
         jpeg = base64.b64decode(sample[part][0]["url"].partition(",")[2])
         assert_drawn(cv2.imdecode(np.frombuffer(jpeg, np.uint8), cv2.IMREAD_COLOR), mirrored=part == "served")

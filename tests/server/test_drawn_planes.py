@@ -33,7 +33,7 @@ def first_sample(feeder, name):
         status, text = get(
             feeder.metrics_url, f"/samples.json?feed={name}", Authorization=f"Bearer {feeder.token}"
         )
-        return status == 200 and json.loads(text)[0]
+        return status == 200 and json.loads(text)["samples"][0]
 
     return eventually(ask)
 

@@ -1062,6 +1062,7 @@ class Open(google.protobuf.message.Message):
     MASK_SPANS_FIELD_NUMBER: builtins.int
     RUNS_FIELD_NUMBER: builtins.int
     KNOWS_BEGUN_FIELD_NUMBER: builtins.int
+    HAS_SMALLEST_DTYPE_FIELD_NUMBER: builtins.int
     feed: builtins.str
     fingerprint: builtins.str
     """If given, the stream is refused unless the feed has this fingerprint."""
@@ -1112,6 +1113,8 @@ class Open(google.protobuf.message.Message):
     """Asks for masks as ROLE_MASK_SPANS, for a client that fills them on a GPU."""
     knows_begun: builtins.bool
     """True if the client knows StreamResponse.begun, which saves a message for each piece in chunks."""
+    has_smallest_dtype: builtins.bool
+    """True if the trainer could not ask for images of a smaller type. It only changes the feeder's advice."""
     @property
     def start(self) -> global___Cursor: ...
     @property
@@ -1159,9 +1162,10 @@ class Open(google.protobuf.message.Message):
         mask_spans: builtins.bool = ...,
         runs: collections.abc.Iterable[builtins.int] | None = ...,
         knows_begun: builtins.bool = ...,
+        has_smallest_dtype: builtins.bool = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["_gpu", b"_gpu", "choices", b"choices", "gpu", b"gpu", "start", b"start"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_gpu", b"_gpu", "batch_size", b"batch_size", "buckets", b"buckets", "choices", b"choices", "drop_last", b"drop_last", "feed", b"feed", "fingerprint", b"fingerprint", "gpu", b"gpu", "half_precision", b"half_precision", "in_bulk", b"in_bulk", "job", b"job", "knows_begun", b"knows_begun", "knows_ratio", b"knows_ratio", "knows_roles", b"knows_roles", "lane", b"lane", "mask_spans", b"mask_spans", "rank", b"rank", "revision", b"revision", "runs", b"runs", "seed", b"seed", "shared_memory", b"shared_memory", "short_last", b"short_last", "shuffle", b"shuffle", "start", b"start", "trainer", b"trainer", "window", b"window", "with_plans", b"with_plans", "world_size", b"world_size"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["_gpu", b"_gpu", "batch_size", b"batch_size", "buckets", b"buckets", "choices", b"choices", "drop_last", b"drop_last", "feed", b"feed", "fingerprint", b"fingerprint", "gpu", b"gpu", "half_precision", b"half_precision", "has_smallest_dtype", b"has_smallest_dtype", "in_bulk", b"in_bulk", "job", b"job", "knows_begun", b"knows_begun", "knows_ratio", b"knows_ratio", "knows_roles", b"knows_roles", "lane", b"lane", "mask_spans", b"mask_spans", "rank", b"rank", "revision", b"revision", "runs", b"runs", "seed", b"seed", "shared_memory", b"shared_memory", "short_last", b"short_last", "shuffle", b"shuffle", "start", b"start", "trainer", b"trainer", "window", b"window", "with_plans", b"with_plans", "world_size", b"world_size"]) -> None: ...
     def WhichOneof(self, oneof_group: typing.Literal["_gpu", b"_gpu"]) -> typing.Literal["gpu"] | None: ...
 
 global___Open = Open

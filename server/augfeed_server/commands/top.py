@@ -17,9 +17,11 @@ from augfeed import FeedError
 from augfeed_server.commands import connecting
 from augfeed_server.commands.options import option
 from augfeed_server.monitoring.activity import Activity
+from augfeed_server.monitoring.ranks import fold_ranks
 from augfeed_server.monitoring.remote import survey
-from augfeed_server.monitoring.tables import FEED_COLUMNS, JOB_COLUMNS, fold_ranks, tabulate
-from augfeed_server.monitoring.watch import Steady, Watch
+from augfeed_server.monitoring.steady import Steady
+from augfeed_server.monitoring.tables import FEED_COLUMNS, JOB_COLUMNS, tabulate
+from augfeed_server.monitoring.watch import Watch
 from augfeed_server.system.text import printable
 
 _WINDOW_SECONDS = 10

@@ -55,7 +55,9 @@ def draw_frames(image: Image, boxes: ArrayLike, labels: ArrayLike, difficult: Ar
 def box_tags(boxes: ArrayLike, labels: ArrayLike, classes: Sequence[str]) -> list[Tag]:
     tags, corners = [], np.clip(np.reshape(boxes, (-1, 4))[:, :2], 0, 1).tolist()
     for (x, y), label in zip(corners, np.ravel(labels).astype(int).tolist(), strict=True):
-        name = classes[label][:_MOST_NAME_LENGTH].strip() if 0 <= label < len(classes) else ""
+        name = classes[label].strip() if 0 <= label < len(classes) else ""
+        if len(name) > _MOST_NAME_LENGTH:
+            name = f"{name[: _MOST_NAME_LENGTH - 1]}\N{HORIZONTAL ELLIPSIS}"
         tags.append(Tag(name or f"class {label}", label, x, y))
     return tags
 

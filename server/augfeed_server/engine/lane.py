@@ -6,6 +6,7 @@ import math
 import operator
 import secrets
 import threading
+import time
 from collections import deque
 from collections.abc import Container, Iterator
 
@@ -48,6 +49,7 @@ class Lane:
         self.pieces = 0  # copied out of shared memory
         self.clock = 0.0  # worker time spent on it; the lane with the least is served first
         self.ended = False
+        self._empty_seconds, self._empty_since = 0.0, 0.0  # the second is 0 while it is not empty
         self._sent: deque[Span] = deque()  # and not consumed
         self._batch_blocks = max(request.batch_size / feed.program.block_size, 1)
         self.step_blocks = self._batch_blocks * max(request.world_size, 1)  # of all ranks
@@ -159,6 +161,17 @@ class Lane:
             if (room := room - len(piece)) < 0 or has_fault(pool, piece):
                 return
             yield piece
+
+    def can_send(self) -> bool:
+        """Is called after each change, and so also times how long the client waits for a block."""
+        can = any(self.next_pieces())
+        is_empty = not (can or self.leased) and self._first_unsent() < self._message_end(alone=False)
+        if is_empty != bool(self._empty_since):
+            self._empty_seconds, self._empty_since = self.empty_seconds(), time.monotonic() * is_empty
+        return can
+
+    def empty_seconds(self) -> float:
+        return self._empty_seconds + (self._empty_since and time.monotonic() - self._empty_since)
 
     def _message_end(self, *, alone: bool) -> int:
         """The batch before which the next message ends. 0 if it has to wait for an Ack."""

@@ -117,6 +117,10 @@ class PrefetchQueue:
         with self._lock:
             return lane.depth(), lane.capacity
 
+    def empty_seconds(self, lane: Lane) -> float:
+        with self._lock:
+            return lane.empty_seconds()
+
     def dismiss(self, lane: Lane) -> None:
         with self._lock:
             self._remove(lane)
@@ -175,7 +179,7 @@ class PrefetchQueue:
             self._pools.lend()
             for lane in pool.lanes:
                 self._wake_reader(lane)
-                if any(lane.next_pieces()):
+                if lane.can_send():
                     lane.changed.notify()
 
     # For shutting down.
@@ -224,7 +228,7 @@ class PrefetchQueue:
         self._wake_reader(lane)
         if lane.pool.missing:
             self._work.notify()
-        if self._draining or lane.consumed >= lane.awaited or any(lane.next_pieces()):
+        if lane.can_send() or self._draining or lane.consumed >= lane.awaited:
             lane.changed.notify()
 
     def _advance_all(self, pool: Pool) -> None:

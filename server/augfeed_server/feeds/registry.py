@@ -4,11 +4,11 @@ import contextlib
 import hashlib
 import threading
 import time
+import weakref
 from collections import OrderedDict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
-from weakref import WeakValueDictionary
 
 from augfeed_protos.v1 import feeder_pb2 as pb
 from augfeed_server.feeds.deriving import derive
@@ -68,7 +68,7 @@ class Registry:
         self._entries: list[_Entry] = []
         # Each rank and each stream of a job makes the same choices.
         self._answers: OrderedDict[tuple[Configured, bytes], tuple[_Entry, pb.Feed]] = OrderedDict()
-        self._answering: WeakValueDictionary[tuple[Configured, bytes], threading.Lock] = WeakValueDictionary()
+        self._answering = weakref.WeakValueDictionary[tuple[Configured, bytes], threading.Lock]()
         self._trials = threading.Semaphore(_MOST_TRIALS)
         self._lock = threading.RLock()
 
@@ -117,10 +117,14 @@ class Registry:
 
     def test_phase(self, feed: Feed, choices: pb.Choices) -> str:
         """Of a feed that is in use. Raises SetupError or PendingError."""
-        with self._lock:
-            origin = next(entry.origin for entry in self._entries if entry.feed is feed)
+        origin = self._origin_of(feed)
         with naming_feed(feed.name), origin.deriving:
             return export_test_phase(origin, choices, self._most_bytes)
+
+    def replacement_check(self, feed: Feed) -> Callable[[], bool]:
+        """Tells whether a reload has since replaced a feed that is now in use. It keeps no feed alive."""
+        name, origin = feed.name, weakref.ref(self._origin_of(feed))
+        return lambda: self.configured.get(name) is not origin()
 
     def explain(self, feed: Feed, request: pb.ExplainRequest) -> str:
         with self._trials:
@@ -143,6 +147,10 @@ class Registry:
                 del self._answers[key]
         for entry in gone:
             self._host.forget(entry.feed)
+
+    def _origin_of(self, feed: Feed) -> Configured:
+        with self._lock:
+            return next(entry.origin for entry in self._entries if entry.feed is feed)
 
     def _is_current(self, entry: _Entry) -> bool:
         return self.configured.get(entry.feed.name) is entry.origin

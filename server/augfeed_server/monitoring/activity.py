@@ -4,11 +4,12 @@ import time
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from statistics import fmean
 from typing import NamedTuple
 
 from prometheus_client.core import Metric
 from prometheus_client.samples import Sample
+
+from augfeed_server.monitoring.jobs import JobInfo
 
 WORKER_STAGES = ("read", "decode", "plan", "render")
 TRANSPORTS = ("grpc", "shm", "cuda")
@@ -39,8 +40,13 @@ class Reading:
     def label_values(self, name: str, label: str) -> list[str]:
         return sorted({sample.labels[label] for sample in self._samples[name]})
 
-    def groups(self) -> dict[JobKey, str]:
-        return {_key(each): each.labels["group"] for each in self._samples["jobs"]}
+    def infos(self) -> dict[JobKey, JobInfo]:
+        return {
+            _key(each): JobInfo(
+                **{name: each.labels[name] for name in JobInfo._fields if name in each.labels}
+            )
+            for each in self._samples["jobs"]
+        }
 
     def by_job(self, name: str) -> dict[JobKey, float]:
         return {_key(each): each.value for each in self._samples[name]}
@@ -55,11 +61,11 @@ class JobActivity:
     key: JobKey
     depth: int
     capacity: int
-    mean_depth: float
+    empty: float  # the share of its time in which it could take a batch, and none was rendered
     rate: float | None  # samples a second; None until the job is in two readings
     waiting: float | None  # the share of its time; None while it is new
     since: float  # from when it is judged
-    group: str  # equal for the ranks of one job
+    info: JobInfo
     namesakes: int  # jobs whose figures add up under this key
 
 
@@ -79,6 +85,7 @@ class FeedActivity:
 @dataclass(frozen=True)
 class Activity:
     ready: bool
+    state: str
     device: str
     workers: int
     cpus: int
@@ -121,6 +128,9 @@ def activity(readings: Sequence[Reading]) -> Activity:
         )
     return Activity(
         ready=last.total("ready") > 0,
+        state=max(
+            last.label_values("state", "state"), key=lambda each: last.total("state", state=each), default=""
+        ),
         device=", ".join(last.label_values("build_info", "device")),
         workers=workers,
         cpus=int(last.total("cpus")),
@@ -138,7 +148,8 @@ def _jobs(readings: Sequence[Reading]) -> list[JobActivity]:
     last, jobs = readings[-1], []
     served = [each.by_job("samples_served_total") for each in readings]
     waited = [each.by_job("trainer_wait_seconds_total") for each in readings]
-    capacities, counts, groups = last.by_job("queue_capacity_batches"), last.by_job("jobs"), last.groups()
+    empty = [each.by_job("queue_empty_seconds_total") for each in readings]
+    capacities, counts, infos = last.by_job("queue_capacity_batches"), last.by_job("jobs"), last.infos()
     for key in sorted(last.depths, key=lambda key: (key.feed, key.trainer, len(key.rank), key.rank)):
         seen = [at for at, each in enumerate(readings) if key in each.depths]
         joined = readings[seen[0]].at
@@ -153,11 +164,11 @@ def _jobs(readings: Sequence[Reading]) -> list[JobActivity]:
                 key,
                 depth=int(last.depths[key]),
                 capacity=int(capacities[key]),
-                mean_depth=fmean(readings[at].depths[key] for at in seen),
+                empty=_rate(empty[-1].get(key, 0) - empty[seen[0]].get(key, 0), seconds),
                 rate=_rate(served[-1][key] - served[seen[0]][key], seconds) if seconds else None,
                 waiting=waiting if seconds and not is_new else None,
                 since=readings[seen[0]].at,
-                group=groups.get(key, ""),
+                info=infos.get(key, JobInfo()),
                 namesakes=int(counts.get(key, 1)),
             )
         )

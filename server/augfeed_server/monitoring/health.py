@@ -8,6 +8,7 @@ from augfeed_protos.v1 import feeder_pb2 as pb
 from augfeed_server.monitoring.metrics import Metrics
 
 FEEDER_SERVICE = pb.DESCRIPTOR.services_by_name["Feeder"].full_name
+STATES = ("opening", "serving", "unreadable", "stopping", "failed")
 
 
 class Health:
@@ -17,7 +18,7 @@ class Health:
     """
 
     def __init__(self, metrics: Metrics) -> None:
-        self.servicer, self._gauge = health.HealthServicer(), metrics.ready
+        self.servicer, self._metrics = health.HealthServicer(), metrics
         self._lock = threading.Lock()
         self.become("opening")
 
@@ -31,7 +32,9 @@ class Health:
             if only_from and self.state != only_from:
                 return False
             self.state: str = state
-            self._gauge.set(self.ready)
+            self._metrics.ready.set(self.ready)
+            for each in STATES:
+                self._metrics.state.labels(each).set(each == state)
             statuses = health_pb2.HealthCheckResponse
             for service in (health.OVERALL_HEALTH, FEEDER_SERVICE):
                 self.servicer.set(service, statuses.SERVING if self.ready else statuses.NOT_SERVING)

@@ -12,6 +12,7 @@ import prometheus_client as prometheus
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
+from augfeed_server.monitoring.jobs import JobInfo
 from augfeed_server.monitoring.stages import Stages
 from augfeed_server.system.resources import usable_cpus
 
@@ -25,22 +26,32 @@ prometheus.disable_created_metrics()  # type: ignore[no-untyped-call]
 Depth = Callable[[], tuple[int, int]]  # a queue's depth and capacity
 
 
+@dataclass(eq=False)
+class LaneProbe:
+    """What the metrics can ask of one lane."""
+
+    job: str
+    depth: Depth
+    empty_seconds: Callable[[], float] = float
+    info: Callable[[], JobInfo] = JobInfo
+
+
 @dataclass
 class Account:
     """The figures under one (feed, trainer, rank). Jobs that share a name add up."""
 
     served: int = 0
     wait_seconds: float = 0
-    queues: dict[Depth, str] = field(default_factory=dict)  # and the job that each is a lane of
+    empty_seconds: float = 0  # of the lanes that have left
+    lanes: list[LaneProbe] = field(default_factory=list)
     last_left: float = 0
-    group: str = ""  # equal for the ranks of one job; empty for a job alone
 
     def depth(self) -> tuple[int, int]:
         """A batch is ready when it is on each of its job's lanes."""
         jobs: dict[str, tuple[int, int]] = {}
-        for queue, job in self.queues.items():
-            level = queue()
-            jobs[job] = min(level, jobs.get(job, level))
+        for lane in self.lanes:
+            level = lane.depth()
+            jobs[lane.job] = min(level, jobs.get(lane.job, level))
         return sum(ready for ready, _ in jobs.values()), sum(most for _, most in jobs.values())
 
 
@@ -49,11 +60,11 @@ class Trainers(Collector):
         self._accounts: dict[tuple[str, str, str], Account] = {}
         self._lock = threading.Lock()
 
-    def join(self, feed: str, trainer: str, rank: int, job: str, queue: Depth, group: str = "") -> Account:
+    def join(self, feed: str, trainer: str, rank: int, lane: LaneProbe) -> Account:
         with self._lock:
             self._forget_departed()
             account = self._accounts.setdefault((feed, trainer, str(rank)), Account())
-            account.queues[queue], account.group = job, group
+            account.lanes.append(lane)
             return account
 
     def count(self, account: Account, served: int, wait_seconds: float) -> None:
@@ -61,13 +72,14 @@ class Trainers(Collector):
             account.served += served
             account.wait_seconds += wait_seconds
 
-    def leave(self, account: Account, queue: Depth) -> None:
+    def leave(self, account: Account, lane: LaneProbe) -> None:
         with self._lock:
-            del account.queues[queue]
+            account.lanes.remove(lane)
+            account.empty_seconds += lane.empty_seconds()
             account.last_left = time.monotonic()
 
     def _forget_departed(self) -> None:
-        departed = [(account.last_left, key) for key, account in self._accounts.items() if not account.queues]
+        departed = [(account.last_left, key) for key, account in self._accounts.items() if not account.lanes]
         for place, (left, key) in enumerate(sorted(departed, reverse=True)):
             if place >= _MOST_DEPARTED or time.monotonic() - left > _LINGER_SECONDS:
                 del self._accounts[key]
@@ -84,18 +96,28 @@ class Trainers(Collector):
         served = CounterMetricFamily(
             "augfeed_samples_served", "Samples that trainers consumed", labels=labels
         )
-        jobs = GaugeMetricFamily("augfeed_jobs", "Jobs connected under this name", labels=[*labels, "group"])
+        jobs = GaugeMetricFamily(
+            "augfeed_jobs", "Jobs connected under this name", labels=[*labels, *JobInfo._fields]
+        )
+        empty = CounterMetricFamily(
+            "augfeed_queue_empty_seconds", "Time that the next batch was not rendered", labels=labels
+        )
         with self._lock:
             self._forget_departed()
             for key, account in self._accounts.items():
                 waited.add_metric(key, account.wait_seconds)
                 served.add_metric(key, account.served)
-                if account.queues:
+                empty.add_metric(
+                    key, account.empty_seconds + sum(lane.empty_seconds() for lane in account.lanes)
+                )
+                if account.lanes:
                     ready, most = account.depth()
                     depth.add_metric(key, ready)
                     capacity.add_metric(key, most)
-                    jobs.add_metric([*key, account.group], len(set(account.queues.values())))
-        yield from (depth, capacity, waited, served, jobs)
+                    jobs.add_metric(
+                        [*key, *account.lanes[0].info()], len({lane.job for lane in account.lanes})
+                    )
+        yield from (depth, capacity, waited, empty, served, jobs)
 
 
 class Metrics:
@@ -117,6 +139,7 @@ class Metrics:
         self.workers = gauge("workers", "Workers: CPU threads, or GPUs")
         gauge("cpus", "CPUs that the feeder may use").set(usable_cpus())
         self.ready = gauge("ready", "1 while the feeds can serve")
+        self.state = gauge("state", "1 for what the feeder is doing", "state")
         self.unreadable = gauge("feed_unreadable", "1 while a feed can read none of its files", "feed")
         self.failed = gauge("feed_failed", "1 from when a feed ends a job until another joins it", "feed")
         self.cache_hits = counter("cache_hits", "Samples found in the decoded cache", "feed")
@@ -128,8 +151,8 @@ class Metrics:
         self.gpu_memory = gauge("gpu_memory_bytes", "GPU memory that the feeder holds", "device", "use")
         self._sent = counter("sent_bytes", "Pixels and ground truth handed to trainers", "feed", "transport")
         self._build = gauge("build_info", "What is running", "version", "python", "device")
-        # For the status page, by name: a weak reference to the feed that sent last, and the block's key.
-        self.last_sent: dict[str, tuple[Callable[[], Any], Any]] = {}
+        # For the status page, by name: the stream that sent last, while it lasts, and the block's key.
+        self.last_sent: dict[str, tuple[Any, Any]] = {}
         registry.register(stages := Stages("read", "decode", "plan", "render", "send"))
         self.read, self.decode, self.plan, self.render, self.send = stages.by_name.values()
 

@@ -1,31 +1,19 @@
 """Follows one feeder over time, for what a few seconds of readings cannot tell."""
 
 import dataclasses
-import math
-import time
 from collections import deque
 
 from augfeed_server.monitoring.activity import Activity, JobActivity, JobKey, Reading, activity
+from augfeed_server.monitoring.steady import Steady
 
 _TAKES = 4  # a job that took batches in fewer readings than this is a slow one
-_STEADY_SECONDS = 5
-
-
-class Steady:
-    """Holds on to a diagnosis until another has lasted, since a job near a threshold keeps crossing it."""
-
-    def __init__(self) -> None:
-        self._shown, self._confirmed_at = "", -math.inf
-
-    def of(self, diagnosis: str) -> str:
-        if diagnosis == self._shown or time.monotonic() - self._confirmed_at > _STEADY_SECONDS:
-            self._shown, self._confirmed_at = diagnosis, time.monotonic()
-        return self._shown
+_FIRST_TAKES_SECONDS = 60  # a job that has not taken two batches by then has a rate even so
 
 
 class Watch:
     def __init__(self, readings: int) -> None:
         self.steady, self._readings = Steady(), deque[Reading](maxlen=readings)
+        self._joined: dict[JobKey, float] = {}
         self._served: dict[JobKey, float] = {}
         self._takes: dict[JobKey, deque[tuple[float, float]]] = {}  # when its total last rose, and to what
 
@@ -33,6 +21,7 @@ class Watch:
         self._readings.append(reading)
         served = reading.by_job("samples_served_total")
         self._takes = {key: self._takes.get(key) or deque(maxlen=_TAKES) for key in served}
+        self._joined = {key: self._joined.get(key, reading.at) for key in served}
         for key, total in served.items():
             if total > self._served.get(key, total):
                 self._takes[key].append((reading.at, total))
@@ -53,6 +42,8 @@ class Watch:
     def _timed(self, job: JobActivity, start: float, now: float) -> JobActivity:
         """A slow job has no batch in most windows, so it is timed from one batch to another."""
         takes = self._takes.get(job.key, deque())
+        if len(takes) < 2 and now - self._joined.get(job.key, now) < _FIRST_TAKES_SECONDS:
+            return dataclasses.replace(job, rate=None)
         if len(takes) < 2 or (len(takes) == _TAKES and takes[0][0] > start):
             return job
         (first_at, first), (last_at, last) = takes[0], takes[-1]

@@ -170,7 +170,8 @@ class FeederService:
         request = _read_open(requests, context)
         with self._using(request, context) as (feed, _):
             lane = self._admit(request, feed, context)
-            stream = Stream(lane, self._queue, self._arena, self._gpu_arenas, self._metrics)
+            is_replaced = self._registry.replacement_check(feed)
+            stream = Stream(lane, self._queue, self._arena, self._gpu_arenas, self._metrics, is_replaced)
             try:
                 with contextlib.closing(stream.messages(requests)) as messages:
                     yield from messages

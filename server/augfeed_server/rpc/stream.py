@@ -1,13 +1,12 @@
 """One Stream call: a thread reads the client's requests while the call's own sends batches."""
 
-import functools
 import logging
 import math
 import threading
 import time
-import weakref
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import cast
 
 import grpc
@@ -22,7 +21,9 @@ from augfeed_server.engine.lane import Lane
 from augfeed_server.engine.leases import Lease, failure_in
 from augfeed_server.engine.queue import PrefetchQueue
 from augfeed_server.feeds.blocks import Block
-from augfeed_server.monitoring.metrics import Account, Metrics
+from augfeed_server.feeds.sender import Sender
+from augfeed_server.monitoring.jobs import JobInfo
+from augfeed_server.monitoring.metrics import Account, LaneProbe, Metrics
 from augfeed_server.rpc.pieces import chunked_piece, shared_pieces
 from augfeed_server.sources.errors import PendingError, StepError
 
@@ -42,8 +43,15 @@ class RefusalError(Exception):
 
 class Stream:
     def __init__(
-        self, lane: Lane, queue: PrefetchQueue, arena: Arena, gpu_arenas: GpuArenas, metrics: Metrics
+        self,
+        lane: Lane,
+        queue: PrefetchQueue,
+        arena: Arena,
+        gpu_arenas: GpuArenas,
+        metrics: Metrics,
+        is_replaced: Callable[[], bool],
     ) -> None:
+        self._sender = Sender(lane.pool.feed, lane.request, is_replaced)
         self._lane, self._queue, self._metrics = lane, queue, metrics
         self._arena, self._gpu_arenas = arena, gpu_arenas
         self._gpu = gpu_arenas.gpus[lane.request.gpu] if lane.request.HasField("gpu") else None
@@ -55,10 +63,10 @@ class Stream:
     def messages(self, requests: Iterator[pb.StreamRequest]) -> Generator[bytes, None, None]:
         """Serialised responses, until either side ends the lane. Raises RefusalError."""
         lane, trainers = self._lane, self._metrics.trainers
-        feed, depth = lane.pool.feed, functools.partial(self._queue.depth, lane)
-        account = trainers.join(
-            feed.name, lane.request.trainer, lane.request.rank, lane.job, depth, _group(lane)
-        )
+        feed, probe = lane.pool.feed, LaneProbe(lane.job, partial(self._queue.depth, lane), info=self._info)
+        if not lane.request.lane:  # a job's other lanes wait at the same times
+            probe.empty_seconds = partial(self._queue.empty_seconds, lane)
+        account = trainers.join(feed.name, lane.request.trainer, lane.request.rank, probe)
         self._metrics.failed.labels(feed.name).set(0)
         level = logging.DEBUG if lane.request.lane else logging.INFO
         log.log(level, "feed %s: %r joined, rank %d", feed.name, lane.request.trainer, lane.request.rank)
@@ -78,7 +86,8 @@ class Stream:
             raise RefusalError(StatusCode.UNAVAILABLE, str(error)) from error
         finally:
             self._queue.dismiss(lane)
-            trainers.leave(account, depth)
+            trainers.leave(account, probe)
+            self._sender.feed = None
             log.log(level, "feed %s: %r left, rank %d", feed.name, lane.request.trainer, lane.request.rank)
 
     def _send(self, pieces: list[list[Lease]]) -> Iterator[bytes]:
@@ -102,7 +111,7 @@ class Stream:
     def _count_sent(self, transport: str, leases: list[Lease], size: int) -> None:
         feed = self._lane.pool.feed
         self._metrics.count_sent(feed.name, transport, size)
-        self._metrics.last_sent[feed.name] = weakref.ref(feed), leases[-1].span.key
+        self._metrics.last_sent[feed.name] = self._sender, leases[-1].span.key
 
     def _lease(self) -> list[list[Lease]]:
         """The next pieces. A failure may be old, or may pass, so its block is tried again from here.
@@ -170,9 +179,12 @@ class Stream:
         finally:
             self._queue.dismiss(self._lane)
 
-
-def _group(lane: Lane) -> str:
-    """What the ranks of one job have in common."""
-    request, fingerprint = lane.request, lane.pool.feed.description.fingerprint
-    settings = f"{fingerprint} {request.seed} {request.batch_size} {request.world_size}"
-    return digest(settings.encode())[:8] if request.world_size > 1 else ""
+    def _info(self) -> JobInfo:
+        request, fingerprint = self._lane.request, self._lane.pool.feed.description.fingerprint
+        settings = f"{fingerprint} {request.seed} {request.batch_size} {request.world_size}"
+        return JobInfo(
+            digest(settings.encode())[:8] if request.world_size > 1 else "",
+            str(max(request.world_size, 1)),
+            self._sender.choices,
+            "smallest" * request.has_smallest_dtype,
+        )

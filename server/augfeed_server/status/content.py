@@ -12,11 +12,11 @@ from augfeed_protos.v1 import feeder_pb2 as pb
 from augfeed_server.datasets.codes import BY_NAME
 from augfeed_server.datasets.problems import counted
 from augfeed_server.drawing.labels import class_colour
-from augfeed_server.drawing.samples import Drawn
 from augfeed_server.drawing.sheet import Tile
 from augfeed_server.drawing.text import Image
 from augfeed_server.feeds.opening import Configured
 from augfeed_server.rpc.listening import Access
+from augfeed_server.status.gallery import Pictures
 from augfeed_server.storage.urls import shown
 from augfeed_server.system.text import printable
 
@@ -50,13 +50,14 @@ def describe_feed(origin: Configured, address: str, access: Access) -> dict[str,
         f"{feed.dataset.task.capitalize()} data from {titles or 'its folder'}: {feed.dataset.summary}.",
         f"Recipe {PurePath(origin.config.recipe).name}, {origin.config.phase} phase:",
         f"{'up to ' * (feed.program.block_size == 1)}{width} \N{MULTIPLICATION SIGN} {height} pixels,",
-        f"{feed.description.samples:,} samples an epoch, in batches of {feed.description.batch_size}.",
+        f"{counted(feed.description.samples, 'sample')} an epoch,",
+        f"in batches of {feed.description.batch_size}.",
     )
     return {
         "name": feed.name,
         "title": printable(feed.name),
         "facts": printable(" ".join(facts)),
-        "loader": f"augfeed.Loader({', '.join(options)})",
+        "loader": f"import augfeed\nloader = augfeed.Loader({', '.join(options)})",
         "problems": _problems(feed.description.problems),
     }
 
@@ -75,11 +76,12 @@ def _problems(problems: Sequence[pb.Problem]) -> list[dict[str, Any]]:
     ]
 
 
-def describe_samples(samples: Sequence[Drawn]) -> list[dict[str, Any]]:
-    return [
+def describe_pictures(pictures: Pictures) -> dict[str, Any]:
+    samples = [
         {"name": printable(name), "source": [*map(_tile, source)], "served": [*map(_tile, served)]}
-        for name, source, served in samples
+        for name, source, served in pictures.samples
     ]
+    return {"caption": printable(pictures.caption), "samples": samples}
 
 
 def _tile(tile: Tile) -> dict[str, Any]:

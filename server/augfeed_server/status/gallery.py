@@ -5,10 +5,12 @@ import functools
 import itertools
 import threading
 import time
-import weakref
 from collections.abc import Hashable, Mapping
 from concurrent.futures import Future
+from pathlib import PurePath
+from typing import NamedTuple
 
+from augfeed_protos.v1 import feeder_pb2 as pb
 from augfeed_server.datasets import DecodedSource
 from augfeed_server.drawing.samples import Drawn, drawn_samples, has_one_tile, with_labels
 from augfeed_server.drawing.sheet import Tile, resized
@@ -29,6 +31,11 @@ _STOP_SECONDS = 1
 _MOST_WITH_INSTANCES = 10_000
 
 
+class Pictures(NamedTuple):
+    caption: str  # is made with them, so that the two always agree
+    samples: list[Drawn]
+
+
 class Gallery:
     def __init__(self) -> None:
         self._painters: Mapping[str, _Painter] = {}
@@ -46,7 +53,7 @@ class Gallery:
         kept = {painter.origin: painter for painter in self._painters.values()}
         self._painters = {name: kept.get(feed) or _Painter(feed) for name, feed in sorted(feeds.items())}
 
-    def samples(self, name: str, seconds: float) -> list[Drawn] | None:
+    def samples(self, name: str, seconds: float) -> Pictures | None:
         """None if there is no such feed. Raises UnavailableError, also once drawing has taken this long."""
         return painter.samples(seconds) if (painter := self._painters.get(name)) else None
 
@@ -70,11 +77,12 @@ class _Painter:
 
     def __init__(self, origin: Configured) -> None:
         self.origin, self.thread = origin, DaemonPool(1, "gallery")
-        self._drawing: Future[list[Drawn]] | None = None
+        self._drawing: Future[Pictures] | None = None
         self._started, self._lock = 0.0, threading.Lock()
+        self._labelled: tuple[pb.Choices, Feed] | None = None  # the last that was drawn
         self._is_unseen = False  # a slow drawing is shown before the next one starts
 
-    def samples(self, seconds: float) -> list[Drawn]:
+    def samples(self, seconds: float) -> Pictures:
         with self._lock:
             is_old = time.monotonic() - self._started > _FRESH_SECONDS
             if self._drawing is None or (self._drawing.done() and is_old and not self._is_unseen):
@@ -94,26 +102,37 @@ class _Painter:
         data = self.origin.data
         return FeedData(data.name, data.dataset, _BorrowedCache(data.cache), Metrics())
 
-    @functools.cached_property
-    def _configured(self) -> Feed:
-        is_small = len(self.origin.data.dataset.sizes) <= _MOST_WITH_INSTANCES
-        return with_labels(self.origin) if is_small else self.origin.feed
+    def _with_labels(self, feed: Feed, choices: pb.Choices) -> Feed:
+        if len(feed.dataset.sizes) > _MOST_WITH_INSTANCES:
+            return feed
+        if not self._labelled or self._labelled[0] != choices:
+            self._labelled = choices, with_labels(self.origin, choices)
+        return self._labelled[1]
 
-    def _draw(self) -> list[Drawn]:
+    def _last_sent(self) -> tuple[Feed, BlockKey, str]:
+        """Only a job that is still there, and on this feed's data, gives pictures under its own choices."""
         own = self.origin.feed
-        first = weakref.ref(own), BlockKey(0, own.description.shuffle, 0)
-        sender, key = own.metrics.last_sent.get(own.name, first)
-        if (feed := sender()) is None or feed.dataset is not own.dataset:  # it has gone since
-            feed, key = own, first[1]
-        feed = self._configured if feed is own else feed
+        sender, key = own.metrics.last_sent.get(own.name, (None, None))
+        recipe = f"recipe {PurePath(self.origin.config.recipe).name}"
+        if not (sender and (feed := sender.feed) and feed.dataset is own.dataset):
+            first = BlockKey(0, own.description.shuffle, 0)
+            return self._with_labels(own, pb.Choices()), first, f"The feed's first samples, under {recipe}."
+        if not sender.is_replaced():
+            feed = self._with_labels(feed, sender.request.choices)
+        how = f"with its own feed: {choices}" if (choices := sender.choices) else f"under {recipe}"
+        return feed, key, f"The last samples of {sender.request.trainer}, {how}."
+
+    def _draw(self) -> Pictures:
+        feed, key, caption = self._last_sent()
         feed = dataclasses.replace(
             feed, loader=self._data.loader(feed.program.needs), metrics=self._data.metrics
         )
         count = _SINGLES if has_one_tile(feed) else _PAIRS
-        return [
+        samples = [
             Drawn(name, [*map(_small, source)], [*map(_small, served)])
             for name, source, served in itertools.islice(drawn_samples(feed, key), count)
         ]
+        return Pictures(caption, samples)
 
 
 def _small(tile: Tile) -> Tile:

@@ -9,7 +9,8 @@ from typing import Any
 
 from augfeed_server.monitoring.activity import JobActivity, JobKey, Reading
 from augfeed_server.monitoring.metrics import Metrics
-from augfeed_server.monitoring.tables import FEED_COLUMNS, JOB_COLUMNS, fold_ranks, tabulate
+from augfeed_server.monitoring.ranks import fold_ranks
+from augfeed_server.monitoring.tables import FEED_COLUMNS, JOB_COLUMNS, tabulate
 from augfeed_server.monitoring.watch import Watch
 
 _DEPTH_SECONDS = 120

@@ -22,7 +22,7 @@ from augfeed_server.monitoring.health import Health
 from augfeed_server.monitoring.metrics import Metrics
 from augfeed_server.rpc.listening import resolve
 from augfeed_server.sources.errors import UnavailableError
-from augfeed_server.status.content import describe_feed, describe_samples, reachable_address
+from augfeed_server.status.content import describe_feed, describe_pictures, reachable_address
 from augfeed_server.status.gallery import Gallery
 from augfeed_server.status.history import History
 from augfeed_server.status.viewers import Refusal, Viewers
@@ -156,14 +156,14 @@ class _Request(BaseHTTPRequestHandler):
 
     def _pictures(self, site: Site, path: str, feed: str) -> Reply:
         try:
-            samples = site.gallery.samples(feed, _DRAWING_SECONDS[path])
+            pictures = site.gallery.samples(feed, _DRAWING_SECONDS[path])
         except UnavailableError as error:
             return Reply(str(error), HTTPStatus.SERVICE_UNAVAILABLE)
-        if samples is None:
+        if pictures is None:
             return Reply("No such feed is open.", HTTPStatus.NOT_FOUND)
         if path == "/samples.json":
-            return Reply(json.dumps(describe_samples(samples)), kind="application/json")
-        sheet = contact_sheet([("", [tile for sample in samples for tile in sample.served])])
+            return Reply(json.dumps(describe_pictures(pictures)), kind="application/json")
+        sheet = contact_sheet([("", [tile for sample in pictures.samples for tile in sample.served])])
         return Reply(cv2.imencode(".jpg", sheet)[1].tobytes(), kind="image/jpeg")
 
     def log_message(self, format: str, *args: Any) -> None:

@@ -4,7 +4,7 @@ import pytest
 
 from augfeed_server.monitoring import metrics as metrics_module
 from augfeed_server.monitoring.activity import Reading
-from augfeed_server.monitoring.metrics import Metrics
+from augfeed_server.monitoring.metrics import LaneProbe, Metrics
 from tests.feeders import SAMPLES, take
 from tests.harness import eventually
 
@@ -58,9 +58,9 @@ def test_series_of_departed_jobs_are_bounded_and_go_away(monkeypatch):
     def depth():
         return 1, 6
 
-    metrics.trainers.join("voc", "stays", 0, "job", depth)
+    metrics.trainers.join("voc", "stays", 0, lane := LaneProbe("job", depth))
     for number in range(400):
-        metrics.trainers.leave(metrics.trainers.join("voc", f"left-{number}", 0, "job", depth), depth)
+        metrics.trainers.leave(metrics.trainers.join("voc", f"left-{number}", 0, lane), lane)
     assert trainers("queue_depth_batches") == ["stays"]
     assert len(trainers("samples_served_total")) == 1 + 256
     monkeypatch.setattr(metrics_module, "_LINGER_SECONDS", -1)

@@ -10,7 +10,6 @@ import cv2
 import numpy as np
 import pytest
 
-import augfeed
 from augfeed import SampleError
 from augfeed_server.datasets.codes import Code
 from augfeed_server.rpc.listening import Access
@@ -60,7 +59,7 @@ def status_of(feeder):
 
 def pictures(feeder, name):
     status, body = view(feeder, f"/samples.json?feed={name}")
-    return json.loads(body) if status == 200 else None
+    return json.loads(body)["samples"] if status == 200 else None
 
 
 def test_each_feed_is_described_with_a_line_that_connects(feeder, data):
@@ -70,7 +69,8 @@ def test_each_feed_is_described_with_a_line_that_connects(feeder, data):
         facts["facts"],
     )
     assert str(data) not in str(status_of(feeder))
-    with eval(facts["loader"], {"augfeed": augfeed}) as loader:
+    exec(facts["loader"], names := {})
+    with names["loader"] as loader:
         assert loader.task == "stereo"
     assert reachable_address("[::]:50051", "node-1:9464") == "node-1:50051"
     assert reachable_address("0.0.0.0:50051", "[::1]:9464") == "[::1]:50051"
@@ -96,6 +96,17 @@ def test_the_pictures_are_those_of_the_job_that_was_served_last(serve_ssd, conne
     take(loader, 1)
     names = {sample["name"] for sample in eventually(lambda: pictures(feeder, "ssd"))}
     assert names == set(loader.sample_names[:2])
+
+
+def test_a_gpu_feeder_has_its_page(serve_ssd, connect, cuda):
+    feeder = serve_ssd("--device", "cuda", "--gpu-memory", "64M")
+    loader = connect(address=feeder.address, transport="cuda", subset=":2", batch_size=2, trainer="on-gpu")
+    take(loader, 1)
+    assert status_of(feeder)["summary"].startswith("device cuda")
+    assert status_of(feeder)["jobs"][0][:2] == ["on-gpu", 'ssd (subset=":2")']
+    assert {sample["name"] for sample in eventually(lambda: pictures(feeder, "ssd"))} == {
+        *loader.sample_names[:2]
+    }
 
 
 def test_trouble_with_one_feed_is_told_and_pictures_leave_no_trace(serve, connect, data, tmp_path):

@@ -26,10 +26,21 @@ function showProblems(part, problems) {
   lines.forEach((line, at) => (line.className = problems[at].outcome));
 }
 
+function showPictures(section, answer, caption, buttons) {
+  const grid = section.querySelector(".grid");
+  const focused = [...grid.children].indexOf(document.activeElement);
+  setText(section.querySelector(".caption"), caption);
+  grid.replaceChildren(...buttons);
+  grid.shown = answer;
+  buttons[focused]?.focus({ preventScroll: true });
+}
+
 export function showFeeds(feeds) {
   keyedChildren(byId("samples"), feeds.map((feed) => feed.name), feedSection).forEach((section, at) => {
     setText(section.querySelector("h3"), feeds[at].title);
-    setText(section.querySelector(".facts"), feeds[at].facts);
+    const facts = section.querySelector(".facts");
+    if (facts.textContent !== feeds[at].facts) showPictures(section, "", "", []); // a reload has changed the feed
+    setText(facts, feeds[at].facts);
     setText(section.querySelector("code"), feeds[at].loader);
     showProblems(section.querySelector(".problems"), feeds[at].problems);
   });
@@ -51,15 +62,30 @@ function tilesElement(tiles, alt) {
   const image = (src, alt) => Object.assign(new Image(), { src, alt });
   const figures = tiles.map(({ url, caption, scale, tags }) => {
     const picture = element("div", "picture", image(url, `${alt} ${caption}`), ...tags.map(tagElement));
-    return element("figure", "", picture, element("figcaption", "", caption, scale ? image(scale, "Colour scale") : ""));
+    return element("figure", "", element("div", "frame", picture), element("figcaption", "", caption, scale ? image(scale, "Colour scale") : ""));
   });
   return element("div", "tiles", ...figures);
+}
+
+// Each picture keeps the point that is in the middle of its frame.
+function zoom(factor) {
+  const frames = [...byId("large").querySelectorAll(".frame")];
+  const middles = frames.map((frame) => [
+    (frame.scrollLeft + frame.clientWidth / 2) / frame.scrollWidth,
+    (frame.scrollTop + frame.clientHeight / 2) / frame.scrollHeight,
+  ]);
+  byId("large").style.setProperty("--zoom", factor);
+  frames.forEach((frame, at) => {
+    const [across, down] = middles[at];
+    frame.scrollTo(across * frame.scrollWidth - frame.clientWidth / 2, down * frame.scrollHeight - frame.clientHeight / 2);
+  });
 }
 
 function enlarge({ name, source, served }) {
   const part = (title, tiles) => element("div", "", element("h3", "", title), tilesElement(tiles, title));
   setText(byId("large-name"), name);
   byId("large-tiles").replaceChildren(part("Original", source), part("Augmented", served));
+  zoom((byId("zoom").value = 1));
   byId("large").showModal();
 }
 
@@ -77,13 +103,11 @@ async function showSamplesOf(section) {
   const [note, grid] = [".note", ".grid"].map((name) => section.querySelector(name));
   setText(note, ok ? "" : text);
   if (!ok || grid.shown === text) return;
-  const buttons = JSON.parse(text).map(sampleButton);
+  const { caption, samples } = JSON.parse(text);
+  const buttons = samples.map(sampleButton);
   await Promise.all(buttons.flatMap((button) => [...button.querySelectorAll("img")]).map((image) => image.decode()));
   if (isPaused && grid.shown) return;
-  const focused = [...grid.children].indexOf(document.activeElement);
-  grid.replaceChildren(...buttons);
-  grid.shown = text;
-  buttons[focused]?.focus({ preventScroll: true });
+  showPictures(section, text, caption, buttons);
 }
 
 // One by one: a browser has six connections to a host, and the status must not queue behind pictures.
@@ -98,3 +122,12 @@ byId("pause").addEventListener("click", () => {
   isPaused = !isPaused;
   setText(byId("pause"), isPaused ? "Resume pictures" : "Pause pictures");
 });
+
+byId("zoom").addEventListener("input", () => zoom(byId("zoom").value));
+
+for (const box of document.querySelectorAll(".labels")) {
+  box.addEventListener("change", () => {
+    document.body.classList.toggle("unnamed", !box.checked);
+    for (const other of document.querySelectorAll(".labels")) other.checked = box.checked;
+  });
+}
