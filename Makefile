@@ -9,7 +9,7 @@ demo: .venv/.base
 	$(BIN)/augfeed demo
 
 # These start many feeders, or wait for timeouts to pass.
-SLOW := tests/server/monitoring $(patsubst %,tests/client/test_%.py,failover local unequal_replicas validation) \
+SLOW := tests/server/monitoring tests/docs/test_pictures.py $(patsubst %,tests/client/test_%.py,failover local unequal_replicas validation) \
 	$(patsubst %,tests/server/test_%.py,access any_recipe bad_samples changing_truth commands doctor plugins sharing storage streams \
 		recent_partners token)
 

@@ -1,5 +1,9 @@
-"""Remakes the pictures of the manual's recipes with the real augmenters: python docs/make_pictures.py"""
+"""Remakes the pictures of the manual's recipes with the real augmenters.
 
+python docs/make_pictures.py [FOLDER]
+"""
+
+import sys
 import tempfile
 from pathlib import Path
 
@@ -12,7 +16,7 @@ from PIL import Image, ImageDraw, ImageFont
 from augfeed_server.datasets import Source, open_dataset
 from augfeed_server.demo import scenes
 
-FOLDER = Path(__file__).parent / "pictures"
+FOLDER = Path(sys.argv[1]) if sys.argv[1:] else Path(__file__).parent / "pictures"
 WIDTH, GAP, CAPTION_HEIGHT = 900, 6, 22
 PAPER, INK = (58, 62, 70), (240, 240, 240)
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 import augfeed
-from augfeed_server.drawing.sheet import draw_boxes
+from augfeed_server.drawing.labels import draw_boxes
 
 SIZE = [320, 240]
 STEPS = {

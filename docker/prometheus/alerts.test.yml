@@ -79,3 +79,18 @@ tests:
             exp_annotations:
               summary: The feeder at a does not answer
               description: Trainers keep trying for their timeout, 300 s by default, and then fail.
+
+  - name: a feeder is missed under any scrape job, and no other target is
+    interval: 1m
+    input_series:
+      - {series: 'up{job="pods",instance="feeder"}', values: 1 1 0x20}
+      - {series: 'augfeed_build_info{job="pods",instance="feeder"}', values: 1 1 stale}
+      - {series: 'up{job="pods",instance="other"}', values: 1 1 0x20}
+    alert_rule_test:
+      - eval_time: 15m
+        alertname: AugfeedDown
+        exp_alerts:
+          - exp_labels: {severity: critical, job: pods, instance: feeder}
+            exp_annotations:
+              summary: The feeder at feeder does not answer
+              description: Trainers keep trying for their timeout, 300 s by default, and then fail.

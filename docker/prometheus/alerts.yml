@@ -35,7 +35,8 @@ groups:
           description: The feeder's log names the samples. Run `augfeed check` on the dataset.
 
       - alert: AugfeedDown
-        expr: up{job="augfeed"} == 0
+        # Under Kubernetes the scrape job has any name, so a target also counts if it has been a feeder.
+        expr: up == 0 and on (job, instance) (up{job="augfeed"} or last_over_time(augfeed_build_info[1d]))
         for: 2m
         labels: {severity: critical}
         annotations:

@@ -33,6 +33,7 @@ def require_array(array: Array, role: str, dtype: DTypeLike, shape: tuple[int, .
 
 
 _CACHE_FOLDER = kernel_cache.open_folder()
+HAD_NO_KERNELS = _CACHE_FOLDER is None or not any(_CACHE_FOLDER.glob("*/*.nbc"))
 # No fast maths: the compiler would fuse a multiply with an add only on CPUs that can, and replicas on
 # different models must give the same bytes. Code that gains from fusing calls `fma`.
 _ALWAYS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True, "fastmath": False}

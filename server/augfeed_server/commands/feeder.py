@@ -12,6 +12,7 @@ from pathlib import Path
 
 import cv2
 
+from augfeed_augment.cpu import jit
 from augfeed_augment.gpu import DeviceError, Gpu, GpuLostError
 from augfeed_augment.plugins import processes
 from augfeed_protos.v1 import feeder_pb2 as pb
@@ -137,7 +138,8 @@ def _run(configs: Configs, settings: Settings) -> Iterator[Running]:
             stack.callback(opener.disk_cache.close)
         hosting = _hosting(opener, queue_bytes, settings)
         opened = hosting.open(first_configs)
-        log.info("loading the kernels; the very first start compiles them, in about half a minute")
+        first = "; this first start compiles them, in about half a minute"
+        log.info("loading the kernels%s", first * jit.HAD_NO_KERNELS)
         with ThreadPoolExecutor(1) as beside:  # reserving a gigabyte takes as long as loading the kernels
             reserved = beside.submit(_reserve, stack, queue_bytes, settings.shm_group, gpus)
             hosting.warm_up(opened)
