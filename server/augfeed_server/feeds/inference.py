@@ -13,7 +13,7 @@ def export_test_phase(origin: Configured, choices: pb.Choices, most_bytes: int) 
     """JSON that names no file, so that it holds on any machine."""
     design = test_design(origin, choices, most_bytes)
     test = (file := RecipeFile(version=VERSION, test=design.recipe)).test
-    for name in ("data_param", "prefetch", "shuffle"):
+    for name in ("data_param", "prefetch", "shuffle", "source_labels", "divide_depth"):
         test.ClearField(name)
     if test.HasField("detection"):  # the client subtracts this mean
         test.detection.transform_param.ClearField("mean_file")
