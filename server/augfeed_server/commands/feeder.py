@@ -138,8 +138,8 @@ def _run(configs: Configs, settings: Settings) -> Iterator[Running]:
             stack.callback(opener.disk_cache.close)
         hosting = _hosting(opener, queue_bytes, settings)
         opened = hosting.open(first_configs)
-        first = "; this first start compiles them, in about half a minute"
-        log.info("loading the kernels%s", first * jit.HAD_NO_KERNELS)
+        compiling = "; this first start compiles them, in about half a minute"
+        log.info("loading the kernels%s", compiling * jit.HAD_NO_KERNELS)
         with ThreadPoolExecutor(1) as beside:  # reserving a gigabyte takes as long as loading the kernels
             reserved = beside.submit(_reserve, stack, queue_bytes, settings.shm_group, gpus)
             hosting.warm_up(opened)
