@@ -7,6 +7,9 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from augfeed_server.datasets import DatasetError
+from augfeed_server.feeds.data import FeedData
+from augfeed_server.monitoring.metrics import Metrics
+from augfeed_server.sources.cache import DecodedCache
 from tests.server.datasets import conversions
 from tests.server.datasets.conversions import cvat_box
 from tests.server.datasets.helpers import (
@@ -71,7 +74,7 @@ def write_table(root, *cells, corner="8"):
         (["3.0", "", "9007199254740993.0", "-4"], [3, -1, 9007199254740993, -4]),
         (["TRUE", "no", "#N/A", "1e3"], [1, 0, -1, 1000]),
         (["1.250", "0.500", "nan"], [1.25, 0.5, np.nan]),
-        (["1,250", "0,5"], [1.25, 0.5]),
+        (["1,250", "0,5", "1.234,500"], [1.25, 0.5, 1234.5]),
         (["1,250,000", "7"], [1250000, 7]),
         (["1700000000.033"], [1700000000.033]),
     ],
@@ -175,3 +178,13 @@ def test_a_field_is_in_the_digest_of_only_those_who_ask(root, load):
     content["annotations"][0]["id"] = 100
     write(file, json.dumps(content))
     assert [one == other for one, other in zip(before, digests(), strict=True)] == [True, True, False]
+
+
+def test_a_field_that_has_gone_does_not_stop_a_reload(root, load):
+    write_table(root, 7)
+    served = FeedData("own", load(), DecodedCache(0), Metrics())
+    served.digest(frozenset(["fields.own"]))
+    assert served.is_like(FeedData("own", load(), DecodedCache(0), Metrics()))
+    file = root / "boxes.csv"
+    write(file, file.read_text().replace("own", "other"))
+    assert not served.is_like(FeedData("own", load(), DecodedCache(0), Metrics()))

@@ -104,6 +104,38 @@ def test_shapes_are_those_of_coco_and_the_books_balance(convert, root, load, tmp
     assert not [each for each in inspection.problems if each.is_error or "unused" in each.message]
 
 
+def coco16(samples):
+    content = json.loads((samples / "coco16/instances_train2017_small.json").read_text())
+    for each in content["images"]:
+        own = [annotation for annotation in content["annotations"] if annotation["image_id"] == each["id"]]
+        boxes = [("thing", x, y, x + w, y + h) for x, y, w, h in (annotation["bbox"] for annotation in own)]
+        more = [{key: annotation[key] for key in ("segmentation", "id")} for annotation in own]
+        data = (samples / "coco16/train_2017_small" / each["file_name"]).read_bytes()
+        yield conversions.Picture(each["file_name"][:-4], data, each["height"], each["width"], boxes, more)
+
+
+@each_format
+def test_cocos_published_masks_and_ids(convert, real_samples, root, load):
+    convert(root, sorted(coco16(real_samples)))
+    ours, theirs = load(), load(real_samples / "coco16")
+    ids = [dataset.column("fields.id").values.tolist() for dataset in (ours, theirs)]
+    assert sorted(ids[0]) == sorted(ids[1])
+    masks, sizes = theirs.column("masks"), theirs.sizes.repeat(np.diff(theirs.boxes.offsets), axis=0)
+
+    def shape(masks, row, size):
+        if (
+            len(
+                starts := masks.point_offsets[masks.polygon_offsets[row] : masks.polygon_offsets[row + 1] + 1]
+            )
+            > 1
+        ):
+            return masks.points[starts[0] : starts[-1]]
+        return filled(masks, row, *size)
+
+    for row, own in enumerate(map(ids[0].index, ids[1])):
+        assert_array_equal(shape(ours.column("masks"), own, sizes[row]), shape(masks, row, sizes[row]))
+
+
 def write_records(root, *objects, name="train/metadata.jsonl"):
     """Each has CAT's box, and a picture of its own."""
     lines = []

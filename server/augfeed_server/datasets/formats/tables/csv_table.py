@@ -141,6 +141,8 @@ class Table:
         swapped = cell.translate(_SWAPPED_MARKS)
         if self._has_decimal_commas and (_GROUPED.fullmatch(swapped) or "," not in swapped):
             return swapped.replace(",", "") if _NUMBER.fullmatch(swapped.replace(",", "")) else cell
+        if "," in cell and _GROUPED.fullmatch(swapped):  # as in 1.234,5
+            return cell.replace(".", "")
         may_be_grouped = self.heading.separator == ";" and "." in cell and _GROUPED.fullmatch(swapped)
         if may_be_grouped and not self._has_decimal_points and column not in self._columns_with_points:
             return Ambiguous(cell)
