@@ -10,6 +10,7 @@ from augfeed_server.demo import scenes
 _RESIZE = {"detection": {"transform_param": {"resize_param": {"height": 96, "width": 96}}}}
 _RECIPES = {
     "shapes": {"preset": "ssd300", "train": _RESIZE, "test": _RESIZE},
+    "regions": {"preset": "segformer", "size": 64},
     "stereo": {"preset": "dispnet", "train": {"pair": {"first": {"crop_width": 128, "crop_height": 64}}}},
     "flow": {"preset": "raft-sintel", "size": 128, "train": {"batch_size": 4}},
 }
@@ -20,6 +21,7 @@ def write_scenes(folder: Path, training: int, validation: int) -> Path:
     feeds: dict[str, dict[str, object]] = {}
     for seed, (suffix, phase, count) in enumerate([("", "train", training), ("-test", "test", validation)]):
         scenes.write_detection(folder / f"shapes{suffix}", count, seed=seed)
+        scenes.write_semantic(folder / f"regions{suffix}", count, seed=seed)
         scenes.write_stereo(folder / f"stereo{suffix}", count, seed=seed, size=(96, 160))
         scenes.write_flow(folder / f"flow{suffix}", count, seed=seed, size=(150, 180))
         for name in _RECIPES:

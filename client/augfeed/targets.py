@@ -36,6 +36,8 @@ def loader_options(targets: object, options: dict[str, Any], task: str) -> dict[
 
 def with_plane(batch: Batch, tensor: ToTensor, task: str, targets: object) -> Any:
     """Semantic labels as cross entropy takes them, or depth, which for Hugging Face has no channel."""
+    if f"source_{task}" in batch:
+        raise OptionError("targets have labels at the picture's size: for source_labels, take plain batches")
     images, plane = _images(batch, tensor), tensor(batch[task])
     plane = plane.long() if task == "semantic" else plane
     if targets == "hf":

@@ -4,6 +4,7 @@ import pytest
 import torch
 from transformers import GLPNConfig, GLPNForDepthEstimation
 
+from augfeed import OptionError
 from augfeed.torch import FeedDataset
 from tests.harness import FeederProcess
 from tests.server.plane_sets import GREY, LABELS, MEAN, METRES, STD, write_plane_sets
@@ -28,6 +29,16 @@ def test_images_are_normalised_since_these_models_do_not_do_it(address, name, ex
         for images, labels in (next(iter(train)), next(iter(valid))):
             torch.testing.assert_close(labels[0], expected)
             assert images[0, :, 5, 5].tolist() == pytest.approx([(GREY / 255 - MEAN) / STD] * 3)
+
+
+def test_labels_at_the_sources_size_are_not_dropped_in_silence(address):
+    with (
+        FeedDataset(
+            address, feed="depth", batch_size=1, targets="hf", override={"source_labels": True}
+        ) as feed,
+        pytest.raises(OptionError, match="source_labels"),
+    ):
+        next(iter(feed))
 
 
 def test_a_depth_model_takes_the_batch(address):

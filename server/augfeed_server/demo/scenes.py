@@ -1,4 +1,4 @@
-"""Generated scenes with exact labels, written as VOC, SceneFlow and FlyingChairs folders.
+"""Generated scenes with exact labels, written as VOC, mask, SceneFlow and FlyingChairs folders.
 
 Scene i depends only on the seed and i, so a longer dataset starts with the scenes of a shorter one.
 """
@@ -62,6 +62,29 @@ def write_detection(root: Path, count: int, *, seed: int = 0) -> None:
         stem = f"{index + 1:06d}"
         _write_image(root / "JPEGImages" / f"{stem}.jpg", image)
         _write(root / "Annotations" / f"{stem}.xml", _voc_annotation(f"{stem}.jpg", image, objects))
+
+
+def write_semantic(root: Path, count: int, *, seed: int = 0, size: tuple[int, int] = (96, 128)) -> None:
+    """Writes images, masks and classes.txt, with shapes over land and sky. `size` is height and width."""
+    height, width = size
+    for index in range(count):
+        rng = np.random.default_rng([seed, index])
+        ridge = rng.uniform(0.3, 0.7) + 0.15 * _clouds(rng, 1, width, width / 3)
+        labels = (np.arange(height)[:, None] > ridge * height).astype(np.uint8)
+        grain = _clouds(rng, height, width, 11)
+        sky = _colourise(grain, _colour(rng.uniform(98, 114), 95, 205), _colour(20, 15, 235))
+        land = _colourise(grain, _colour(hue := rng.uniform(15, 65), 85, 80), _colour(hue - 8, 60, 150))
+        image = np.where(labels[..., None], land, sky)
+        for name in rng.choice(list(SHAPES), rng.integers(1, 4)):
+            outline = _outline(rng, str(name), rng.uniform(0.2, 0.35) * height) + rng.random(2) * (
+                width,
+                height,
+            )
+            inside = _mask(outline, height, width) > 0
+            image[inside], labels[inside] = _pattern(rng, height, width)[inside], 2
+        _write_image(root / "images" / f"{index + 1:06d}.jpg", image)
+        _write_image(root / "masks" / f"{index + 1:06d}.png", labels)
+    _write(root / "classes.txt", b"sky\nland\nshape\n")
 
 
 def write_stereo(root: Path, count: int, *, seed: int = 0, size: tuple[int, int] = (540, 960)) -> None:
