@@ -1,4 +1,4 @@
-"""python -m benchmarks.steps LABELS.json IMAGES: samples per CPU-second under the detection step presets."""
+"""python -m benchmarks.steps LABELS.json IMAGES: samples per CPU-second under the step presets."""
 
 import argparse
 import statistics
@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 
 from benchmarks import report
-from benchmarks.steps import libraries
+from benchmarks.steps import libraries, semantic
 from benchmarks.steps.data import COPIES, write_copies
 from benchmarks.steps.feeder import augfeed
 from benchmarks.steps.opencv_yolox import opencv_yolox
@@ -33,6 +33,19 @@ RACES = {
         "augfeed": partial(augfeed, preset="yolox", cached=True),
         "OpenCV, cached": partial(opencv_yolox, cached=True),
         "OpenCV from JPEG": partial(opencv_yolox, cached=False),
+    },
+    "segformer from JPEG": {
+        "augfeed": partial(semantic.augfeed, preset="segformer"),
+        "Albumentations": partial(semantic.albumentations, preset="segformer"),
+    },
+    "segformer cached": {
+        "augfeed": partial(semantic.augfeed, preset="segformer", cached=True),
+        "Albumentations, cached": partial(semantic.albumentations, preset="segformer", cached=True),
+        "Albumentations from JPEG": partial(semantic.albumentations, preset="segformer"),
+    },
+    "segformer-cityscapes from 2048x1024 PNG": {
+        "augfeed": partial(semantic.augfeed, preset="segformer-cityscapes"),
+        "Albumentations": partial(semantic.albumentations, preset="segformer-cityscapes"),
     },
 }
 HEADER = (

@@ -13,7 +13,8 @@ import numpy as np
 from benchmarks.peers import Array
 
 COPIES = 512
-BATCH_SIZES = {"rtdetr": 16, "lsj": 4, "yolox": 16}
+BATCH_SIZES = {"rtdetr": 16, "lsj": 4, "yolox": 16, "segformer": 16, "segformer-cityscapes": 4}
+SAMPLES = dict.fromkeys(BATCH_SIZES, COPIES) | {"segformer-cityscapes": 32}
 LABELS = "instances.json"
 
 
@@ -56,4 +57,4 @@ def read_photos(folder: Path) -> list[Photo]:
 def shuffled_batches(preset: str) -> Iterator[list[int]]:
     rng = np.random.default_rng()
     while True:
-        yield from rng.permutation(COPIES).reshape(-1, BATCH_SIZES[preset]).tolist()
+        yield from rng.permutation(SAMPLES[preset]).reshape(-1, BATCH_SIZES[preset]).tolist()

@@ -12,14 +12,14 @@ from tests.augment.steps.helpers import annotate
 
 
 class PlaneServer:
-    def __init__(self, recipe, images, planes, boxes=None, *, task=None, columns=None, **more):
+    def __init__(self, recipe, images, planes, boxes=None, *, task=None, columns=None, asked=(), **more):
         """`planes` has each source's (H, W) array by its kind. Without a task, that is the only kind."""
         columns = columns or {}
         self.images, self.planes, kinds = images, planes, frozenset([*planes, *columns])
         self.annotations = dataclasses.replace(
             annotate(images, boxes), task=task or next(iter(planes)), kinds=kinds, column=columns.get, **more
         )
-        self.program = build_program(recipe, self.annotations, training=True, kinds=kinds)
+        self.program = build_program(recipe, self.annotations, training=True, kinds=frozenset(asked))
 
     def serve(self, at, gpu=None):
         """The plan, and by the name of each plane its samples, as (channels, height, width)."""
