@@ -198,6 +198,33 @@ def copy_bytes(_: Any, source: Any, target: Any) -> Any:
     return types.void(source, target), generate
 
 
+WINDOW = 16  # the bytes that one instruction can pick from
+
+
+@primitive
+def pick_bytes(_: Any, source: Any, start: Any, picks: Any, first: Any, target: Any, index: Any) -> Any:
+    """Sets target[index + n] to source[start + picks[first + n]], for WINDOW bytes. Picks are below that."""
+    window = ir.VectorType(ir.IntType(8), WINDOW)
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        given, chosen, place = (
+            builder.bitcast(
+                builder.gep(
+                    context.make_array(signature.args[n])(context, builder, args[n]).data, [args[n + 1]]
+                ),
+                window.as_pointer(),
+            )
+            for n in (0, 2, 4)
+        )
+        values, numbers, picked = builder.load(given, align=1), builder.load(chosen, align=1), window(None)
+        for lane in map(ir.IntType(32), range(WINDOW)):  # LLVM makes one shuffle of this
+            value = builder.extract_element(values, builder.extract_element(numbers, lane))
+            picked = builder.insert_element(picked, value, lane)
+        builder.store(picked, place, align=1)
+
+    return types.void(source, types.intp, picks, types.intp, target, types.intp), generate
+
+
 # Loaded in this order, words are sorted into low and high with no shuffle between a register's halves.
 _PAIR_ORDER = [eight + lane for eight in range(0, LANES, 8) for lane in (0, 1, 4, 5, 2, 3, 6, 7)]
 

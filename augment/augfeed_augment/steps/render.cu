@@ -214,7 +214,7 @@ struct PlaneJob {
   int value_bytes;
 };
 
-// Its arithmetic is that of planes.py, operation for operation.
+// Its arithmetic is that of cpu_planes.py, operation for operation.
 static __device__ unsigned int nearest_value(const PlaneJob& job, const Layer& layer, int x, int y) {
   const double tiny = 1e-6;  // TINY in layers.py
   const double* m = layer.inverse;

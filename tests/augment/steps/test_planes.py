@@ -32,6 +32,21 @@ def test_yolo_serves_planes_without_boxes_and_a_mixup_has_its_heavier_picture(gp
     assert 5 < np.count_nonzero(labels[:, 0, 0, 0] != np.resize([20, 220], 40)) < 20
 
 
+@pytest.mark.parametrize("width", [15, 16, 17, 100])
+def test_every_scale_takes_the_label_under_each_centre(gpu, width):
+    """Rows of bytes are sampled 16 at a time, so these lie on both sides of that."""
+    labels = np.random.default_rng(width).integers(0, 255, (7, width), np.uint8)
+    recipe = recipe_of({"scale_jitter": {"size": [40, 999], "low": 0.1, "high": 4}}, {"flip": {}})
+    server = PlaneServer(recipe, [photo(7, width)], {"semantic": [labels]})
+    plan, served = server.serve(positions(60), gpu)
+    for (plane,), to_source in zip(served["semantic"], plan.labels["to_source"], strict=True):
+        y, x = (
+            (2 * np.arange(new) + 1) * old // (2 * new)
+            for new, old in zip(plane.shape, labels.shape, strict=True)
+        )
+        assert_array_equal(plane, labels[y[:, None], x[::-1] if to_source[0, 0] < 0 else x])
+
+
 def test_a_cutmix_shows_its_partner_though_there_are_no_boxes(gpu):
     _, served = flat("semantic", recipe_of({"cutmix": {"p": 0.7}}), [20, 220]).serve(positions(20), gpu)
     assert_array_equal(np.array(served["semantic"]), np.array(served["images"])[:, :1])

@@ -93,7 +93,6 @@ def test_sizes_windows_and_flips_are_distributed_alike(size):
         ours.append(measures(window, width, left, round((y + 0.5) / d - 0.5), a < 0))
     theirs = [plain_geometry(labels, rng) for _ in range(DRAWS)]
     gaps = {name: gap(*([row[name] for row in rows] for rows in (ours, theirs))) for name in ours[0]}
-    print(gaps)
     assert {name: value for name, value in gaps.items() if value > MOST_GAP} == {}
 
 
@@ -105,5 +104,4 @@ def test_colours_are_distributed_alike():
     mixes = np.array([[1, 0, 0], [0, 1, 0], [0, 0, 1], [1, -1, 0], [0, -1, 1], [-1, 0, 1]])
     # One level of slack, which `share_gap` takes as absolute below 1.
     gaps = [gap(ours @ mix / 256, theirs @ mix / 256, 1 / 256) for mix in mixes]
-    print(gaps)
     assert max(gaps) <= MOST_GAP
