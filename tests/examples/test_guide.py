@@ -1,9 +1,11 @@
-"""The guide's commands and its script, as the page has them, on generated scenes."""
+"""The guide's commands and its script, as the page has them, on a zip of generated scenes."""
 
 import json
 import re
 import shlex
 import shutil
+import zipfile
+from pathlib import Path
 
 import pytest
 import torch
@@ -36,9 +38,9 @@ def write_split(scratch, folder, count, seed):
 def served(tmp_path_factory):
     """The folder and the feeder's address, after all the guide's commands but those that install."""
     folder, scratch = tmp_path_factory.mktemp("guide"), tmp_path_factory.mktemp("scenes")
-    write_split(scratch / "train", folder / "shapes/train", 17, seed=0)
-    write_split(scratch / "valid", folder / "shapes/valid", 5, seed=1)
-    (folder / "feeds.yaml").write_text(*blocks(GUIDE, "yaml"))
+    write_split(scratch / "train", scratch / "shapes/train", 17, seed=0)
+    write_split(scratch / "valid", scratch / "shapes/valid", 5, seed=1)
+    shutil.make_archive(folder / "shapes", "zip", scratch / "shapes")
     lines = "".join(blocks(GUIDE, "sh")).splitlines()
     *commands, serve = (shlex.split(line)[1:] for line in lines if line.startswith("augfeed "))
     for command in commands:
@@ -59,7 +61,7 @@ def train(served, monkeypatch):
     def train(epochs, subset=None):
         (code, _), names = blocks(GUIDE, "python"), {}
         changes = {"localhost:50051": address, "EPOCHS = 30": f"EPOCHS = {epochs}", '"DEFAULT"': "None"}
-        changes['feed="valid"'] = f'feed="valid", subset={subset!r}'
+        changes["train.validation()"] = f"train.validation(subset={subset!r})"
         for old, new in changes.items():
             assert old in code
             code = code.replace(old, new)
@@ -80,10 +82,12 @@ def test_it_trains_resumes_and_scores(train, capsys):
     assert {result["image_id"] for result in names["results"]} == set(range(5))
 
 
-def test_the_model_finds_on_a_new_photo_what_it_found_in_validation(train, served, capsys):
+def test_the_model_finds_on_a_new_photo_what_it_found_in_validation(train, capsys):
     """The photo is a copy of a validation picture, so that the feeder's result says what is right."""
     results = [each["bbox"] for each in train(1)["results"] if each["image_id"] == 0]
-    shutil.copy(min((served[0] / "shapes/valid").glob("*.jpg")), "photo.jpg")
+    with zipfile.ZipFile("shapes.zip") as archive:
+        first = min(name for name in archive.namelist() if re.fullmatch(r"valid/.*\.jpg", name))
+        Path("photo.jpg").write_bytes(archive.read(first))
     capsys.readouterr()
     exec(blocks(GUIDE, "python")[1].replace('"DEFAULT"', "None"), names := {})
     assert re.fullmatch(r"((even|odd) \d\.\d\d at \[.*\]\n){5}", capsys.readouterr().out)
@@ -95,7 +99,7 @@ def test_the_model_finds_on_a_new_photo_what_it_found_in_validation(train, serve
 def test_a_detector_that_is_always_right_scores_one(train, served, monkeypatch, subset):
     class Oracle(torch.nn.Linear):
         def forward(self, images):
-            with FeedDataset(served[1], feed="valid", subset=subset, targets=True) as valid:
+            with FeedDataset(served[1], targets=True) as data, data.validation(subset=subset) as valid:
                 ((_, targets),) = valid
             return [target | {"scores": torch.ones(len(target["labels"]))} for target in targets]
 
