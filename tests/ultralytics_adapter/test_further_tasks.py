@@ -34,7 +34,7 @@ def squares(tmp_path_factory):
 
 
 @pytest.mark.parametrize(("task", "imgsz"), [("obb", 128), ("semantic", 96), ("depth", 128)])
-def test_batches_and_losses_equal_theirs_and_a_run_ends(shapes, task, imgsz):
+def test_batches_and_losses_equal_theirs_and_a_run_ends(shapes, task, imgsz, caplog):
     model, found = YOLO(MODELS[task]), []
 
     def look(trainer):
@@ -49,6 +49,7 @@ def test_batches_and_losses_equal_theirs_and_a_run_ends(shapes, task, imgsz):
     assert theirs.sum() > 0
     torch.testing.assert_close(ours, theirs, rtol=1e-4, atol=0)
     assert not all(map(torch.equal, before, model.trainer.model.parameters()))
+    assert not [each.message for each in caplog.records if each.name == "augfeed"]
     assert np.isfinite(result.fitness)
     assert cv2.imread(str(model.trainer.save_dir / "labels.jpg")).std() > 10
 

@@ -24,14 +24,16 @@ _Trainer: Any = object  # the model's trainer follows among the bases, which is 
 class _ProblemsOnce(logging.Filter):
     """The feeder logs the dataset's problems, and so does each of the Loaders that a run opens."""
 
-    def __init__(self) -> None:
+    def __init__(self, task: str) -> None:
         self._said: set[str] = set()
+        # The feeder speaks for a job that takes only upright boxes, and these tasks take the corners.
+        self._untrue = "rotated-box" if task in ("obb", "segment") else None
 
     def filter(self, record: logging.LogRecord) -> bool:
-        problem = re.search(r"[\w-]+ \((repaired|guessed|noted|dropped), .*", record.getMessage())
+        problem = re.search(r"([\w-]+) \((repaired|guessed|noted|dropped), .*", record.getMessage())
         if not problem:
             return True
-        is_new = problem[0] not in self._said
+        is_new = problem[0] not in self._said and problem[1] != self._untrue
         self._said.add(problem[0])
         return is_new
 
@@ -49,7 +51,7 @@ class _FeederMethods(_Trainer):
         arguments.check(self.args, defaults, self.data, is_shared=self.connection.address is not None)
 
     def train(self) -> Any:
-        log.addFilter(once := _ProblemsOnce())
+        log.addFilter(once := _ProblemsOnce(self.args.task))
         try:
             return super().train()
         finally:
