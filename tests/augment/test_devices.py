@@ -26,8 +26,12 @@ def test_a_missing_cupy_names_the_extras(monkeypatch):
         Gpu()
 
 
-def test_a_broken_cupy_is_not_called_missing(monkeypatch, tmp_path):
-    (tmp_path / "cupy.py").write_text("raise ImportError('\\n====\\nAdvice') from OSError('no libcudart.so')")
+@pytest.mark.parametrize(
+    "error",
+    ["ImportError('\\n====\\nAdvice') from OSError('no libcudart.so')", "TypeError('no libcudart.so')"],
+)
+def test_a_broken_cupy_is_not_called_missing(monkeypatch, tmp_path, error):
+    (tmp_path / "cupy.py").write_text(f"raise {error}")
     monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.delitem(sys.modules, "cupy", raising=False)
     with pytest.raises(DeviceError, match=r"^CuPy is installed but does not load \(no libcudart.so\)$"):

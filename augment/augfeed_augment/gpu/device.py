@@ -150,8 +150,8 @@ def _cannot_pin(size: int, error: RuntimeError) -> DeviceError:
 def _import_cupy() -> Any:
     try:
         return importlib.import_module("cupy")
-    except ImportError as error:
-        if error.name == "cupy":
+    except Exception as error:  # such as a TypeError, beside another CUDA's bindings that PyTorch has brought
+        if isinstance(error, ImportError) and error.name == "cupy":
             raise DeviceError(
                 "CuPy is not installed (it comes with augfeed's extras cuda12 and cuda13)"
             ) from None
