@@ -91,7 +91,8 @@ class BatchDecoder:
         """Which files are whole, suit the engine, and have these heights and widths."""
         taken = np.zeros(len(files), np.bool_)
         # In one layout, or a batch of one file would have a worker wait for the compiler.
-        _find_taken(self._handle, self._header, *map(np.ascontiguousarray, (files, lengths, sizes)), taken)
+        files, lengths, sizes = map(np.ascontiguousarray, (files, lengths, sizes))
+        _find_taken(self._handle, self._header, files, lengths, sizes, taken)
         return taken
 
     def decode(self, files: Array, lengths: Array, sizes: Array, targets: Array, stream: int) -> int:
