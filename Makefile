@@ -3,7 +3,7 @@ CUDA ?= cuda12
 BIN := .venv/bin
 FLOOR := .venv-floor/bin
 
-.PHONY: demo test test-slow test-old-cpus test-torch test-torch-cuda test-rfdetr test-ultralytics soak test-cuda test-gpu lint bench protos test-s3 test-ops test-image
+.PHONY: demo test test-slow test-old-cpus test-torch test-torch-cuda test-benchmarks test-rfdetr test-ultralytics soak test-cuda test-gpu lint bench protos test-s3 test-ops test-image
 
 demo: .venv/.base
 	$(BIN)/augfeed demo
@@ -34,6 +34,12 @@ test-torch: .venv-torch/.ready
 test-torch-cuda: .venv-torch/.ready .venv-$(CUDA)/.on-cpu
 	CUDA_ON_CPU=1 PYTHONPATH=$$(echo .venv-torch/lib/python3*/site-packages) \
 		.venv-$(CUDA)/bin/pytest --gpu tests/torch_adapter/test_devices.py
+
+# Rehearses benchmarks that need a GPU, on cuda-on-cpu. It takes minutes, so CI leaves it out.
+# CuPy's packages come first, since torch may bring those of another CUDA.
+test-benchmarks: .venv-torch/.ready .venv-$(CUDA)/.on-cpu
+	CUDA_ON_CPU=1 PYTHONPATH=$$(echo "$(CURDIR)"/.venv-$(CUDA)/lib/python3*/site-packages):$$(echo "$(CURDIR)"/.venv-torch/lib/python3*/site-packages) \
+		.venv-$(CUDA)/bin/pytest --gpu tests/benchmarks
 
 # augfeed.ultralytics under the real Ultralytics, which joins the environment of test-torch.
 test-ultralytics: .venv-torch/.ultralytics
