@@ -1,8 +1,17 @@
 """The prefetch queue: workers wait for files and a free slot, lanes for a full one.
 
-No lane can starve another. Each is admitted only if the queue has a slot for it, and a lane's first `share`
-blocks (its pool's slots over its lanes) are never evicted for a later one. Look-ahead uses spare slots.
-Labels have a budget of their own, which limits both how far a lane looks ahead and which blocks are kept.
+- No lane can starve another. Each is admitted only if the queue has a slot for it, and a lane's first `share`
+  blocks (its pool's slots over its lanes) are never evicted for a later one. Look-ahead uses spare slots.
+- Each lane adds what it needs to its pool's size, up to an equal part of the arena.
+- A block that was sent stays until its slot is needed, and the least recently used goes first.
+- Labels have a budget of their own, which limits both how far a lane looks ahead and which blocks are kept.
+- A slot can be taken back from a frozen client. Its generation then changes, so the client fetches the batch
+  again and never gets a wrong one.
+- Workers serve the lane that has had the least of their time.
+- A lane that is under way looks far enough ahead for every worker to take several blocks at once, even if
+  that is more than `--prefetch` batches.
+- A fault belongs to the rows that need the file, so it reaches only the lanes that need those rows. The
+  lane's own thread then waits and has the block tried again, so that no worker pauses.
 """
 
 import itertools
