@@ -97,24 +97,24 @@ class Dataset:
         return self._readings[planes]
 
     def numbered_like(self, other: "Dataset") -> "Dataset":
-        """The same samples with the other's classes, followed by those that it lacks."""
+        """The same samples with the other's classes, followed by those that it lacks, and its fields."""
+        result = copy.copy(self)
+        result._kinds, result._digests, result._readings = self._kinds.like(other._kinds), {}, {}
+        result.kinds = result._kinds.offered
         if self.task in PLANE_OF:
-            result = copy.copy(self)
             result.classes = result.source_class_ids = _agreed([other.classes, self.classes])
-            result._readings = {}
             return result
         own, theirs = (ClassList(each.classes[1:], each.source_class_ids[1:]) for each in (self, other))
         classes = theirs.followed_by(own)
         if classes.names == own.names:
-            return self
-        result, by_name = copy.copy(self), ClassList(classes.names)
+            return result
+        by_name = ClassList(classes.names)
         labels = np.array([0, *map(by_name.label_of, own.names)], np.int32)
         result.classes, result.source_class_ids = ["background", *classes.names], ["", *classes.source_ids]
         for label, source_id in zip(labels[1:].tolist(), own.source_ids, strict=True):
             result.source_class_ids[label] = source_id
         result.boxes = dataclasses.replace(self.boxes, labels=labels[self.boxes.labels])
         result.summary, result.fingerprint = result._summary(self.indexes), result._fingerprint(self.indexes)
-        result._readings = {}
         return result
 
     def _summary(self, indexes: Sequence[Index]) -> str:

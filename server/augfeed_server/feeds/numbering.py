@@ -29,7 +29,8 @@ def numbering_of(dataset: Dataset, classes: Sequence[str] = (), *, background: b
     if dataset.task in PLANE_OF and not classes:  # label maps keep their stored numbers
         return Numbering(dataset.classes, dataset.source_class_ids, np.arange(len(dataset.classes)), False)
     if dataset.task != "detection" and (classes or not background):
-        raise SetupError(f"classes and background are for detection, but this is {dataset.task} data")
+        way = "; the feeder's --classes renumbers its labels" * (dataset.task == "semantic")
+        raise SetupError(f"classes and background are for detection, but this is {dataset.task} data{way}")
     first = int(background)  # the job's first label that is a class
     if not classes:
         names, ids = dataset.classes[1 - first :], dataset.source_class_ids[1 - first :]

@@ -168,6 +168,16 @@ def test_joined_datasets_may_differ_in_a_field(root, load):
     assert "they have no numeric field" in why_not(load(root / "none"), "own")
 
 
+def test_a_validation_split_serves_a_field_as_training_does(root, load):
+    write_table(root / "whole", 7, "")
+    write_table(root / "real", 0.5)
+    write_voc(root / "none", CAT)
+    whole, real, none = (load(root / name) for name in ("whole", "real", "none"))
+    assert_array_equal(values(whole.numbered_like(real), "own"), np.array([7, np.nan]), strict=True)
+    assert values(none.numbered_like(whole), "own").tolist() == [-1]
+    assert values(whole.numbered_like(none), "own").tolist() == [7, -1]
+
+
 def test_a_field_is_in_the_digest_of_only_those_who_ask(root, load):
     def digests():
         dataset = load()

@@ -189,6 +189,14 @@ def test_a_joined_dataset_without_them_is_said_to_be_upright(root, load):
     assert "1 box are served upright" in dataset.problems_with(["oriented_boxes"])[0].message
 
 
+def test_a_validation_split_may_have_only_upright_ones(root, load):
+    yolo(root / "one")
+    write_yolo(root / "other", "0 0.35 0.35 0.5 0.5\n", name="b")
+    dataset = load(root / "other").numbered_like(load(root / "one"))
+    assert "oriented_boxes" in dataset.kinds
+    assert np.isnan(corners_of(dataset)).all(axis=(1, 2)).tolist() == [True]
+
+
 @pytest.mark.parametrize(
     ("ship", "cause"),
     [

@@ -189,6 +189,27 @@ def test_a_rare_value_counts_wherever_it_is(root, load):
     assert len(load().classes) == 5
 
 
+def test_a_rare_class_shows_that_255_is_no_foreground(root, load):
+    write_set(root, *[bands(0, 255)] * 37, bands(0, 255, 1), *[bands(0)] * 2)
+    assert labels_of(load(), list(load().names).index("37")) == bands(0, 255, 1).tolist()
+
+
+def test_a_foreground_that_is_1_here_and_255_there_is_refused(root, load, refusal):
+    write_set(root / "train", bands(0, 1))
+    write_set(root / "val", bands(0, 255))
+    write(root / "id2label.json", '{"0": "wall", "1": "crack"}')
+    assert says(refusal(training=False), "val/masks/0.png", "may be one class", "mask_values=stored")
+    assert labels_of(load(training=False, mask_values="stored")) == bands(0, 255).tolist()
+
+
+@pytest.mark.parametrize("names", [["wall", "sky"], ["other", "wall", "sky"]])
+def test_reduce_zero_takes_numbered_names_from_before_or_after_the_fall(root, load, names):
+    write_set(root, *[bands(0, 1)] * 37, bands(0, 2), *[bands(0, 1)] * 2)
+    write(root / "id2label.json", json.dumps(dict(enumerate(names))))
+    dataset = load(mask_values="reduce-zero")
+    assert (dataset.classes, labels_of(dataset)) == (["wall", "sky"], bands(255, 0).tolist())
+
+
 def test_soft_edges_and_jpegs_are_refused_until_an_option_parts_them(root, load, refusal):
     soft = bands(0, 255)
     soft[:, 39:41] = 90, 170
@@ -230,6 +251,43 @@ def test_palettes_that_differ_are_not_taken_by_index(root, load, refusal):
         "# label:color_rgb:parts:actions\nsoil:0,0,0::\nrose:200,0,0::\nleaf:0,150,10::",
     )
     assert labels_of(load(), 1) == bands(0, 2).tolist()
+
+
+@pytest.mark.parametrize("training", [True, False])
+def test_a_palette_in_another_order_than_the_classes_goes_by_its_colours(root, load, training):
+    write_set(root / "train", paletted(bands(0, 1, 2), [BLACK, RED, GREEN]))
+    write_set(root / ("train" if training else "val"), paletted(bands(0, 1, 2), [BLACK, GREEN, RED]))
+    write(root / "class_dict.csv", "name,r,g,b\nsoil,0,0,0\nrose,200,0,0\nleaf,0,150,10\n")
+    assert labels_of(load(training=training)) == bands(0, 2, 1).tolist()
+
+
+def test_ignored_pixels_that_are_black_in_the_palette_stay_ignored(root, load):
+    write_set(root, paletted(bands(0, 1, 255), [BLACK, RED, *[BLACK] * 254]))
+    write(root / "class_dict.csv", "name,r,g,b\nsoil,0,0,0\nrose,200,0,0\n")
+    assert labels_of(load()) == bands(0, 1, 255).tolist()
+
+
+def test_a_validation_split_with_another_palette_is_refused(root, refusal):
+    write_set(root / "train", paletted(bands(0, 1, 2), [BLACK, RED, GREEN]))
+    write_set(root / "val", paletted(bands(0, 1, 2), [BLACK, GREEN, RED]))
+    write(root / "id2label.json", '{"0": "soil", "1": "rose", "2": "leaf"}')
+    assert says(refusal(training=False), "val/masks/0.png", "palette")
+
+
+@pytest.mark.parametrize(
+    ("rows", "last"),
+    [
+        ("name,r,g,b\na,0,0,0\nb,200,0,0\nc,0,150,10\nTotal,200,150,10", "c"),
+        ("name,r,g,b\na,0,0,0\nb,200,0,0\nc,200,150,10\nTOTAL,400,150,10", "c"),
+        ("name,r,g,b\na,0,0,0\nb,200,0,0\ntotal,0,150,10", "total"),
+        ("id,name,pixels\n0,a,5\n1,b,5\n2,c,5\nTotal,,15", "c"),
+        ("id,name\n0,a\n1,b\n2,c\n3,total", "total"),
+    ],
+)
+def test_a_row_of_sums_is_no_class(root, load, rows, last):
+    write_set(root, INDICES)
+    write(root / "class_dict.csv", rows)
+    assert load().classes[-1] == last
 
 
 @pytest.mark.parametrize(

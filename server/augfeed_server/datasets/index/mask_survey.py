@@ -31,9 +31,14 @@ class MaskSurvey:
     lossy: str = ""  # a JPEG
     soft: str = ""  # a mask of 0 and 255 with other values along its edges
     recoloured: tuple[str, str] | None = None  # two masks whose palettes give one index different colours
-    palette_colours: set[int] = field(default_factory=set)
+    palette_entries: set[tuple[int, int]] = field(default_factory=set)  # the indices in use, with colours
+    has_255_beside_1: bool = False  # in one mask
     _colours: dict[int, tuple[int, str]] = field(default_factory=dict)
     _seen: set[str] = field(default_factory=set)
+
+    @property
+    def palette_colours(self) -> set[int]:
+        return {colour for _, colour in self.palette_entries}
 
     def look_at_few(self, files: Sequence[str]) -> None:
         self.look_at(files[:: len(files) // _FEW + 1])
@@ -62,6 +67,7 @@ class MaskSurvey:
         keys = np.unique(runs)[:_MOST_KEYS].tolist()
         for key in keys if len(self.keys) < _MOST_KEYS else ():
             self.keys.setdefault(key, file)
+        self.has_255_beside_1 |= {1, 255} <= {*keys}
         if data.startswith(JPEG_MAGIC):
             self.lossy = self.lossy or file
         between = (runs != 0) & (runs != 255)
@@ -76,7 +82,7 @@ class MaskSurvey:
             palette = bytes(image.getpalette() or ()) if image.mode == "P" else b""
             for index in indices if any(palette) else ():
                 colour = int.from_bytes(palette[3 * index : 3 * index + 3])
-                self.palette_colours.add(colour)
+                self.palette_entries.add((index, colour))
                 known, other = self._colours.setdefault(index, (colour, file))
                 if known != colour:
                     self.recoloured = self.recoloured or (file, other)

@@ -40,11 +40,11 @@ def settle_masks(
     palette = "colour" if any(key >= COLOUR for key in listed) else legend.palette
     survey = MaskSurvey(request.disk, palette, palette == "colour" or bool(legend.colours))
     survey.look_at_few(trained)
-    if len(survey.keys) <= 1:
+    if len(survey.keys) <= 1 or (choice == "auto" and survey.keys.keys() == {0, IGNORED}):
         survey.look_at(trained)
     if survey.fault and not survey.keys:
         raise survey.fault
-    if survey.recoloured and choice != "stored" and survey.palette_colours <= legend.colours.keys():
+    if choice != "stored" and _is_reindexed(survey, legend):
         survey = MaskSurvey(request.disk, "colour", True)
     elif choice in ("auto", "reduce-zero"):
         _refuse_unclear(survey, legend)
@@ -71,6 +71,10 @@ def settle_masks(
             if choice != "stored":
                 _refuse_unclear(survey, legend)
             names = _names_of_values(names, survey, choice, request)
+        elif choice == "reduce-zero" and not _NO_CLASS.fullmatch(folded(names[0])):
+            survey.look_at([*trained, *own])
+            if len(names) in survey.keys:  # as in a model's id2label, the names are those after the fall
+                names = ["", *names]
         table = {value: value for value in (*range(len(names)), IGNORED)} | dict(legend.mapping)
         table |= {COLOUR + colour: value for colour, value in legend.colours.items()}
         if choice == "reduce-zero":
@@ -87,6 +91,13 @@ def settle_masks(
             request.path, f"{len(names):,} classes is over the limit of {IGNORED} for semantic labels"
         )
     survey.look_at_few(own)
+    if choice in ("auto", "reduce-zero"):  # this split's masks may be saved in another way
+        if _is_reindexed(survey, legend):
+            survey = MaskSurvey(request.disk, "colour", True)
+            survey.look_at_few(own)
+        _refuse_unclear(survey, legend)
+    if choice == "auto" and len(names) <= 2:
+        _refuse_two_foregrounds(survey, [*trained, *own])
     skips = request.options.choice("unknown_classes") == "skip"
     _require_fit(table, names, survey, len(trained), request)
     stored, labels = zip(*sorted(table.items()), strict=True)
@@ -107,6 +118,25 @@ def _choice(legend: Legend, request: Request) -> tuple[str, list[int]]:
         )
         raise DatasetError(f"option mask_values is {quoted(given)}; {rule}")
     return "", [COLOUR + int(item[1:], 16) if item[0] == "#" else int(item) for item in items]
+
+
+def _is_reindexed(survey: MaskSurvey, legend: Legend) -> bool:
+    """Programs that save a picture of colours with a palette number them as they like."""
+    entries, colours = survey.palette_entries, survey.palette_colours
+    if not colours <= legend.colours.keys():
+        return False
+    # A short palette leaves 255 black, and colours cannot tell apart two indices that share one.
+    differs = any(index not in (legend.colours[colour], IGNORED) for index, colour in entries)
+    return bool(survey.recoloured) or (differs and len(entries) == len(colours))
+
+
+def _refuse_two_foregrounds(survey: MaskSurvey, files: Sequence[str]) -> None:
+    """Masks from two sources may have the same class as 1 and as 255, which would then be ignored."""
+    if {1, IGNORED} <= survey.keys.keys() and not survey.has_255_beside_1:
+        survey.look_at(files)
+        if not survey.has_255_beside_1:
+            cause = f"it has 255 where {survey.keys[1]} has 1, and no mask has both, so they may be one class"
+            raise Fault(survey.keys[IGNORED], f"{cause}; save them alike, or mask_values=stored ignores 255")
 
 
 def _refuse_unclear(survey: MaskSurvey, legend: Legend) -> None:

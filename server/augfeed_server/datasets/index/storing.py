@@ -34,7 +34,7 @@ from .index import Index
 logger = logging.getLogger(__name__)
 
 # Raise it when the stored form changes, or when a reader would give other results for the same files.
-FORMAT_VERSION = 9
+FORMAT_VERSION = 10
 
 _ARRAYS = (
     "sizes",

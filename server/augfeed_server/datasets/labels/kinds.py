@@ -3,6 +3,7 @@
 import logging
 import threading
 from collections.abc import Callable, Collection, Sequence
+from contextlib import suppress
 from itertools import chain
 
 from augfeed_augment.labels import FIELDS, ORIENTED_BOXES, LabelKind, kind_named, kinds_named
@@ -21,14 +22,22 @@ Reopen = Callable[[tuple[str, ...]], Index]
 
 
 class Kinds:
-    def __init__(self, indexes: Sequence[Index], reopeners: Sequence[Reopen]) -> None:
-        self._indexes, self._reopeners = indexes, reopeners
+    def __init__(
+        self, indexes: Sequence[Index], reopeners: Sequence[Reopen], training: "Kinds | None" = None
+    ) -> None:
+        self._indexes, self._reopeners, self._training = indexes, reopeners, training
         own = [frozenset(index.kinds) for index in indexes]
         # Any box may lack a label, but a pair cannot be mirrored without its right view's truth.
         self.offered = (frozenset.union if indexes[0].task == "detection" else frozenset.intersection)(*own)
+        if training:  # a split may happen to have only upright boxes, which give their own corners
+            self.offered |= training.offered & {ORIENTED_BOXES.name}
         self._lock = threading.Lock()
         self._columns: dict[str, Column] = {}
         self._problems: dict[str, list[Problem]] = {}  # what reading a kind has shown
+
+    def like(self, training: "Kinds") -> "Kinds":
+        """The same, but a field is served as training's is, also if it is whole here or is lacking."""
+        return Kinds(self._indexes, self._reopeners, training)
 
     def column(self, name: str) -> Column:
         with self._lock:
@@ -64,14 +73,18 @@ class Kinds:
         if kind.has_sides:
             _require_same_points(name, having)
         self._note(name, parts)
-        like = having[0].labels[name]
+        like = self._training.column(name) if self._training and not having else having[0].labels[name]
         return join([part.labels.get(name) or blank(kind, len(part.crowds), like) for part in parts])
 
     def _read_field(self, kind: LabelKind) -> Column:
         """One index holds all fields, so the labels are read for the first of them only."""
         parts = [reopen((FIELDS.name,)).fields for reopen in self._reopeners]
         title = " + ".join(index.title for index in self._indexes)
-        values, given = joined_field(kind.field, parts, [len(each.crowds) for each in self._indexes], title)
+        counts = [len(each.crowds) for each in self._indexes]
+        with suppress(DatasetError):  # training need not have it
+            if self._training and isinstance(trained := self._training.column(kind.name), Values):
+                parts, counts = [*parts, {kind.field: trained.values[:0]}], [*counts, 0]
+        values, given = joined_field(kind.field, parts, counts, title)
         if missing := int((~given).sum()):
             fill = values[given.argmin()]
             message = f"{quoted(kind.field)} is served as {fill} for {counted(missing, 'box')} without it"

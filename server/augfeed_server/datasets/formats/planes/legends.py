@@ -23,6 +23,7 @@ _COLUMNS = {
     "name": re.compile(r"(class_?|label_?)?names?|class|label"),
     **{channel[0]: re.compile(f"{channel[0]}|{channel}") for channel in ("red", "green", "blue")},
 }
+_TOTAL = re.compile(r"(grand )?totals?:?|sum", re.IGNORECASE)
 _CVAT_ROW = re.compile(r"(.+?):\s*(\d+)\s*,\s*(\d+)\s*,\s*(\d+)\s*(:.*)?")
 _NUMBERED_ROW = re.compile(r"(\d{1,9})[\s:,;]+(\D.*)")
 
@@ -87,9 +88,9 @@ def _from_table(file: Path, lines: Sequence[tuple[int, str]]) -> Legend:
         if "name" not in columns or not (has_colours or "number" in columns):
             continue
         rows: list[tuple[str, str, int | None]] = []
-        for number, line in lines[at + 1 :]:
-            if not any(row := _cells(line, separator)) or row == _cells(heading, separator):
-                continue
+        table = [(number, _cells(line, separator)) for number, line in lines[at + 1 :]]
+        table = [(number, row) for number, row in table if any(row) and row != _cells(heading, separator)]
+        for number, row in table[:-1] if _ends_in_total([row for _, row in table], columns) else table:
             if len(row) <= max(columns.values()) or any(row[len(cells) :]) or not row[columns["name"]]:
                 raise Fault(file, f"line {number}: expected a cell for each of {quoted(heading)}")
             value = row[columns["number"]] if "number" in columns else str(len(rows))
@@ -97,6 +98,19 @@ def _from_table(file: Path, lines: Sequence[tuple[int, str]]) -> Legend:
             rows.append((value, row[columns["name"]], colour))
         return _numbered(rows, file)
     raise Fault(file, "expected a heading such as 'id,name' or 'name,r,g,b'")
+
+
+def _ends_in_total(rows: Sequence[list[str]], columns: dict[str, int]) -> bool:
+    """A receipt has a class called total, so the row must also have only blanks and the others' sums."""
+    if not rows or not any(map(_TOTAL.fullmatch, rows[-1])):
+        return False
+    for role, place in columns.items():
+        *above, last = ("".join(row[place : place + 1]) for row in rows)
+        if role != "name" and last and not _TOTAL.fullmatch(last):
+            numbers = [int(cell) for cell in above if re.fullmatch("[0-9]{1,3}", cell)]
+            if last != str(sum(numbers)) or (len(columns) == 2 and last == str(max(numbers, default=-1) + 1)):
+                return False
+    return True
 
 
 def _cells(line: str, separator: str) -> list[str]:
