@@ -137,7 +137,7 @@ def test_check_counts_them(root):
 def test_the_status_page_draws_them(own):
     ask = partial(get, own.metrics_url, "/samples.json?feed=mirror", Authorization=f"Bearer {own.token}")
     eventually(lambda: ask()[0] == 200)
-    sample = json.loads(ask()[1])[0]
+    sample = json.loads(ask()[1])["samples"][0]
     for part in ("source", "served"):
         jpeg = base64.b64decode(sample[part][0]["url"].partition(",")[2])
         image = cv2.imdecode(np.frombuffer(jpeg, np.uint8), cv2.IMREAD_COLOR)[
