@@ -279,19 +279,27 @@ def test_names_can_be_told_apart_hidden_and_zoomed_past(serve_feeds, page, data,
     assert page.each("dialog button", "each.getBoundingClientRect().top")[0] > 0
 
 
-def test_each_replica_has_one_sentence_for_a_minute_and_counts_the_ranks(serve_ssd, desktop, stack):
-    replicas = [serve_ssd("--workers", 1, program=slowed_program(20)) for _ in range(2)]
-    desktop.open(replicas[0])
+def test_each_replica_shows_its_part_of_a_job(serve_ssd, desktop, stack):
+    replicas = [serve_ssd("--workers", 1) for _ in range(2)]
+    stack.enter_context(training([each.address for each in replicas], 0.1, trainer="shared", batch_size=16))
+    for replica in replicas:
+        desktop.open(replica)
+        desktop.await_text("#address", replica.address)
+        desktop.await_text("#jobs", "shared")
+        desktop.await_text(".caption", "The last samples of shared")
+
+
+def test_starved_ranks_are_counted_and_get_one_sentence_for_a_minute(serve_ssd, desktop, stack):
+    desktop.open(feeder := serve_ssd("--workers", 1, program=slowed_program(20)))
     desktop.await_text("#verdict", "No trainer is connected.")
     for rank in range(7):
         options = {"rank": rank, "world_size": 8, "batch_size": 2, "trainer": f"node-{rank}"}
-        stack.enter_context(training([each.address for each in replicas], 0, **options))
+        stack.enter_context(training(feeder.address, 0, **options))
     desktop.await_text("#jobs", "0-6 (7 of 8)")
-    desktop.await_text("#verdict", "is the limit")
-    time.sleep(15)  # the replicas find their shares
+    time.sleep(15)  # until the figures no longer cover the ranks' arrival
     said = set()
     for _ in range(60):
         said.update(desktop.each("#verdict"))
         time.sleep(1)
-    (sentence,) = said
-    assert sentence.startswith("node-0 and 6 more wait ")
+    assert len(said) == 1, said
+    assert re.match(r"node-0 and 6 more wait \d+% of the time; rendering is the limit", said.pop())
