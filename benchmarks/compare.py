@@ -1,6 +1,6 @@
 """Times augfeed beside its peers, and rewrites the figures of docs/performance.md.
 
-python -m benchmarks.compare [--voc IMAGES LABELS] [--stereo FOLDER] [--short]
+python -m benchmarks.compare [--voc IMAGES LABELS] [--stereo FOLDER]
 """
 
 import argparse
@@ -12,11 +12,10 @@ from pathlib import Path
 from augfeed_server.datasets import DatasetError
 from augfeed_server.system.resources import usable_cpus
 from benchmarks import frameworks, report
-from benchmarks.contenders import Augfeed, Release, albumentations, decoding_alone, numpy_and_opencv
+from benchmarks.contenders import Augfeed, albumentations, decoding_alone, numpy_and_opencv
 from benchmarks.starts import time_starts
 from benchmarks.timing import Contender, Result, race
 from benchmarks.workload import Workload, detection_workload, stereo_workload
-from tests.harness import release
 
 
 def _installed(module: str) -> bool:
@@ -26,22 +25,15 @@ def _installed(module: str) -> bool:
         return False
 
 
-def main_contenders(photos: Workload, pairs: Workload) -> dict[str, Contender]:
-    """For each workload: today's code, the release, and the usual loader."""
+def cpu_contenders(photos: Workload, pairs: Workload) -> dict[str, Contender]:
     contenders: dict[str, Contender] = {}
     for name, work, cached in (("jpeg", photos, False), ("cached", photos, True), ("dispnet", pairs, True)):
         contenders[f"augfeed {name}"] = Augfeed(work, cached)
-        if release.is_in_git():
-            contenders[f"release {name}"] = Release(work, cached)
         if work is pairs:
             contenders["numpy dispnet"] = partial(numpy_and_opencv, pairs)
         elif _installed("albumentations"):
             contenders[f"albumentations {name}"] = partial(albumentations, photos, cached=cached)
-    return contenders
-
-
-def cpu_contenders(photos: Workload, pairs: Workload) -> dict[str, Contender]:
-    contenders = main_contenders(photos, pairs) | {"decoding": partial(decoding_alone, photos)}
+    contenders["decoding"] = partial(decoding_alone, photos)
     if _installed("albumentations"):
         for name, cached in (("jpeg", False), ("cached", True)):
             contenders[f"bilinear {name}"] = partial(
@@ -63,7 +55,7 @@ def _with_workers(photos: Workload, workers: int) -> Augfeed:
     return Augfeed(photos, cached=False, dtype="uint8", workers=workers)
 
 
-def require_honest(name: str, feeder: Augfeed | Release, result: Result) -> None:
+def require_honest(name: str, feeder: Augfeed, result: Result) -> None:
     """By the feeder's own metrics. A turn may end with a block or two under way."""
     rendered, decodes = result.counted("rendered"), result.counted("decodes")
     if rendered < 0.99 * result.samples:
@@ -78,7 +70,6 @@ def _arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--voc", nargs=2, type=Path, metavar=("IMAGES", "LABELS"), help="default: generated")
     parser.add_argument("--stereo", type=Path, metavar="FOLDER", help="of SceneFlow; default: generated")
-    parser.add_argument("--short", action="store_true", help="only the table beside the release")
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--seconds", type=float, default=1, help="timed in each turn")
     parser.add_argument("--page", type=Path, default=report.PAGE, help="the page whose figures are rewritten")
@@ -95,24 +86,17 @@ def main() -> None:
     with tempfile.TemporaryDirectory(prefix="augfeed-") as folder:
         photos = detection_workload(Path(folder, "photos"), arguments.voc)
         pairs = stereo_workload(Path(folder, "pairs"), arguments.stereo)
-        contenders = (main_contenders if arguments.short else cpu_contenders)(photos, pairs)
+        contenders = cpu_contenders(photos, pairs)
         results = race(contenders, arguments.rounds, arguments.seconds)
         for name, contender in contenders.items():
-            if isinstance(contender, Augfeed | Release):
+            if isinstance(contender, Augfeed):
                 require_honest(name, contender, results[name])
         setting = report.setting(photos, pairs, results)
-        if arguments.short:
-            sections = {"release": f"{setting}\n\n{report.release_table(results)}"}
-        else:
-            print("timing starts", flush=True)
-            starts = {work.recipe: time_starts(work) for work in (photos, pairs)}
-            sections = {
-                "cpu": f"{setting}\n\n{report.cpu_tables(results, starts)}",
-                "release": report.release_table(results),
-            }
-            report.draw_chart(results, arguments.page.parent / "pictures/performance.png")
-    print("", *sections.values(), sep="\n")
-    report.rewrite(arguments.page, sections)
+        print("timing starts", flush=True)
+        starts = {work.recipe: time_starts(work) for work in (photos, pairs)}
+    report.draw_chart(results, arguments.page.parent / "pictures/performance.png")
+    print(text := f"{setting}\n\n{report.cpu_tables(results, starts)}")
+    report.rewrite(arguments.page, {"cpu": text})
 
 
 if __name__ == "__main__":

@@ -4,9 +4,10 @@ import contextlib
 import itertools
 import math
 import secrets
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import cv2
 import numpy as np
@@ -14,13 +15,31 @@ import numpy as np
 from augfeed import Batch, Loader
 from benchmarks.peers import AlbumentationsSsd, Array, numpy_dispnet
 from benchmarks.timing import Stream
-from benchmarks.trainer import Trainer
 from benchmarks.workload import ENTRIES, Workload
-from tests.harness import FeederProcess, endless, release
+from tests.harness import FeederProcess, endless
 
 BATCH_SIZES = {"detection": 32, "stereo": 4}
 QUEUE_BYTES = 256 << 20  # room for six batches
 _PREFETCHED = 10  # the feeder's six batches, which include the Loader's, and some to spare
+
+
+@contextlib.contextmanager
+def served(
+    arguments: Sequence[object], cache: int, warm_up: Callable[[Iterator[Batch]], object], **job: Any
+) -> Iterator[Stream]:
+    """A feeder with these arguments and `cache` bytes, and one job on it. `job` has a Loader's options."""
+    with (
+        FeederProcess(*arguments, "--cache", cache, "--queue-memory", QUEUE_BYTES) as feeder,
+        Loader(feeder.address, seed=secrets.randbits(63), **{"transport": "shm", **job}) as loader,
+    ):
+        warm_up(batches := endless(loader))
+        yield Stream(
+            (len(batch["ids"]) for batch in batches),
+            _PREFETCHED,
+            feeder.pids(),
+            counters=lambda: counters(feeder),
+            report=lambda: {"budget": cache + QUEUE_BYTES, "resident": feeder.peak_bytes()},
+        )
 
 
 @dataclass(frozen=True)
@@ -31,55 +50,22 @@ class Augfeed:
     dtype: str = "float32"
     workers: int | None = None
 
-    @contextlib.contextmanager
-    def __call__(self) -> Iterator[Stream]:
+    def __call__(self) -> contextlib.AbstractContextManager[Stream]:
         work = self.workload
-        cache = _decoded_bytes(work) if self.cached else 0
-        options = ["--cache", cache, "--queue-memory", QUEUE_BYTES]
-        options += ["--state-dir", work.state_dir]
-        options += ["--workers", self.workers] if self.workers else []
-        with (
-            FeederProcess(work.listing, "--recipe", work.recipe, *options) as feeder,
-            Loader(
-                feeder.address,
-                batch_size=BATCH_SIZES[work.task],
-                seed=secrets.randbits(63),
-                transport=self.transport,
-                dtype=self.dtype,
-            ) as loader,
-        ):
-            _warm_up(batches := endless(loader), work, self.cached)
-            yield Stream(
-                (batch["ids"].shape[0] for batch in batches),
-                _PREFETCHED,
-                feeder.pids(),
-                counters=lambda: counters(feeder),
-                report=lambda: {"budget": cache + QUEUE_BYTES, "resident": feeder.peak_bytes()},
-            )
+        arguments = [work.listing, "--recipe", work.recipe, "--state-dir", work.state_dir]
+        return served(
+            [*arguments, *(["--workers", self.workers] if self.workers else [])],
+            _decoded_bytes(work) if self.cached else 0,
+            lambda batches: _warm_up(batches, work, self.cached),
+            batch_size=BATCH_SIZES[work.task],
+            transport=self.transport,
+            dtype=self.dtype,
+        )
 
 
-@dataclass(frozen=True)
-class Release:
-    """The released feeder and client, as Augfeed's defaults have today's."""
-
-    workload: Workload
-    cached: bool
-
-    @contextlib.contextmanager
-    def __call__(self) -> Iterator[Stream]:
-        work, env = self.workload, release.environment()
-        options = ["--cache", _decoded_bytes(work) if self.cached else 0, "--queue-memory", QUEUE_BYTES]
-        with (
-            FeederProcess(work.listing, "--recipe", work.recipe, *options, env=env) as feeder,
-            Trainer(feeder.address, env, batch_size=BATCH_SIZES[work.task], transport="shm") as trainer,
-        ):
-            trainer.take(ENTRIES // BATCH_SIZES["detection"])  # all photos, or each pair 16 times on average
-            yield Stream(
-                (trainer.take().samples for _ in itertools.count()),
-                _PREFETCHED,
-                [*feeder.pids(), trainer.pid],
-                counters=lambda: counters(feeder),
-            )
+def skipping(count: int) -> Callable[[Iterator[Batch]], object]:
+    """A warm-up that drops so many batches."""
+    return lambda batches: sum(1 for _ in itertools.islice(batches, count))
 
 
 def _decoded_bytes(work: Workload) -> int:
@@ -105,6 +91,7 @@ def _warm_up(batches: Iterator[Batch], work: Workload, cached: bool) -> None:
 def counters(feeder: FeederProcess) -> dict[str, float]:
     return {
         "rendered": feeder.metric("augfeed_samples_rendered_total"),
+        "reads": feeder.metric("augfeed_stage_seconds_count", stage="read"),
         "decodes": feeder.metric("augfeed_stage_seconds_count", stage="decode"),
     }
 

@@ -9,21 +9,20 @@ import argparse
 import contextlib
 import os
 import sys
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from benchmarks import report
 from benchmarks.engine.data import Data
-from benchmarks.engine.measuring import TODAY, Cost, Job, Run, Side, medians, scratch
+from benchmarks.engine.measuring import Cost, Job, Run, Side, medians, scratch
 from benchmarks.steps.data import COPIES
 from benchmarks.workload import ENTRIES
-from tests.harness import release
-from tests.harness.cache import ROOT
+from tests.harness.cache import ROOT, python_path
 from tests.harness.probes import GilTime
 
-OTHER = "other"
+TODAY, OTHER = "today", "other"
 _FREE_GPU = {"CUDA_ON_CPU": "1", "CUDA_ON_CPU_FREE_KERNELS": "1", "CUDA_ON_CPU_FREE_DECODING": "1"}
 _LEAST_BATCHES = 48  # of a turn, which must be long beside a launch of some hundred samples
 
@@ -49,7 +48,7 @@ CASES = {
 }
 
 
-def measure(run: Run, case: Case) -> dict[str, list[Cost]]:
+def measure(run: Run, sides: Sequence[Side], case: Case) -> dict[str, list[Cost]]:
     flags = ["--device", "cuda", *([] if case.cached else ["--cache", 0])]
     options = {"transport": "cuda", "dtype": "float32", "batch_size": case.batch_size, **case.options}
     epoch = COPIES if case.dataset is Data.instances else ENTRIES
@@ -57,7 +56,7 @@ def measure(run: Run, case: Case) -> dict[str, list[Cost]]:
         gil, turns = GilTime(stack.enter_context(scratch())), {}
         # An empty variable counts as not set, so the queue has its default size and not the tests'.
         env = {**_FREE_GPU, **gil.env, "AUGFEED_QUEUE_MEMORY": ""}
-        for side in run.sides:
+        for side in sides:
             feeder = side.feeder(case.dataset(run.data), *flags, recipe=case.recipe, env=env)
             stack.enter_context(feeder)
             job = Job(feeder, stack.enter_context(side.trainer(feeder, env, **options)), case.cached, gil)
@@ -94,13 +93,13 @@ def main() -> None:
     for name, (checkout, python) in checkouts.items():
         if not Path(checkout, "server/augfeed_server").is_dir():
             parser.error(f"--against: {checkout} is no checkout of augfeed")
-        env = {"PYTHONPATH": release.python_path(Path(checkout))}
+        env = {"PYTHONPATH": python_path(Path(checkout))}
         sides.append(Side(name, data.work / "state" / name, env, python))
-    run = Run(sides, data, arguments.rounds, arguments.seconds, ENTRIES)
+    run = Run(sides[0], data, arguments.rounds, arguments.seconds, ENTRIES)
     costs = "CPU µs a sample", "GIL µs a batch"
     print(report.table(["Case", *(f"{who}, {cost}" for who in ("Feeder", "Trainer") for cost in costs)], []))
     for name in arguments.only:
-        print(f"| {' | '.join([name, *cells(CASES[name], measure(run, CASES[name]))])} |", flush=True)
+        print(f"| {' | '.join([name, *cells(CASES[name], measure(run, sides, CASES[name]))])} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -3,7 +3,6 @@
 import argparse
 import contextlib
 import functools
-import secrets
 import shutil
 import sys
 import tempfile
@@ -13,16 +12,14 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from augfeed import Loader
 from augfeed_augment.recipes import load_recipe
 from augfeed_server.demo import scenes
 from benchmarks import raft_peers, report
+from benchmarks.contenders import served, skipping
 from benchmarks.timing import Contender, Result, Stream, race
-from tests.harness import FeederProcess, endless
 
 # Decoded, the copies are more than a CPU's caches hold. Every preset's batch size divides the entries.
 COPIES, ENTRIES = 40, 120
-_QUEUE_BYTES, _PREFETCHED = 256 << 20, 10
 _SOURCES = ("cached", "from files")
 _PEERS = {"plain": raft_peers.plain, "tuned": raft_peers.tuned}
 Files = Sequence[Path]  # two views and their truth
@@ -55,26 +52,10 @@ def write_list(files: Files, folder: Path) -> Path:
     return folder / "entries.txt"
 
 
-@contextlib.contextmanager
-def augfeed(listing: Path, preset: str, cached: bool) -> Iterator[Stream]:
-    options = ["--recipe", preset, "--option", f"sparse={raft_peers.SETTINGS[preset].sparse}"]
-    options += ["--cache", "1GiB" if cached else "0", "--queue-memory", str(_QUEUE_BYTES)]
-    with (
-        FeederProcess(listing, *options) as feeder,
-        Loader(feeder.address, seed=secrets.randbits(63), transport="shm") as loader,
-    ):
-        for _ in loader:  # fills the cache, and touches the queue's pages
-            pass
-        yield Stream(
-            (len(batch["ids"]) for batch in endless(loader)),
-            _PREFETCHED,
-            feeder.pids(),
-            counters=lambda: {
-                "rendered": feeder.metric("augfeed_samples_rendered_total"),
-                "reads": feeder.metric("augfeed_stage_seconds_count", stage="read"),
-                "decodes": feeder.metric("augfeed_stage_seconds_count", stage="decode"),
-            },
-        )
+def augfeed(listing: Path, preset: str, cached: bool) -> contextlib.AbstractContextManager[Stream]:
+    arguments = [listing, "--recipe", preset, "--option", f"sparse={raft_peers.SETTINGS[preset].sparse}"]
+    # An epoch fills the cache, and touches the queue's pages.
+    return served(arguments, 1 << 30 if cached else 0, skipping(ENTRIES // load_recipe(preset).batch_size))
 
 
 @contextlib.contextmanager

@@ -19,7 +19,7 @@ from typing import Any
 
 from augfeed import Loader
 from augfeed_server.demo import scenes
-from tests.harness import FeederProcess, endless, release
+from tests.harness import FeederProcess, endless
 from tests.harness.probes import SlowOpen, slowed_program
 from tests.harness.probes.far_link import far_link
 
@@ -88,13 +88,6 @@ def distant(serve: Serve, seconds: float) -> Iterator[Figure]:
     )
 
 
-def released(serve: Serve, seconds: float) -> Iterator[Figure]:
-    """The last release takes no new window on an open stream, and sends no more than it prefetches."""
-    with far_link(serve(env=release.environment()).address, _ROUND_TRIP) as address:
-        batches = rate([address], 8, seconds / 2, transport="grpc") * _ROUND_TRIP / _BATCH_SIZE
-    yield f"The same from the release's feeder: {batches:.1f} batches a trip", batches >= 4
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
@@ -125,7 +118,6 @@ def main() -> None:
             hung(serve, folder),
             distant(serve, seconds),
         ]
-        parts += [released(serve, seconds)] if release.is_in_git() else []
         for line, is_good in itertools.chain.from_iterable(parts):
             print(line if is_good else f"{line}: not enough", flush=True)
             failures += not is_good

@@ -13,7 +13,6 @@ from benchmarks.contenders import BATCH_SIZES
 from benchmarks.starts import Starts
 from benchmarks.timing import Result
 from benchmarks.workload import ENTRIES, Workload
-from tests.harness import release
 
 Results = Mapping[str, Result]
 PAGE = Path(__file__).parents[1] / "docs/performance.md"
@@ -92,20 +91,6 @@ def cpu_tables(results: Results, starts: Mapping[str, Starts]) -> str:
         "What it leaves out",
     )
     return "\n\n".join((table(header, rows), _feeder_table(results), _limits_table(results, starts)))
-
-
-def release_table(results: Results) -> str:
-    rows = []
-    for workload, ((ours, _, _), (peer, title, _), *_) in _GROUPS.items():
-        names = ours.replace("augfeed", "release"), ours
-        cells = [
-            f"{results[name].per_cpu_second / results[peer].per_cpu_second:.2f}x"
-            if {name, peer} <= results.keys()
-            else "not run"
-            for name in names
-        ]
-        rows.append((workload, title, *cells))
-    return table(("Samples per CPU-second", "Against", release.COMMIT, "Today"), rows)
 
 
 def _feeder_table(results: Results) -> str:

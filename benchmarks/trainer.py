@@ -1,6 +1,6 @@
 """A trainer that only takes batches, in a process of its own, with the client that its environment picks.
 
-As a script it imports nothing else of this folder, which knows only today's packages.
+As a script it imports nothing else of this folder, since that client may be another checkout's.
 """
 
 import itertools

@@ -1,1 +1,1 @@
-"""Measures what limits one feeder, beside the release in the same run."""
+"""Measures what limits one feeder."""

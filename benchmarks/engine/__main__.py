@@ -1,4 +1,4 @@
-"""Measures what limits one feeder, beside the release, and rewrites that table of docs/performance.md.
+"""Measures what limits one feeder, and rewrites that table of docs/performance.md.
 
 python -m benchmarks.engine [--voc IMAGES LABELS] [--stereo FOLDER] [--only ROW...]
 """
@@ -13,9 +13,8 @@ from pathlib import Path
 from benchmarks import report
 from benchmarks.engine import cores, large, storage
 from benchmarks.engine.data import Data
-from benchmarks.engine.measuring import TODAY, Figure, Run, Side
-from tests.harness import release
-from tests.harness.cache import CACHE, ROOT
+from benchmarks.engine.measuring import Figure, Run, Side
+from tests.harness.cache import CACHE, ROOT, python_path
 
 ROWS: dict[str, Callable[[Run], list[Figure]]] = {
     "jpeg": cores.from_jpeg,
@@ -37,45 +36,34 @@ def _arguments() -> argparse.Namespace:
     add("--voc", nargs=2, type=Path, metavar=("IMAGES", "LABELS"), help="default: generated")
     add("--stereo", type=Path, metavar="FOLDER", help="of SceneFlow; default: generated")
     add("--only", nargs="+", choices=ROWS, metavar="ROW", help=f"of {', '.join(ROWS)}")
-    add("--skip-release", action="store_true", help="measure today's code alone")
     add("--rounds", type=int, default=3)
     add("--seconds", type=float, default=1.5, help="timed in each turn")
     add("--samples", type=int, default=1_000_000, help="for the last three rows")
     add("--work", type=Path, default=CACHE / "engine", help="keeps data, indexes and each row's last figures")
     add("--recall", action="store_true", help="take the rows outside --only from their last run")
     add("--json", action="store_true", help="print JSON instead of the table")
-    add("--page", type=Path, default=report.PAGE, help="rewritten if the table has all rows and both sides")
+    add("--page", type=Path, default=report.PAGE, help="rewritten if the table has all rows")
     arguments = parser.parse_args()
     if arguments.rounds < 1 or arguments.seconds <= 0 or arguments.samples < 10_000:
         parser.error("--rounds and --seconds must be above 0, and --samples at least 10000")
     if not arguments.page.is_file():
         parser.error(f"--page: there is no {arguments.page}")
-    if not (arguments.skip_release or release.is_in_git()):
-        parser.error(f"git lacks the release, {release.COMMIT}: fetch it, or give --skip-release")
     return arguments
 
 
 def _run(arguments: argparse.Namespace) -> Run:
     work = arguments.work.resolve()
     # Named outright, since the interpreter may have another checkout installed.
-    sides = [Side(TODAY, work / "state" / TODAY, {"PYTHONPATH": release.python_path(ROOT)})]
-    if not arguments.skip_release:
-        sides.insert(0, Side(release.COMMIT, work / "state" / release.COMMIT, release.environment()))
+    side = Side("today", work / "state" / "today", {"PYTHONPATH": python_path(ROOT)})
     voc = arguments.voc and (arguments.voc[0].resolve(), arguments.voc[1].resolve())
     data = Data(work, voc, arguments.stereo and arguments.stereo.resolve())
-    return Run(sides, data, arguments.rounds, arguments.seconds, arguments.samples)
+    return Run(side, data, arguments.rounds, arguments.seconds, arguments.samples)
 
 
 def _table(figures: Sequence[Figure]) -> str:
-    rows = []
-    for title, values, form in figures:
-        cells = [
-            form.format(values[side]) if side in values else "not measured"
-            for side in (release.COMMIT, TODAY)
-        ]
-        ratio = f"{values[TODAY] / values[release.COMMIT]:.2f}x" if len(values) == 2 else ""
-        rows.append((title, *cells, ratio))
-    return report.table(("Measure", release.COMMIT, "Today", "Today against it"), rows)
+    return report.table(
+        ("Measure", "Result"), [(title, form.format(value)) for title, value, form in figures]
+    )
 
 
 def main() -> None:
@@ -83,20 +71,19 @@ def main() -> None:
     run, rows = _run(arguments), {}
     kept = run.data.figures()
     for name, measure in ROWS.items():
-        file = kept / f"{name}.json"
+        file = kept / f"row-{name}.json"
         if name in (arguments.only or ROWS):
             started = time.perf_counter()
             rows[name] = measure(run)
             took = time.perf_counter() - started
-            print(f"{name}, in {took:.0f} s: {[figure.values for figure in rows[name]]}", file=sys.stderr)
-            if not arguments.skip_release:
-                file.write_text(json.dumps(rows[name]))
+            print(f"{name}, in {took:.0f} s: {[figure.value for figure in rows[name]]}", file=sys.stderr)
+            file.write_text(json.dumps(rows[name]))
         elif arguments.recall and file.exists():
             rows[name] = [Figure(*fields) for fields in json.loads(file.read_text())]
     table = _table([figure for figures in rows.values() for figure in figures])
-    by_row = {name: {figure.title: figure.values for figure in figures} for name, figures in rows.items()}
+    by_row = {name: {figure.title: figure.value for figure in figures} for name, figures in rows.items()}
     print(json.dumps(by_row, indent=2, ensure_ascii=False) if arguments.json else table)
-    if rows.keys() == ROWS.keys() and not arguments.skip_release:
+    if rows.keys() == ROWS.keys():
         photos = "VOC photos" if arguments.voc else "generated scenes"
         pairs = "SceneFlow" if arguments.stereo else "generated"
         setting = f"- Machine: {report.machine()}.\n- Data: {photos}, and {pairs} pairs."

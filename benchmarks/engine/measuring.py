@@ -1,4 +1,4 @@
-"""What all rows share: the two sides, their turns, and what a stretch of serving costs."""
+"""What all rows share: the feeder and its trainer, their turns, and what a stretch of serving costs."""
 
 import contextlib
 import statistics
@@ -16,19 +16,18 @@ from tests.harness import FeederProcess, cpu_seconds
 from tests.harness.probes import GilTime
 
 Value = TypeVar("Value")
-TODAY = "today"
 _STILL_SECONDS, _STILL_SHARE = 0.15, 0.02  # at rest, the processes use no more than this share of one CPU
 
 
 class Figure(NamedTuple):
     title: str
-    values: Mapping[str, float]  # by side; one that cannot be measured is left out
+    value: float
     form: str
 
 
 @dataclass(frozen=True)
 class Side:
-    """Today's code, or another version of it."""
+    """The code that is measured: this checkout's, or another's."""
 
     name: str
     state_dir: Path
@@ -58,7 +57,7 @@ class Side:
 
 @dataclass(frozen=True)
 class Run:
-    sides: Sequence[Side]
+    side: Side
     data: Data
     rounds: int
     seconds: float
@@ -71,6 +70,9 @@ class Run:
             for name, turn in turns.items():
                 results[name].append(turn())
         return results
+
+    def repeated(self, turn: Callable[[], Value]) -> list[Value]:
+        return [turn() for _ in range(self.rounds)]
 
 
 def medians(results: Mapping[str, Sequence[Any]], of: Callable[[Any], float] = float) -> dict[str, float]:

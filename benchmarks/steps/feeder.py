@@ -1,17 +1,11 @@
 """augfeed as a contender: a feeder and a Loader that takes uint8 over shared memory."""
 
 import contextlib
-import secrets
-from collections.abc import Iterator
 from pathlib import Path
 
-from augfeed import Loader
-from benchmarks.contenders import counters
+from benchmarks.contenders import served, skipping
 from benchmarks.steps.data import BATCH_SIZES, LABELS, SAMPLES
 from benchmarks.timing import Stream
-from tests.harness import FeederProcess, endless
-
-_PREFETCHED = 10  # batches: the feeder's six, and some to spare
 
 
 def augfeed(folder: Path, *, preset: str, cached: bool = False) -> contextlib.AbstractContextManager[Stream]:
@@ -21,16 +15,10 @@ def augfeed(folder: Path, *, preset: str, cached: bool = False) -> contextlib.Ab
     return stream_from(folder / LABELS, str(recipe), preset=preset, cached=cached)
 
 
-@contextlib.contextmanager
-def stream_from(dataset: Path, recipe: str, *, preset: str, cached: bool) -> Iterator[Stream]:
-    options = ["--recipe", recipe, "--cache", "2G" if cached else 0, "--queue-memory", "256M"]
-    job = {"batch_size": BATCH_SIZES[preset], "seed": secrets.randbits(63), "masks": preset == "lsj"}
-    with (
-        FeederProcess(dataset, *options) as feeder,
-        Loader(feeder.address, transport="shm", dtype="uint8", **job) as loader,
-    ):
-        batches = (len(batch["ids"]) for batch in endless(loader))
-        # An epoch fills the cache, and half of one touches every page of the queue.
-        for _ in range(SAMPLES[preset] // BATCH_SIZES[preset] // (1 if cached else 2)):
-            next(batches)
-        yield Stream(batches, _PREFETCHED, feeder.pids(), counters=lambda: counters(feeder))
+def stream_from(
+    dataset: Path, recipe: str, *, preset: str, cached: bool
+) -> contextlib.AbstractContextManager[Stream]:
+    # An epoch fills the cache, and half of one touches every page of the queue.
+    warm_up = skipping(SAMPLES[preset] // BATCH_SIZES[preset] // (1 if cached else 2))
+    job = {"batch_size": BATCH_SIZES[preset], "dtype": "uint8", "masks": preset == "lsj"}
+    return served([dataset, "--recipe", recipe], 2 << 30 if cached else 0, warm_up, **job)

@@ -78,13 +78,10 @@ class Lane:
             self._is_ack_noted = True
             self._ack_due.put(True)
 
-    def widen(self, window: int) -> bool:
-        """Goes out with the next Ack. False if the feeder is too old for that, but a new stream would do."""
+    def widen(self, window: int) -> None:
+        """Goes out with the next Ack. A stream over shared memory keeps its window."""
         if self._opened.most_window:
             self._window = window
-        elif self._memory is None:
-            return self._window >= min(window, self._opened.capacity)
-        return True
 
     def hang_up(self) -> None:
         """Lets the last acknowledgement arrive, after which the feeder ends the stream."""

@@ -29,5 +29,5 @@ class Pace:
         round_trip = max((lane.round_trip for lane in lanes), default=0)
         if round_trip and self.window.note_batch(batch, round_trip):
             for lane in lanes:
-                is_settled &= lane.widen(self.window.batches)
+                lane.widen(self.window.batches)
         return is_settled

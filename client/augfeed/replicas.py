@@ -11,7 +11,6 @@ from typing import Any
 
 import grpc
 
-from augfeed.choices import recorded
 from augfeed.errors import FeedError, MismatchError, OptionError, UnreachableError, from_status
 from augfeed.private_feeder import PrivateAddress
 from augfeed.security import Metadata, found_metadata
@@ -95,7 +94,7 @@ class Replica:
         request = pb.DeriveRequest(
             feed=name or "", choices=choices, fingerprint=fingerprint, revision=revision
         )
-        return call_aside(_derive, self.endpoint, request, seconds) or self.feed(name)
+        return call_aside(_derive, self.endpoint, request, seconds)
 
     def require_like(self, model: pb.Feed, choices: pb.Choices, seconds: float, revision: str) -> "Replica":
         """Raises unless it would give the same bytes from the same truth. The result has its revision."""
@@ -185,8 +184,7 @@ def _describe(endpoints: Sequence[Endpoint], seconds: float) -> tuple[list[Repli
     return answers, failures
 
 
-def _derive(endpoint: Endpoint, request: pb.DeriveRequest, seconds: float) -> pb.Feed | None:
-    """None from a feeder that is too old to be asked, if the job has no choices to tell it."""
+def _derive(endpoint: Endpoint, request: pb.DeriveRequest, seconds: float) -> pb.Feed:
     try:
         with endpoint.channel() as channel:
             feed: pb.Feed = FeederStub(channel).Derive(request, seconds, endpoint.metadata).feed
@@ -196,11 +194,7 @@ def _derive(endpoint: Endpoint, request: pb.DeriveRequest, seconds: float) -> pb
         unfit = error.code() == grpc.StatusCode.FAILED_PRECONDITION and not request.fingerprint
         if unfit or error.code() == grpc.StatusCode.PERMISSION_DENIED:
             raise OptionError(f"{endpoint.address}: {error.details()}") from None
-        if error.code() != grpc.StatusCode.UNIMPLEMENTED:
-            raise from_status(endpoint.address, error) from None
-    if made := recorded(request.choices):
-        raise OptionError(f"{endpoint.address} is too old a feeder for {' and '.join(made)}: upgrade it")
-    return None
+        raise from_status(endpoint.address, error) from None
 
 
 def _worth_telling(failures: Sequence[_Failure], answers: Sequence[Replica]) -> list[FeedError]:

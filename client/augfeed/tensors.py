@@ -5,30 +5,20 @@ from types import MappingProxyType
 
 from augfeed_protos.v1 import feeder_pb2 as pb
 
-# Feeders of version 0.1 describe no tensors. Their other planes are ground truth, which is padded with 0.
-_UNDESCRIBED = [
-    *(
-        pb.TensorSpec(name=name, role=pb.ROLE_IMAGE)
-        for name in ("images", "left", "right", "first", "second")
-    ),
-    *(pb.TensorSpec(name=name, per_box=True) for name in ("boxes", "labels", "difficult")),
-    pb.TensorSpec(name="box_image", role=pb.ROLE_BOX_OWNER, per_box=True),
-]
-
 
 class Tensors:
     """A tensor that the feed does not describe is passed on as it is."""
 
     def __init__(self, feed: pb.Feed, fields: Mapping[str, str] = MappingProxyType({})) -> None:
         self.fields = fields  # by their keys in a batch
-        specs = feed.tensors or _UNDESCRIBED
+        specs = feed.tensors
         self.images = frozenset(spec.name for spec in specs if spec.role == pb.ROLE_IMAGE)
         self.per_box = frozenset(spec.name for spec in specs if spec.per_box).union(fields)
         self.points = [spec.name for spec in specs if spec.role in (pb.ROLE_KEYPOINTS, pb.ROLE_POINTS)]
         self.maps = [spec.name for spec in specs if spec.role == pb.ROLE_MAP]
         self.source_planes = [spec for spec in specs if spec.role == pb.ROLE_SOURCE_PLANE]
         self.by_role = {spec.role: spec.name for spec in specs}  # for the roles that only one can have
-        self.mask_ratio = max(1, *(spec.ratio for spec in specs))
+        self.mask_ratio = max([1, *(spec.ratio for spec in specs)])
         self._paddings = {spec.name: spec.padding for spec in specs}
         self.of_steps = "out_sizes" in self._paddings
         # Matching networks see less of a false edge that way. Detectors are trained with zeros.

@@ -135,7 +135,7 @@ def test_a_bad_choice_is_named(connect, options, message):
 @pytest.mark.parametrize(
     ("code", "error", "message"),
     [
-        (grpc.StatusCode.UNIMPLEMENTED, OptionError, "too old a feeder for phase and subset"),
+        (grpc.StatusCode.UNIMPLEMENTED, RefusedError, "its reason"),
         (grpc.StatusCode.PERMISSION_DENIED, OptionError, "its reason"),
         (grpc.StatusCode.RESOURCE_EXHAUSTED, RefusedError, "its reason"),
     ],

@@ -78,14 +78,6 @@ def test_tensors_are_told_by_their_role_and_not_their_name(batch_from):
     assert batch["corners"].shape == (0, 4)
 
 
-@pytest.mark.parametrize("name", ["images", "left", "right", "first", "second"])
-def test_a_feeder_that_describes_no_tensors_has_the_first_release_s(batch_from, name):
-    planes = {name: pixels(2), "flow": pixels(2)}
-    batch = batch_from([], [planes])
-    np.testing.assert_array_equal(batch[name], planes[name] - MEAN, strict=True)
-    np.testing.assert_array_equal(batch["flow"], planes["flow"], strict=True)
-
-
 def test_images_are_padded_with_their_edge_and_the_rest_as_described(batch_from):
     specs = [
         pb.TensorSpec(name="view", role=pb.ROLE_IMAGE),
@@ -110,7 +102,7 @@ def test_images_are_padded_with_their_edge_and_the_rest_as_described(batch_from)
 @pytest.mark.parametrize("dtype", ["uint8", "float32"])
 def test_chunks_may_end_anywhere(batch_from, chunks, dtype):
     planes = {"images": pixels(6), "flow": RANDOM.random((6, 2, 4, 5), np.float32)}  # rows of 60 and of 40
-    batch = batch_from([], [planes], chunks, dtype=dtype)
+    batch = batch_from([pb.TensorSpec(name="images", role=pb.ROLE_IMAGE)], [planes], chunks, dtype=dtype)
     expected = planes["images"] - MEAN if dtype == "float32" else planes["images"]
     np.testing.assert_array_equal(batch["images"], expected, strict=True)
     np.testing.assert_array_equal(batch["flow"], planes["flow"], strict=True)

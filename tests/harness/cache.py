@@ -1,6 +1,7 @@
 """Files and folders that are made once, and kept between runs."""
 
 import fcntl
+import os
 import shutil
 from collections.abc import Callable
 from pathlib import Path
@@ -22,3 +23,8 @@ def made_once(folder: Path, make: Callable[[Path], object]) -> Path:
             make(folder)
             done.touch()
     return folder
+
+
+def python_path(checkout: Path) -> str:
+    """The PYTHONPATH under which a process imports that checkout's packages."""
+    return os.pathsep.join(str(checkout / package) for package in ("protos", "augment", "server", "client"))

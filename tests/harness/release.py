@@ -1,13 +1,12 @@
-"""The last release's packages, out of git, to run beside today's."""
+"""The last release's client, out of git, to run beside today's."""
 
-import os
 import subprocess
 from pathlib import Path
 
-from tests.harness.cache import CACHE, ROOT, made_once
+from tests.harness.cache import CACHE, ROOT, made_once, python_path
 
-COMMIT = "f713cf5"
-_PACKAGES = ("protos", "augment", "server", "client")
+COMMIT = "92275a8"
+_PACKAGES = ("protos", "client")
 
 
 def is_in_git() -> bool:
@@ -17,13 +16,8 @@ def is_in_git() -> bool:
 
 
 def environment() -> dict[str, str]:
-    """With these variables, a Python process imports the release, and keeps its kernels apart."""
-    folder = made_once(CACHE / COMMIT, _unpack)
-    return {"PYTHONPATH": python_path(folder), "NUMBA_CACHE_DIR": str(folder / "kernels")}
-
-
-def python_path(checkout: Path) -> str:
-    return os.pathsep.join(str(checkout / package) for package in _PACKAGES)
+    """With these variables, a Python process imports the release's client."""
+    return {"PYTHONPATH": python_path(made_once(CACHE / f"client-{COMMIT}", _unpack))}
 
 
 def _unpack(folder: Path) -> None:

@@ -50,6 +50,4 @@ def _reload(endpoint: Endpoint) -> pb.ReloadResponse:
         except grpc.RpcError as error:
             if error.code() == grpc.StatusCode.FAILED_PRECONDITION:
                 raise SetupError(f"{endpoint.address}: {error.details()}") from None
-            if error.code() == grpc.StatusCode.UNIMPLEMENTED:
-                raise SetupError(f"{endpoint.address} is too old to reload: restart it") from None
             raise SetupError(str(from_status(endpoint.address, error))) from None
