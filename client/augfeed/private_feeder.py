@@ -11,7 +11,7 @@ import signal
 import subprocess
 import sys
 import threading
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from augfeed.errors import FeedError, OptionError
@@ -34,8 +34,15 @@ class PrivateAddress(str):
 
 
 class PrivateFeeder:
-    def __init__(self, options: Mapping[str, Any], user: object, variables: Mapping[str, str] = {}) -> None:
-        """`variables` are added to the feeder's environment."""
+    def __init__(
+        self,
+        options: Mapping[str, Any],
+        user: object,
+        variables: Mapping[str, str] = {},
+        listener: Callable[[str], None] | None = None,
+    ) -> None:
+        """`variables` are added to its environment. A `listener` gets its whole log, in place of ours."""
+        self._listener = listener
         try:
             request = json.dumps(options, default=os.fspath).encode() + b"\n"
         except TypeError as error:
@@ -65,11 +72,14 @@ class PrivateFeeder:
         with contextlib.suppress(BrokenPipeError):  # `await_start` says why
             self._input.write(request)
 
-    def await_start(self, *, progress: bool) -> PrivateAddress:
+    def await_start(self, *, progress: bool, seconds: float | None = None) -> PrivateAddress:
         """Progress is printed from the caller's thread, so that a notebook shows it under the right cell."""
-        while (line := self._progress.get()) is not None:
-            if progress:
-                print(f"augfeed: {escaped(line)}", file=sys.stderr, flush=True)
+        try:
+            while (line := self._progress.get(timeout=seconds)) is not None:
+                if progress:
+                    print(f"augfeed: {escaped(line)}", file=sys.stderr, flush=True)
+        except queue.Empty:
+            raise FeedError(f"the local feeder does not start: it has been silent for {seconds} s") from None
         self.require_alive()
         address = PrivateAddress(f"unix:{self._folder}/socket")
         address.feeder = self
@@ -104,12 +114,15 @@ class PrivateFeeder:
                 self._pass_on(*_parse(line))
 
     def _pass_on(self, level: int, message: str) -> None:
+        if self._listener:
+            self._listener(message)
         if level > logging.WARNING or level == logging.NOTSET:
             self._last_words = message
         if not self._folder and message.startswith("private folder "):
             self._folder = message.removeprefix("private folder ")
         elif self._is_serving or level not in (logging.INFO, logging.ERROR):
-            log.log(level or logging.WARNING, "%s", escaped(message))
+            if not self._listener:
+                log.log(level or logging.WARNING, "%s", escaped(message))
         elif message.startswith("serving on "):
             if url := message.partition(", metrics at ")[2]:
                 self._progress.put(f"metrics at {url}")

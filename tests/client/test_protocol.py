@@ -26,6 +26,7 @@ class OneBatch(feeder_pb2_grpc.FeederServicer):
         pixels = pb.Pixels(type=pb.DATA_TYPE_UINT8, white=255, mean=wire.to_tensor("mean", MEAN), scale=1)
         rows = sum(self._rows)
         feed = pb.Feed(name="feed", samples=rows, batch_size=rows, pixels=pixels, tensors=self._specs)
+        feed.task = pb.TASK_STEREO  # whose images are padded with their edges
         return pb.DescribeResponse(feeds=[feed], instance="one")
 
     def Stream(self, requests, context):

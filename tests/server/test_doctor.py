@@ -42,7 +42,7 @@ def test_a_broken_cupy_fails_with_advice_and_the_cpu_is_still_tried(tmp_path):
 
 def test_a_killed_doctor_leaves_no_feeder(tmp_path):
     with subprocess.Popen([*AUGFEED, "doctor"], env=os.environ | {"TMPDIR": str(tmp_path)}) as doctor:
-        eventually(lambda: any(log.read_text() for log in tmp_path.glob("*/cpu/log")), seconds=120)
+        eventually(lambda: any(tmp_path.glob("*/cpu")), seconds=120)
         children = Path(f"/proc/{doctor.pid}/task/{doctor.pid}/children").read_text().split()
         doctor.kill()
     assert children

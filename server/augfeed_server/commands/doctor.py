@@ -1,10 +1,10 @@
 """`augfeed doctor`: what to run first on a new machine, and to paste into a report."""
 
-import contextlib
 import dataclasses
 import json
 import tempfile
 from collections.abc import Iterator
+from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 from typing import Annotated
 
@@ -14,7 +14,7 @@ from augfeed import FeedError
 from augfeed_server.commands.options import option
 from augfeed_server.doctor import machine
 from augfeed_server.doctor.devices import check_cpu, check_gpu
-from augfeed_server.doctor.feeders import start_feeder, write_feeds
+from augfeed_server.doctor.feeders import Feeder, write_feeds
 from augfeed_server.doctor.findings import Finding
 from augfeed_server.system.resources import usable_memory
 
@@ -39,13 +39,13 @@ def _examine() -> Iterator[Finding]:
     yield machine.shared_memory(min(1 << 30, usable_memory() // 4))
     gpus, findings = machine.gpus()
     yield from findings
-    with contextlib.ExitStack() as stack:
+    with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="augfeed-")))
         config = write_feeds(folder, for_gpus=bool(gpus))
-        cpu = stack.enter_context(start_feeder(config, "cpu"))
-        with contextlib.suppress(FeedError):  # the checks report it
+        cpu = stack.enter_context(closing(Feeder(config, "cpu")))
+        with suppress(FeedError):  # the checks report it
             cpu.address()  # on a new machine it compiles the CPU's kernels, which the others then only load
-        feeders = {gpu: stack.enter_context(start_feeder(config, f"cuda:{gpu.index}")) for gpu in gpus}
+        feeders = {gpu: stack.enter_context(closing(Feeder(config, f"cuda:{gpu.index}"))) for gpu in gpus}
         for gpu, feeder in feeders.items():
             yield from check_gpu(gpu, feeder, cpu)
         yield from check_cpu(cpu)  # last, when no feeder is still starting

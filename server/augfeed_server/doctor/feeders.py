@@ -1,28 +1,20 @@
 """Feeders on generated data. Each is a process of its own, as in real use, so a crash is only a finding."""
 
-import contextlib
-import ctypes
-import functools
 import os
 import re
 import shutil
-import signal
-import subprocess
-import sys
-import time
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import cv2
 import yaml
 
-from augfeed import FeedError, Loader
+from augfeed import Loader
+from augfeed.private_feeder import PrivateFeeder
 from augfeed_server.demo import scenes
 
 _START_SECONDS = 300  # the very first start compiles
 _PHOTOS = 16
-_PR_SET_PDEATHSIG = 1
 # Both samplers, and every kind of layer.
 _STEPS = """
 size: 96
@@ -83,48 +75,31 @@ def _feed(recipe: str, path: str, **options: str) -> dict[str, object]:
 
 
 class Feeder:
-    def __init__(self, process: subprocess.Popen[bytes], log: Path) -> None:
-        self._process, self._log = process, log
+    """Starts in the background, so that several start side by side."""
+
+    def __init__(self, config: Path, device: str) -> None:
+        state = config.with_name(device.replace(":", ""))
+        options = {"config": config, "device": device, "state_dir": state}
+        sizes = {"cache": 0, "queue_memory": "256MiB", "gpu_memory": "1GiB"}
+        # The user's settings are for their own feeder. An empty variable counts as not set.
+        unset = {name: "" for name in os.environ if name.startswith("AUGFEED_")}
+        self._log: list[str] = []
+        self._process = PrivateFeeder(options | sizes, self, unset, self._log.append)
+        self._address = ""
 
     def said(self, pattern: str) -> str:
         """The pattern's first group in the log, or ""."""
-        found = re.search(pattern, self._log.read_text(errors="replace"))
+        found = re.search(pattern, "\n".join(self._log))
         return found[1] if found else ""
 
     def address(self) -> str:
         """Waits for it to serve. Raises FeedError with its last words if it does not, or no longer."""
-        deadline = time.monotonic() + _START_SECONDS
-        while self._process.poll() is None and time.monotonic() < deadline:
-            if address := self.said(r"serving on (\S+)\n"):
-                return address
-            time.sleep(0.05)
-        status = self._process.returncode
-        ending = "does not start" if status is None else f"ended with the status {status}"
-        raise FeedError(f"the feeder {ending}: {self.said(r'(.*)$')}")
+        self._process.require_alive()
+        self._address = self._address or self._process.await_start(progress=False, seconds=_START_SECONDS)
+        return self._address
 
     def loader(self, feed: str, **options: Any) -> Loader:
         return Loader(self.address(), feed=feed, rank=0, world_size=1, timeout=20, **options)
 
-
-@contextlib.contextmanager
-def start_feeder(config: Path, device: str) -> Iterator[Feeder]:
-    """Returns at once, so that several start side by side."""
-    folder = config.with_name(device.replace(":", ""))
-    folder.mkdir()
-    command = [sys.executable, "-m", "augfeed_server", "serve", "--config", str(config), "--device", device]
-    command += ["--listen", "127.0.0.1:0", "--metrics", "off", "--state-dir", str(folder)]
-    command += ["--cache", "0", "--queue-memory", "256MiB", "--gpu-memory", "1GiB"]
-    # The user's settings are for their own feeder.
-    variables = {name: value for name, value in os.environ.items() if not name.startswith("AUGFEED_")}
-    end_with_us = functools.partial(ctypes.CDLL(None).prctl, _PR_SET_PDEATHSIG, int(signal.SIGTERM))
-    with (
-        (folder / "log").open("w") as log,
-        subprocess.Popen(command, stdout=log, stderr=log, env=variables, preexec_fn=end_with_us) as process,
-    ):
-        try:
-            yield Feeder(process, folder / "log")
-        finally:
-            process.terminate()
-            with contextlib.suppress(subprocess.TimeoutExpired):
-                process.wait(15)
-            process.kill()
+    def close(self) -> None:
+        self._process.leave(self)
