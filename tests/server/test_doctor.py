@@ -99,7 +99,7 @@ def test_a_step_that_fails_or_hangs_does_not_stop_the_rest(tmp_path):
         Step("absent", 1, ["no-such-program"]),
         Step("passes", 599, ["true"]),
     ]
-    assert not run_all(steps, tmp_path, 600)
+    assert not run_all(steps, tmp_path)
     outcomes = [line.split(" | ")[1] for line in (tmp_path / "summary.md").read_text().splitlines()[2:]]
     skipped = "skipped: no-such-program is not on the PATH"
     assert outcomes == ["failed with the status 3", "failed: out of time", skipped, "passed"]
