@@ -67,7 +67,8 @@ class Options:
     def __init__(self, given: Mapping[str, object]) -> None:
         self.given = {name: value for name, value in given.items() if value is not None}
         for name, value in self.given.items():
-            if name in _CHOICES and isinstance(value, int):  # YAML makes bools and numbers of some words
+            # YAML makes bools and numbers of some words, and Python writes True with a capital.
+            if name in _CHOICES and (isinstance(value, int) or "true" in _CHOICES[name]):
                 self.given[name] = str(value).lower()
         self.accepted()
         self.swaps("flip_idx")

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from augfeed_server.datasets import Source, default_state_dir, open_dataset
+from augfeed_server.datasets.options import Options
 from tests.server.datasets.helpers import (
     CAT,
     DOG,
@@ -127,3 +128,8 @@ def test_the_fingerprint_follows_content_and_not_place_or_time(root, tmp_path, l
     write_image(copy / "JPEGImages/a.jpg", seed=1)
     write_voc(root, ("cat", 9, 4, 48, 24))
     assert len({original, load().fingerprint, load(copy).fingerprint}) == 3
+
+
+@pytest.mark.parametrize("value", [False, "false", "False", "FALSE"])
+def test_a_yes_or_no_option_may_have_capitals(value):
+    assert Options({"sparse": value}).given == {"sparse": "false"}
