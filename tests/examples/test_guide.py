@@ -78,7 +78,7 @@ def test_it_trains_resumes_and_scores(train, capsys):
     printed = capsys.readouterr().out
     assert "epoch 0" not in printed
     assert "epoch 1: loss" in printed
-    assert "Average Precision" in printed
+    assert "mAP 0." in printed
     assert {result["image_id"] for result in names["results"]} == set(range(5))
 
 
@@ -106,4 +106,4 @@ def test_a_detector_that_is_always_right_scores_one(train, served, monkeypatch, 
     monkeypatch.setattr(
         torchvision.models.detection, "ssdlite320_mobilenet_v3_large", lambda **_: Oracle(1, 1)
     )
-    assert train(0, subset)["scorer"].stats[0] == pytest.approx(1)
+    assert train(0, subset)["scores"]["map"] == pytest.approx(1)
