@@ -129,6 +129,8 @@ class TestPhase:
             wanted = Wanted(size, self._shrunk(size), turn, self._bits, lambda _: None)
             return size, np.ascontiguousarray(decode_image(data, wanted))
         if isinstance(photo, Image.Image):
+            if photo.mode.startswith(("I", "F")):  # Pillow would clip their levels at 255
+                raise FormatError(f"a Pillow image of mode {photo.mode} has over 8 bits: give its file")
             photo = ImageOps.exif_transpose(photo).convert("RGB")
         pixels = np.asarray(photo)
         if pixels.dtype != np.uint8 or pixels.ndim < 2 or pixels.shape[2:] not in ((), (3,)):

@@ -141,6 +141,7 @@ def test_a_photo_is_upright_in_any_form_and_boxes_lead_back_to_it(tmp_path):
         ([], "give a list"),
         ([np.zeros((8, 8, 3))], "sample 0: give a path, or uint8 RGB"),
         ([np.zeros((3, 8, 8), np.uint8)], r"not uint8 of \(3, 8, 8\)"),
+        ([Image.new("I;16", (8, 8), 4000)], "mode I;16 has over 8 bits"),
         ([STORED], "preprocessor-1.json: "),
     ],
 )

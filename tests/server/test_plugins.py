@@ -73,6 +73,11 @@ def test_sizes_that_a_pixel_step_changed_are_padded(plugged, connect):
     assert (batch["boxes"][:, 2] * 48 <= batch["out_sizes"][batch["box_image"], 1] + 1e-4).all()
 
 
+def test_explain_tells_that_a_pixel_step_ran(plugged, connect):
+    loader = connect("own", plugged.address, batch_size=1)
+    assert "  speckle: ran on the rendered pixels\n" in loader.explain(next(iter(loader)), 0)
+
+
 def test_a_gpu_feed_runs_them_too(plugged, serve, arguments, connect, cuda):
     own = serve(*arguments, "--device", cuda, "--cpu-decoding", "--workers", 2)
     options = {"batch_size": 12, "dtype": "uint8", "override": {"speckle.p": 0}}

@@ -36,6 +36,7 @@ from augfeed_augment.steps.pixel_steps import PixelStep, run_pixel_steps
 from augfeed_augment.steps.placing import place
 from augfeed_augment.steps.program import StepProgram
 from augfeed_augment.steps.step import Step
+from augfeed_augment.steps.tracing import TRACE
 from augfeed_protos.v1.recipe_pb2 import Recipe
 
 
@@ -110,6 +111,8 @@ class _Planning:
         keys, epochs = draft.states.tolist(), draft.shared.at.epochs.tolist()
         if plugin.step.edits_pixels:
             self.pixel_steps.append(PixelStep(step.name, plugin, call, draft.active, keys, epochs))
+            if trace := TRACE.get():
+                trace.notes.append("ran on the rendered pixels")
             return
         samples = [sample for sample in draft.active.nonzero()[0].tolist() if sample not in self.failures]
         boxes, labels = draft.boxes, draft.shared.annotations.boxes.labels

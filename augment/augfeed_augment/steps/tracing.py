@@ -37,6 +37,7 @@ class Trace:
         self.lines: list[str] = []
         self._shared: Shared | None = None
         self._depth = 0
+        self.notes: list[str] = []  # from the step that runs, on what the draft does not show
 
     @contextlib.contextmanager
     def step(self, draft: Draft, name: str) -> Iterator[None]:
@@ -48,7 +49,8 @@ class Trace:
         self._depth += 1
         yield
         self._depth -= 1
-        changes = _geometry(size, layers, draft) + _colours(layers, draft.layers)
+        changes = _geometry(size, layers, draft) + _colours(layers, draft.layers) + self.notes
+        self.notes = []
         if (kept := int(draft.boxes["kept"].sum())) != boxes:
             changes.append(f"boxes from {boxes} to {kept}")
         self.lines[line] += f": {'; '.join(changes) or 'no change'}"
