@@ -27,7 +27,10 @@ def coco_scores(
         iou_type: "bbox", "segm" or "keypoints". By default, masks if the records have them, or else boxes.
         sigmas: how far each keypoint may stray, if they are not COCO's 17.
     """
-    iou_type = iou_type or ("segm" if results and "segmentation" in results[0] else "bbox")
+    # A record that has been through pycocotools' loadRes has its box as a polygon, and a mask is run lengths.
+    iou_type = iou_type or (
+        "segm" if results and isinstance(results[0].get("segmentation"), dict) else "bbox"
+    )
     with contextlib.redirect_stdout(io.StringIO()):  # pycocotools reports each of its steps
         truth = COCO()
         truth.dataset = loader.coco_ground_truth()

@@ -103,7 +103,7 @@ def test_choices_are_kept_over_replicas_and_a_death(connect, feeder, serve_ssd):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"recipe": "yolo"}, "yolo.*yolox"),
+        ({"recipe": "yolov"}, "yolov.*yolox"),
         ({"recipe": Path("mine.yaml")}, "recipe is .*give a preset's name"),
         ({"recipe": ""}, "recipe is ''"),
         ({"recipe": "flownet"}, "flow"),

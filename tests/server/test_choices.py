@@ -148,7 +148,10 @@ def test_choices_are_limited_and_leave_nothing_behind(serve_ssd, connect):
     assert take(connect(address=own.address, trainer="job"), 1)
 
     def series():
-        return {(sample.name, *sorted(sample.labels.items())) for sample in own.samples()}
+        samples = (
+            sample for sample in own.samples() if sample.name != "augfeed_jobs"
+        )  # it names the choices
+        return {(sample.name, *sorted(sample.labels.items())) for sample in samples}
 
     eventually(lambda: ("augfeed_feed_unreadable", ("feed", "ssd")) in series())  # set by a periodic check
     before = series()
@@ -157,6 +160,7 @@ def test_choices_are_limited_and_leave_nothing_behind(serve_ssd, connect):
         with Loader(own.address, trainer="job", override={WIDTH: width}, batch_size=2) as loader:
             assert next(iter(loader))["images"].shape[3] == width
     assert series() == before
+    assert sum(sample.name == "augfeed_jobs" for sample in own.samples()) == 1
 
 
 def test_recipes_from_jobs_can_be_forbidden_while_subsets_stay(serve_ssd, connect):

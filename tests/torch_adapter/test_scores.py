@@ -77,6 +77,14 @@ def test_shuffled_classes_score_near_nothing(validation, name):
     assert coco_scores(feed.loader, [])["map"] == 0
 
 
+def test_boxes_that_pycocotools_has_loaded_are_still_scored_as_boxes(validation, tmp_path):
+    feed = validation("coco", override={"size": 64})
+    feed.loader.coco_ground_truth(tmp_path / "truth.json")
+    COCO(tmp_path / "truth.json").loadRes(records := truth_as_results(feed))
+    assert "segmentation" in records[0]
+    assert coco_scores(feed.loader, records)["map"] == pytest.approx(1)
+
+
 @pytest.mark.parametrize("name", ["coco", "voc", "yolo"])
 def test_exported_boxes_are_those_of_the_files(validation, name):
     truth = validation(name).loader.coco_ground_truth()

@@ -25,7 +25,7 @@ _PAINTED = {
     kinds.LINEAR: "levels x {0:.3g} {1:+.3g}",
     kinds.SHUFFLE: "channels {0:.0f}, {1:.0f}, {2:.0f}",
     kinds.NOISE: "noise of deviation {0:.3g}",
-    kinds.HSV_GAIN: "hue {0:+.0f} of 65536, saturation x {1:.3g}, value x {2:.3g}",
+    kinds.HSV_GAIN: "hue {turn:+.0f} degrees, saturation x {1:.3g}, value x {2:.3g}",
 }
 _SAME = 1e-6
 
@@ -96,7 +96,7 @@ def _geometry(size: Array, layers: Array, draft: Draft) -> list[str]:
 def _colours(before: Array, after: Array) -> list[str]:
     old, new = (
         Counter(
-            _PAINTED[kind].format(*values)
+            _PAINTED[kind].format(*values, turn=(values[0] / 65536 * 360 + 180) % 360 - 180)
             for kind, values in zip(each["kind"].tolist(), each["values"].tolist(), strict=True)
             if kind in _PAINTED
         )
