@@ -3,7 +3,7 @@
 import numpy as np
 from google.protobuf import text_format
 
-from augfeed_augment.dispnet import Pair, PairAugmenter, Run
+from augfeed_augment.dispnet import PairAugmenter, Run, SourcePair
 from augfeed_augment.draws import sample_keys
 from augfeed_augment.recipes import load_recipe
 from augfeed_protos.v1.recipe_pb2 import PairRecipe
@@ -21,7 +21,7 @@ class Scene:
         self.stereo = dataset.task == "stereo"
         dataset = dataset.reading(["right_disparity"] * self.stereo)
         sample = dataset.decode(0, dataset.read(0))
-        self.pair = Pair(sample.images, sample.truth, sample.labels.get("right_disparity"))
+        self.pair = SourcePair(sample.images, sample.truth, sample.labels.get("right_disparity"))
 
     def render(self, recipe, *, seed=0, iteration=1, mean=(0, 0, 0), lift=0):
         """Both views, with `lift` added, and the truth."""

@@ -5,7 +5,7 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from augfeed_augment.cpu.jit import Array, exact, helper, u64
+from augfeed_augment.cpu.jit import Array, helper, kernel, u64
 
 # Part of every fingerprint. Raise it with any change that gives a seed other samples.
 SAMPLING_VERSION = 1
@@ -22,7 +22,7 @@ def mix(value: int) -> int:
     return value ^ (value >> u64(31))
 
 
-@exact
+@kernel
 def subkey(key: int, number: int) -> int:
     """A key whose draws are unrelated to those of `key` and of its other subkeys."""
     return mix(mix(u64(key) + _GOLDEN) ^ u64(number))
@@ -40,7 +40,7 @@ def chance(state: Array, probability: float) -> bool:
     return uniform(state, 0.0, 1.0) < probability
 
 
-@exact
+@kernel
 def below(state: Array, count: int) -> int:
     """One of 0 .. count - 1."""
     return int(uniform(state, 0.0, float(count)))
@@ -52,7 +52,7 @@ def gaussian(state: Array) -> float:
     return radius * math.cos(uniform(state, 0.0, 2.0 * math.pi))
 
 
-@exact
+@kernel
 def _keys(seed: int, purpose: int, epochs: Array, positions: Array) -> Array:
     keys = np.empty(len(positions), np.uint64)
     for n in range(len(keys)):

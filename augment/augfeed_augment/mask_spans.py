@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from augfeed_augment.cpu.jit import Array, exact, helper, inlined, u64
+from augfeed_augment.cpu.jit import Array, helper, inlined, kernel, u64
 from augfeed_augment.program import Ragged, TensorSpec
 
 WINDOWS = TensorSpec("mask_windows", "mask_windows", np.dtype(np.int32), (4,), per_box=True)
@@ -54,7 +54,7 @@ def add_span(spans: Array, count: int, y: int, left: int, right: int) -> int:
     return count + (left < right)
 
 
-@exact
+@kernel
 def resized(spans: Array, count: int) -> Array:
     """A copy with room for so many. A view would keep more memory than the queue counts."""
     copy = np.empty((count, 3), np.uint16)
@@ -77,7 +77,7 @@ def _set_bits(bits: Array, start: int, end: int) -> None:
         bits[at] = 0xFF
 
 
-@exact
+@kernel
 def to_bits(windows: Array, counts: Array, spans: Array) -> Array:
     size = 0
     for box in range(len(windows)):
@@ -99,7 +99,7 @@ def from_bits(windows: Array, bits: Array) -> Spans:
     return Spans(windows, counts, spans)
 
 
-@exact
+@kernel
 def _find_spans(windows: Array, bits: Array, counts: Array, spans: Array) -> None:
     at, count = 0, 0
     for box in range(len(windows)):

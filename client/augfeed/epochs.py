@@ -7,11 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from augfeed import coco, forking, options, state
+from augfeed import forking, options, state
+from augfeed.adapters import coco
 from augfeed.batch import Batch
 from augfeed.errors import FeedError, OptionError
-from augfeed.receiver import Receiver
 from augfeed.state import Cursor
+from augfeed.stream.receiver import Receiver
 from augfeed_protos import wire
 from augfeed_protos.v1 import feeder_pb2 as pb
 

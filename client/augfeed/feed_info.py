@@ -5,11 +5,11 @@ import json
 import os
 from collections.abc import Sequence
 
-from augfeed import coco
-from augfeed.cluster import Cluster
-from augfeed.finishing import Finish
+from augfeed.adapters import coco
+from augfeed.batches.finishing import Finish
 from augfeed.preprocessor import VERSION, Preprocessor, image_fields
-from augfeed.problems import Problem
+from augfeed.problems import ProblemSummary
+from augfeed.replicas.cluster import Cluster
 from augfeed_protos.v1 import feeder_pb2 as pb
 
 
@@ -38,9 +38,11 @@ class FeedInfo:
         return list(self._feed.datasets)
 
     @property
-    def problems(self) -> list[Problem]:
+    def problems(self) -> list[ProblemSummary]:
         """What was repaired, guessed, noted or dropped when the dataset was read, one for each code."""
-        return [Problem(each.code, each.outcome, each.count, each.message) for each in self._feed.problems]
+        return [
+            ProblemSummary(each.code, each.outcome, each.count, each.message) for each in self._feed.problems
+        ]
 
     @property
     def classes(self) -> list[str]:

@@ -11,11 +11,11 @@ import transformers
 from accelerate.data_loader import DataLoaderStateMixin
 from accelerate.state import GradientState
 
-from augfeed.checkpoints import load_missing
+from augfeed.adapters.checkpoints import load_missing
+from augfeed.adapters.evaluation import Detections
+from augfeed.adapters.saved_model import name_classes, save_image_processor
 from augfeed.errors import MismatchError, OptionError
-from augfeed.evaluation import Detections
 from augfeed.preprocessor import Preprocessor
-from augfeed.saved_model import name_classes, save_image_processor
 from augfeed.torch import FeedDataset
 
 log = logging.getLogger("augfeed")

@@ -10,22 +10,23 @@ from typing import Any, NoReturn, Self
 
 from numpy.typing import ArrayLike, DTypeLike
 
-from augfeed import choices, coco, forking, options, security, state
-from augfeed.assembly import Delivery
+from augfeed import choices, forking, options, security, state
+from augfeed.adapters import coco
 from augfeed.batch import Batch
-from augfeed.buffers import HostBuffers
+from augfeed.batches.buffers import HostBuffers
+from augfeed.batches.finishing import choose_finish
+from augfeed.batches.partial_batch import Form
+from augfeed.batches.tensors import Tensors
 from augfeed.classes import Classes
-from augfeed.cluster import Cluster
-from augfeed.cuda_buffers import CudaBuffers
-from augfeed.draft import Form
 from augfeed.epochs import Epochs
 from augfeed.errors import FeedError, OptionError
 from augfeed.feed_info import FeedInfo
 from augfeed.fields import Fields, by_key, require_served
-from augfeed.finishing import choose_finish
-from augfeed.receiver import Receiver
-from augfeed.replicas import Directory
-from augfeed.tensors import Tensors
+from augfeed.replicas.cluster import Cluster
+from augfeed.replicas.discovery import Directory
+from augfeed.stream.assembly import Delivery
+from augfeed.stream.receiver import Receiver
+from augfeed.transport.cuda_buffers import CudaBuffers
 from augfeed_protos import wire
 from augfeed_protos.v1 import feeder_pb2 as pb
 

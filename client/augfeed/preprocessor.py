@@ -8,10 +8,10 @@ from typing import Any, Self
 
 import numpy as np
 
-from augfeed import coco
+from augfeed.adapters import coco
 from augfeed.batch import Array, Batch
+from augfeed.batches.finishing import Finish
 from augfeed.errors import OptionError
-from augfeed.finishing import Finish
 
 VERSION = 1
 _KEYS = {"version", "task", "classes", "background", "max_side", "image_bits", "recipe", "images"}

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 
-class Problem(NamedTuple):
+class ProblemSummary(NamedTuple):
     """All problems of one code."""
 
     code: str  # such as "box-clipped"

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
-from augfeed.coco import Record
+from augfeed.adapters.coco import Record
 from augfeed.errors import OptionError
 from augfeed.loader import Loader
 

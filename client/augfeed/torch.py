@@ -11,13 +11,20 @@ import torch
 import torch.distributed
 import torch.utils.data
 
-from augfeed import forking, frameworks
+from augfeed import forking
+from augfeed.adapters import frameworks
+from augfeed.adapters.device_loader import in_group, open_loader
+from augfeed.adapters.epoch_sampler import EpochSampler
+from augfeed.adapters.targets import (
+    PLANE_TASKS,
+    for_hugging_face,
+    for_torchvision,
+    loader_options,
+    with_plane,
+)
 from augfeed.batch import Batch
-from augfeed.device_loader import in_group, open_loader
-from augfeed.epoch_sampler import EpochSampler
 from augfeed.errors import FeedError, OptionError
 from augfeed.local import with_feeder
-from augfeed.targets import PLANE_TASKS, for_hugging_face, for_torchvision, loader_options, with_plane
 
 _EXPLAINED = 16  # batches; a framework may take some ahead of the training step
 

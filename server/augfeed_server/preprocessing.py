@@ -10,11 +10,11 @@ import numpy as np
 from PIL import Image, ImageOps
 
 from augfeed.batch import Batch
-from augfeed.buffers import HostBuffers
-from augfeed.draft import Draft, Form
+from augfeed.batches.buffers import HostBuffers
+from augfeed.batches.finishing import Finish
+from augfeed.batches.partial_batch import Form, PartialBatch
+from augfeed.batches.tensors import Tensors
 from augfeed.errors import OptionError
-from augfeed.finishing import Finish
-from augfeed.tensors import Tensors
 from augfeed_augment.cpu.jit import Array
 from augfeed_augment.draws import sample_keys
 from augfeed_augment.family import VIEWS, own_sources
@@ -58,29 +58,31 @@ class TestPhase:
 
     def batch(self, samples: Sequence[Any], finish: Finish) -> Batch:
         """Each sample is a piece, which the client's own code finishes and pads."""
-        draft = None
+        partial = None
         for row, sample in enumerate(samples):
             try:
                 program, planes, labels = self._render(sample)
             except (FormatError, UnfitError) as error:
                 name = os.fspath(sample) if isinstance(sample, str | os.PathLike) else f"sample {row}"
                 raise OptionError(f"{name}: {error}") from None
-            if draft is None:
+            if partial is None:
                 task = pb.Task.Value(f"TASK_{self._task.upper()}")
                 feed = pb.Feed(task=task, tensors=describe_tensors(program, is_joined=False))
-                draft = Draft(Form(Tensors(feed), finish, None), HostBuffers(), expects_padding=False)
+                partial = PartialBatch(
+                    Form(Tensors(feed), finish, None), HostBuffers(), expects_padding=False
+                )
             if not program.batchable and len(samples) > 1:
                 raise OptionError("this recipe's images differ in size, so give it one photo at a time")
             piece = pb.Piece(first_row=row, rows=1, batch_rows=len(samples))
             piece.labels.extend(wire.to_tensor(name, array) for name, array in labels.items())
             for name, plane in planes.items():
                 piece.planes.add(name=name, type=wire.DATA_TYPES[plane.dtype], shape=plane.shape)
-            for target, plane in zip(draft.targets(piece), planes.values(), strict=True):
+            for target, plane in zip(partial.targets(piece), planes.values(), strict=True):
                 target.finish.apply(plane, target.rows)
-            draft.pieces.append(piece)
-            draft.rows += 1
-        assert draft
-        batch = draft.join(HostBuffers())
+            partial.pieces.append(piece)
+            partial.rows += 1
+        assert partial
+        batch = partial.join(HostBuffers())
         for name in Tensors(feed).per_box & batch.keys():
             del batch[name]
         return batch

@@ -9,9 +9,9 @@ SCRIPT = """
 import sys
 import numpy
 numpy.__version__ += "".join(sys.argv[1:])
-from augfeed_augment.cpu.jit import exact
+from augfeed_augment.cpu.jit import kernel
 
-@exact
+@kernel
 def double(value):
     return 2 * value
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from augfeed_augment.addresses import launch_on, output_address, source_address
-from augfeed_augment.dispnet import Pair, PairAugmenter, Run, statistics
+from augfeed_augment.dispnet import PairAugmenter, Run, SourcePair, statistics
 from augfeed_augment.draws import sample_keys
 from augfeed_augment.program import Annotations, PixelTable, Positions, UnfitError
 from augfeed_augment.programs import build_program, requirements_of
@@ -106,7 +106,7 @@ def test_each_dispnet_block_is_its_own_run_whatever_is_kept(most_kept, gpu, monk
             own = slice(2 * n, 2 * n + 2)
             coefficients = augmenter.plan(keys[own], SIZES[ids[own]], block + 1)
             expected = [np.empty_like(plane[own]) for plane in planes]
-            pairs = [Pair(IMAGES[source], *TRUTHS[source]) for source in ids[own]]
+            pairs = [SourcePair(IMAGES[source], *TRUTHS[source]) for source in ids[own]]
             (to_source,) = augmenter.render([Run(keys[own], coefficients, pairs, *expected)], gpu)
             np.testing.assert_equal([plane[own] for plane in planes], expected)
             np.testing.assert_equal(plan.draws["coefficients"][own], coefficients)

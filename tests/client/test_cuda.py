@@ -11,7 +11,8 @@ import types
 import numpy as np
 import pytest
 
-from augfeed import Loader, OptionError, cuda_buffers
+from augfeed import Loader, OptionError
+from augfeed.transport import cuda_buffers
 from augfeed_protos.v1 import records_pb2
 from augfeed_server.demo import scenes
 from tests.feeders import SMALL_SSD, digests, feed, take, write_yaml

@@ -66,7 +66,7 @@ def test_a_loop_that_timed_out_is_taken_up_where_it_was(serve_ssd, connect, feed
 
 def test_replicas_split_the_work_and_stand_in_for_each_other(serve_ssd, connect, feeder, monkeypatch):
     # On a busy machine the shares would move, and a slow round trip would have the feeders render far ahead.
-    for module in ("shares", "window"):
+    for module in ("replicas.shares", "stream.window"):
         monkeypatch.setattr(f"augfeed.{module}._REVIEW_SECONDS", float("inf"))
     expected, port = epochs(feeder.address, 20, feed="ssd"), free_address().rpartition(":")[2]
     one, two = (serve_ssd("--listen", f"127.0.0.{host}:{port}") for host in (1, 2))

@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 from augfeed import UnreachableError
-from augfeed.shares import Shares, share_buckets
-from augfeed.window import Window
+from augfeed.replicas.shares import Shares, share_buckets
+from augfeed.stream.window import Window
 from tests.feeders import digests, epochs, take
 from tests.harness import endless, eventually
 from tests.harness.probes import SlowOpen, slowed_program
@@ -35,7 +35,7 @@ def impatient(monkeypatch):
         "probes._FIRST_REST": 0,
         "cluster._WATCH_SECONDS": 0.5,
     }.items():
-        monkeypatch.setattr(f"augfeed.{name}", seconds)
+        monkeypatch.setattr(f"augfeed.replicas.{name}", seconds)
 
 
 def test_shares_follow_the_weights_in_any_run_of_blocks():
@@ -53,7 +53,7 @@ def test_jobs_whose_weights_differ_a_little_agree_on_most_buckets():
 @pytest.mark.parametrize("speeds", [(4, 1), (1, 1), (10, 1), (4, 1, 1, 1), (8, 4, 2, 1, 1, 3, 5, 7)])
 def test_the_shares_find_the_speeds_and_follow_a_change(monkeypatch, speeds):
     """The replica with the most work for its speed holds each batch up, and the others never do."""
-    clock, shares = Clock(monkeypatch, "augfeed.shares"), Shares()
+    clock, shares = Clock(monkeypatch, "augfeed.replicas.shares"), Shares()
     for order in (speeds, speeds[::-1]):
         rates = {str(number): 50 * speed for number, speed in enumerate(order)}
         shares.note_opening(rates)
@@ -69,7 +69,7 @@ def test_the_shares_find_the_speeds_and_follow_a_change(monkeypatch, speeds):
 
 
 def test_a_trainer_that_hardly_waits_keeps_its_shares(monkeypatch):
-    clock, shares = Clock(monkeypatch, "augfeed.shares"), Shares()
+    clock, shares = Clock(monkeypatch, "augfeed.replicas.shares"), Shares()
     shares.note_opening(["a", "b"])
     for clock.now in range(100):
         assert not shares.note_batch(32, {"a": 0.04})
@@ -146,7 +146,7 @@ def attempt(loader):
     [(100, 1, 0.001, 2), (100, 1, 0.1, 17), (1, 1, 0.1, 2), (1e4, 1, 1, 64), (100, 200 << 20, 0.1, 5)],
 )
 def test_the_window_covers_the_round_trip_within_limits(monkeypatch, pace, size, round_trip, window):
-    clock = Clock(monkeypatch, "augfeed.window")
+    clock = Clock(monkeypatch, "augfeed.stream.window")
     growing = Window(2)
     for _ in range(2000):
         clock.now += max(1 / (pace + 1), round_trip / growing.batches)

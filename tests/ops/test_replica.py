@@ -5,7 +5,7 @@ import os
 import pytest
 
 from augfeed import Loader
-from augfeed_server.ray.replica import Replica
+from augfeed_server.ray.replica import FeederActor
 from tests.harness import eventually, free_address
 from tests.server.monitoring.helpers import get
 from tests.server.test_access import certificate
@@ -15,7 +15,9 @@ from tests.server.test_access import certificate
 def start(stack, data, tmp_path):
     def start(listen, metrics, recipe, *more):
         variables = {"AUGFEED_DEVICE": "cpu", "AUGFEED_QUEUE_MEMORY": "16M", "XDG_CACHE_HOME": tmp_path}
-        replica = Replica(listen, metrics, [*map(str, [data / "voc", "--recipe", recipe, *more])], variables)
+        replica = FeederActor(
+            listen, metrics, [*map(str, [data / "voc", "--recipe", recipe, *more])], variables
+        )
         stack.callback(replica.stop)
         return replica
 

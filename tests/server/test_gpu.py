@@ -11,7 +11,7 @@ import pytest
 from augfeed import Loader, OptionError, SampleError
 from augfeed_protos.v1 import feeder_pb2 as pb
 from augfeed_protos.v1.feeder_pb2_grpc import FeederStub
-from augfeed_server.engine.devices import GpuBudget
+from augfeed_server.engine.devices.choosing import GpuBudget
 from augfeed_server.system.errors import SetupError
 from tests.feeders import SAMPLES, augfeed, digests, epochs, feed, take, write_yaml
 from tests.harness import FeederProcess, endless

@@ -12,7 +12,7 @@ import pytest
 from augfeed_augment.devices import open_gpu
 from augfeed_augment.gpu import DeviceArray, DeviceError, Gpu, GpuMemoryError, on_host
 from augfeed_server.sources.gpu_jpeg import GpuJpegs
-from augfeed_server.sources.gpu_pages import Pages
+from augfeed_server.sources.gpu_pages import GpuPages
 from augfeed_server.sources.nvjpeg import BatchDecoder, NoEngineError
 
 SIZES = [(64, 70), (375, 500), (201, 99), (64, 64), (97, 131)]
@@ -176,7 +176,7 @@ def test_lack_of_memory_is_never_blamed_on_a_file(cuda_on_cpu, decode, monkeypat
 
 def test_pages_are_used_again_but_never_while_they_are_held(cuda):
     gpu, random = open_gpu(cuda), np.random.default_rng(0)
-    pages, held, before = Pages(gpu, 10_000), [], gpu.allocated("work")
+    pages, held, before = GpuPages(gpu, 10_000), [], gpu.allocated("work")
     for _ in range(300):
         sizes = random.choice([1, 256, 3000, 9984, 15_000], random.integers(5))
         held = [*held[-2:], (pages.take(sizes), sizes)]

@@ -11,7 +11,7 @@ from augfeed_augment.devices import open_gpu
 from augfeed_augment.gpu import DeviceArray, on_host
 from augfeed_server.datasets import DecodedSource, Source, open_dataset
 from augfeed_server.demo import scenes
-from augfeed_server.engine.devices import GpuBudget, equip_gpus
+from augfeed_server.engine.devices.choosing import GpuBudget, equip_gpus
 from augfeed_server.monitoring.metrics import Metrics
 from augfeed_server.sources.cache import DecodedCache
 from augfeed_server.sources.errors import PendingError

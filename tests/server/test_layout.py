@@ -1,4 +1,4 @@
-"""The packages' imports run one way, and only a program's own folder knows its family."""
+"""The packages' imports run one way, only a program's own folder knows its family, and names are unique."""
 
 import ast
 import graphlib
@@ -6,6 +6,8 @@ import re
 from collections import defaultdict
 from pathlib import Path
 
+import augfeed
+import augfeed_augment
 import augfeed_server
 
 ROOT = Path(augfeed_server.__file__).parent
@@ -30,3 +32,14 @@ def test_no_two_packages_import_each_other():
 def test_the_server_imports_no_family():
     names = [name for file in ROOT.rglob("*.py") for name in imported_by(file)]
     assert not [name for name in names if re.match(r"augfeed_augment\.(ssd|dispnet)\b", name)]
+
+
+def test_no_two_classes_share_a_name():
+    places = defaultdict(list)
+    for package in (augfeed, augfeed_augment, augfeed_server):
+        for file in Path(package.__file__).parent.rglob("*.py"):
+            for node in ast.walk(ast.parse(file.read_text())):
+                if isinstance(node, ast.ClassDef):
+                    places[node.name].append(str(file))
+    assert {"Loader", "Program", "Feed"} <= places.keys()
+    assert {name: files for name, files in places.items() if len(files) > 1} == {}

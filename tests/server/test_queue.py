@@ -12,8 +12,8 @@ import numpy as np
 import pytest
 
 from augfeed_protos.v1 import feeder_pb2 as pb
-from augfeed_server.engine.arena import HEADER_BYTES, Arena
-from augfeed_server.engine.queue import FullError, PrefetchQueue
+from augfeed_server.engine.memory.arena import HEADER_BYTES, Arena
+from augfeed_server.engine.queue import PrefetchQueue, QueueFullError
 from augfeed_server.engine.staffing import Staffing
 from augfeed_server.feeds.blocks import Block
 from augfeed_server.sources.recent import RecentSources
@@ -123,7 +123,7 @@ def test_every_job_that_is_admitted_gets_its_own_rows_in_order(seed):
                 window=2,
                 in_bulk=rng.random() < 0.5,
             )
-            with contextlib.suppress(FullError):
+            with contextlib.suppress(QueueFullError):
                 paused.append(consume(queue, memory, rng.choice(feeds), request, shared=rng.random() < 0.5))
             if paused and rng.random() < 0.7:
                 queue.dismiss(paused.pop(0))

@@ -156,7 +156,7 @@ def test_a_frozen_job_stalls_nobody_and_carries_on(serve_ssd, connect, stack, tm
 FREEZES_WHILE_COPYING = """
 import logging, signal, sys
 from augfeed import Loader
-from augfeed.finishing import Finish
+from augfeed.batches.finishing import Finish
 from tests.harness.jobs import batch_digest
 
 def freeze_once(*arguments):

@@ -12,12 +12,13 @@ import numpy as np
 import pytest
 import torch
 
-from augfeed import FeedError, Loader, device_loader
-from augfeed.buffers import HostBuffers
-from augfeed.finishing import Finish
-from augfeed.staging import Link, Sent
+from augfeed import FeedError, Loader
+from augfeed.adapters import device_loader
+from augfeed.adapters.staging import Link, Sent
+from augfeed.adapters.torch_buffers import TorchBuffers
+from augfeed.batches.buffers import HostBuffers
+from augfeed.batches.finishing import Finish
 from augfeed.torch import FeedDataset
-from augfeed.torch_buffers import TorchBuffers
 from augfeed_server.demo import scenes
 from tests.feeders import digests, feed, write_yaml
 from tests.harness import FeederProcess, eventually

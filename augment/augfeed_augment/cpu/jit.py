@@ -1,7 +1,8 @@
 """How this package compiles its CPU code: with Numba, without the GIL, cached on disk."""
 
+import functools
 from collections.abc import Callable
-from typing import Any, TypeAlias, TypeVar, cast
+from typing import Any, TypeAlias, TypeVar, cast, overload
 
 import numba
 import numpy as np
@@ -39,14 +40,17 @@ HAD_NO_KERNELS = _CACHE_FOLDER is None or not any(_CACHE_FOLDER.glob("*/*.nbc"))
 _ALWAYS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True, "fastmath": False}
 
 
-def exact(function: Function) -> Function:
-    """What Python calls. Its arithmetic is IEEE as written, the same on every machine."""
-    return _cached(function)
+@overload
+def kernel(function: Function, /) -> Function: ...
+@overload
+def kernel(*, gil: bool) -> Callable[[Function], Function]: ...
+def kernel(function: Any = None, /, *, gil: bool = False) -> Any:
+    """What Python calls. Its arithmetic is IEEE as written, the same on every machine.
 
-
-def brief(function: Function) -> Function:
-    """As `exact`, but keeps the GIL: for a call that takes less time than winning it back would."""
-    return _cached(function, nogil=False)
+    With `gil` it keeps the GIL, for a call that takes less time than winning it back would.
+    """
+    compiled = functools.partial(_cached, nogil=not gil)
+    return compiled if function is None else compiled(function)
 
 
 def _cached(function: Function, **options: Any) -> Function:

@@ -11,7 +11,7 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
-from augfeed_augment.cpu.jit import Array, exact, inlined
+from augfeed_augment.cpu.jit import Array, inlined, kernel
 from augfeed_augment.cpu.simd import (
     FLOATS,
     LANES,
@@ -34,7 +34,7 @@ _BYTES = ir.VectorType(ir.IntType(8), LANES)
 _PIXEL = ir.VectorType(ir.FloatType(), 4)  # B, G, R and a spare lane
 
 
-@exact
+@kernel
 def scratch_rows(rows: int, length: int) -> Array:
     """Zeroed float32 rows, in which a vector may start anywhere up to `length`."""
     stride, line = (length // LANES + 2) * LANES, _CACHE_LINE // 4

@@ -20,7 +20,7 @@ from augfeed_protos.v1.recipe_pb2 import PairRecipe
 
 
 @dataclass(frozen=True)
-class Pair:
+class SourcePair:
     """One source sample."""
 
     images: tuple[Array, ...]  # two, uint8 (H, W, 3) BGR
@@ -36,7 +36,7 @@ class Run:
 
     keys: NDArray[np.uint64]
     coefficients: Array  # float32 (N, 2, 42)
-    pairs: Sequence[Pair]
+    pairs: Sequence[SourcePair]
     first: Array  # float32 (N, 3, h, w)
     second: Array
     truth: Array  # float32 (N, 1 or 2, h, w), 0 where unknown
@@ -94,7 +94,7 @@ class PairAugmenter:
                 measured[image, side] = kept[n, image, side].copy()
         return np.split(maps, np.cumsum(lengths)[:-1])
 
-    def _sources(self, pair: Pair, launch: Launch | None) -> list[int]:
+    def _sources(self, pair: SourcePair, launch: Launch | None) -> list[int]:
         size = pair.images[0].shape[:2]
         for image in pair.images:
             require_array(image, "images", np.uint8, (*size, 3))
@@ -113,7 +113,7 @@ class PairAugmenter:
         return [output_address(plane, launch) for plane in planes]
 
 
-def _kept_statistics(pairs: Sequence[Pair]) -> Array:
+def _kept_statistics(pairs: Sequence[SourcePair]) -> Array:
     kept = statistics.empty_table(len(pairs))
     for row, pair in zip(kept, pairs, strict=True):
         for place, measured in dict(pair.measured or {}).items():

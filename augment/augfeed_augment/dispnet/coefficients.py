@@ -9,7 +9,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from augfeed_augment.cpu.jit import Array, exact
+from augfeed_augment.cpu.jit import Array, kernel
 
 NAMES = (
     *("mirror", "dx", "dy", "angle", "zoom_x", "zoom_y"),
@@ -39,7 +39,7 @@ NEUTRAL = np.array([name.startswith(_FACTORS) for name in NAMES], np.float64)
 Affine: TypeAlias = tuple[float, float, float, float, float, float]
 
 
-@exact
+@kernel
 def decode(encoded: Array) -> Array:
     """Plain values, with those less than 0.001 from neutral snapped to it."""
     plain = NEUTRAL.copy()
@@ -50,7 +50,7 @@ def decode(encoded: Array) -> Array:
     return plain
 
 
-@exact
+@kernel
 def to_source(plain: Array, width: float, height: float, crop_width: float, crop_height: float) -> Affine:
     """Mirror, rotate, shift and zoom, about the centres of the crop and of the source."""
     cos, sin = math.cos(plain[ANGLE]), math.sin(plain[ANGLE])

@@ -4,7 +4,7 @@ import numpy as np
 from numba import carray
 
 from augfeed_augment.cpu.fma import fma
-from augfeed_augment.cpu.jit import Array, Record, exact, helper, i32, u32, u64
+from augfeed_augment.cpu.jit import Array, Record, helper, i32, kernel, u32, u64
 from augfeed_augment.cpu.simd import LANES
 from augfeed_augment.cpu.simd_memory import (
     load,
@@ -63,7 +63,7 @@ def _render_rows(view: Record, image: Array, scratch: tuple[Array, ...], out: Ar
                     store_output(out[channel, y], x, load(planes[channel], x) - view["mean"][channel])
 
 
-@exact
+@kernel
 def render_jobs(views: Array, truths: Array, kept: Array) -> None:
     for n in range(len(views)):
         view = views[n]

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from augfeed_augment.cpu.jit import Array, Record, exact, f32, helper, u32, u64
+from augfeed_augment.cpu.jit import Array, Record, f32, helper, kernel, u32, u64
 from augfeed_augment.cpu.simd import to_bits
 from augfeed_augment.dispnet import statistics
 from augfeed_augment.dispnet.coefficients import (
@@ -189,7 +189,7 @@ def _set_frame(job: Record, source: int, size: Array, output: int, out_size: Arr
     job["out_height"], job["out_width"] = out_size[0], out_size[1]
 
 
-@exact
+@kernel
 def make_jobs(
     settings_array: Array,
     keys: Array,
@@ -234,7 +234,7 @@ def make_jobs(
     return views, truths, False
 
 
-@exact
+@kernel
 def locate(settings_array: Array, coefficients: Array, sizes: Array) -> tuple[Array, Array]:
     """Each output's (height, width), and its first view's 2 x 3 map from output to source pixels."""
     settings = settings_array[0]

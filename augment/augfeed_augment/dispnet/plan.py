@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from augfeed_augment.cpu.jit import Array, Record, exact, helper
+from augfeed_augment.cpu.jit import Array, Record, helper, kernel
 from augfeed_augment.dispnet.coefficients import (
     ANGLE,
     COUNT,
@@ -113,7 +113,7 @@ def _layer(
     return generators, timing, settings.mode != "regenerate", settings.mode == "add"
 
 
-@exact
+@kernel
 def schedule_factor(schedule: tuple[float, float, float], iteration: int) -> float:
     half_life, initial, final = schedule
     return initial + (final - initial) * (2 / (1 + math.exp(-1.0986 * iteration / half_life)) - 1)
@@ -152,7 +152,7 @@ def _inside(plain: Array, width: float, height: float, crop_width: float, crop_h
     return True
 
 
-@exact
+@kernel
 def _draw_geometry(
     state: Array, generators: Array, factor: float, sizes: tuple[float, float, float, float], vector: Array
 ) -> None:
@@ -174,7 +174,7 @@ def _draw_geometry(
             return
 
 
-@exact
+@kernel
 def _draw_layer(
     state: Array, layer: Record, iteration: int, sizes: tuple[float, float, float, float], vector: Array
 ) -> None:
@@ -197,7 +197,7 @@ def _draw_layer(
         vector[index] += math.log(value) if NEUTRAL[index] else value
 
 
-@exact
+@kernel
 def draw_coefficients(settings: Array, layers: Array, keys: Array, sizes: Array, iterations: Array) -> Array:
     """Encoded vectors, (N, 2, 42), for sources of these (height, width). Whole frames get neutral ones."""
     vectors, crop = np.zeros((len(keys), 2, COUNT), np.float32), settings[0]["crop"]

@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from augfeed_augment.addresses import launch_on
-from augfeed_augment.cpu.jit import Array, exact
+from augfeed_augment.cpu.jit import Array, kernel
 from augfeed_augment.dispnet import statistics
 from augfeed_augment.dispnet.augmenter import PairAugmenter
 from augfeed_augment.dispnet.jobs import locate
@@ -126,7 +126,7 @@ class DispNetProgram:
             render(self._augmenter.settings, samples, pixels, out, self._kept, device, launch)
 
 
-@exact
+@kernel
 def _plan(
     settings: Array,
     layers: Array,

@@ -8,7 +8,7 @@ import math
 
 import numpy as np
 
-from augfeed_augment.cpu.jit import Array, Record, exact, f32, helper
+from augfeed_augment.cpu.jit import Array, Record, f32, helper, kernel
 from augfeed_augment.dispnet.coefficients import EPSILON
 from augfeed_augment.gpu import Gpu
 
@@ -53,7 +53,7 @@ def _largest_components(row: Array, weights: Array, offset: float, maxima: Array
         maxima[x] = size if size > most else most
 
 
-@exact
+@kernel
 def measure(image: Array, views: Array) -> None:
     """Gives views[0] the statistics of its uint8 (H, W, 3) image."""
     view, (height, width, _) = views[0], image.shape
@@ -87,7 +87,7 @@ def measure_on_gpu(views: Array, gpu: Gpu) -> None:
     views["statistics"][missing] = np.hstack((parts[:, :_MAXIMA].sum(axis=2), parts[:, _MAXIMA:].max(axis=2)))
 
 
-@exact
+@kernel
 def pool(views: Array, kept: Array) -> None:
     """Gives each view the statistics of its side of its run, and keeps those of each image."""
     start = 0

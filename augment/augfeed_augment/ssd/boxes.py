@@ -4,7 +4,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from augfeed_augment.cpu.jit import Array, Record, exact, f32, helper
+from augfeed_augment.cpu.jit import Array, Record, f32, helper, kernel
 from augfeed_augment.ssd.geometry import axis_of, canvas_length, fitted_length
 from augfeed_augment.ssd.settings import (
     EMIT_CENTER,
@@ -35,7 +35,7 @@ def _intersection(a: Box, b: Box) -> float:
     return area((max(a[0], b[0]), max(a[1], b[1]), min(a[2], b[2]), min(a[3], b[3])))
 
 
-@exact
+@kernel
 def overlap(measure: int, window: Box, box: Box) -> float:
     """The Jaccard overlap, sample coverage or object coverage of a box and a window."""
     shared = _intersection(window, box)
@@ -92,7 +92,7 @@ def _resized_span(settings: Record, low: float, high: float, fitted: float, axis
     return (margin + low * fitted) / side, (margin + high * fitted) / side
 
 
-@exact
+@kernel
 def follow_boxes(
     settings_array: Array, plans: Array, corners: Array, spans: Array
 ) -> tuple[Array, Array, Array]:

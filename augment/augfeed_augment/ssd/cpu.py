@@ -3,7 +3,7 @@
 import numpy as np
 from numba import carray
 
-from augfeed_augment.cpu.jit import Array, Record, exact, helper, i32, inlined, u32, u64
+from augfeed_augment.cpu.jit import Array, Record, helper, i32, inlined, kernel, u32, u64
 from augfeed_augment.cpu.simd import LANES, absolute, floor, larger, smaller, where
 from augfeed_augment.cpu.simd_memory import (
     PIXELS,
@@ -188,7 +188,7 @@ def _render_image(
             _store_over_fill(values, covers, rows[y, COVER], fill, out[channel, y, left:right])
 
 
-@exact
+@kernel
 def render_plans(settings: Array, plans: Array, images: Array, outputs: Array) -> None:
     # A record does not keep its array alive, but this loop does.
     for job in make_jobs(settings, plans, images, outputs)[0]:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from augfeed_augment.cpu.jit import Array, Record, exact, f32, helper
+from augfeed_augment.cpu.jit import Array, Record, f32, helper, kernel
 from augfeed_augment.ssd.settings import FIT_AND_PAD, FIT_SMALL_SIZE, NO_RESIZE, WARP
 
 
@@ -28,7 +28,7 @@ def canvas_length(plan: Record, axis: int) -> int:
     return int(f32(plan["source_size"][axis]) * plan["expand_ratio"])
 
 
-@exact
+@kernel
 def crop_span(plan: Record, axis: int) -> tuple[int, int]:
     """The first pixel and the length of the sampled window on the canvas."""
     canvas = canvas_length(plan, axis)
@@ -73,7 +73,7 @@ def axis_of(settings: Record, plan: Record, axis: int) -> Axis:
     )
 
 
-@exact
+@kernel
 def locate(settings: Array, plans: Array) -> tuple[Array, Array]:
     """Each output's (height, width), and its 2 x 3 map from output to source pixel centres."""
     sizes = np.empty((len(plans), 2), np.int32)

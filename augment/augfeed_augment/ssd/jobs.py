@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from augfeed_augment.cpu.jit import Array, Record, exact, helper
+from augfeed_augment.cpu.jit import Array, Record, helper, kernel
 from augfeed_augment.ssd.geometry import Axis, axis_of
 from augfeed_augment.ssd.taps import WEIGHTS, filter_of, filter_taps
 
@@ -56,7 +56,7 @@ def job_axis(job: Record, index: int) -> Axis:
     return Axis(a[0] + 0, a[1] + 0, a[2] + 0, a[3] + 0, a[4] + 0, a[5] + 0, a[6] + 0, a[7] + 0, a[8] + 0)
 
 
-@exact
+@kernel
 def make_jobs(settings_array: Array, plans: Array, images: Array, outputs: Array) -> tuple[Array, int, int]:
     """Returns the jobs, the floats that all their tap tables take, and the rows of the longest."""
     settings, jobs, floats, longest = settings_array[0], np.zeros(len(plans), JOB), 0, 0

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import cv2
 import numpy as np
 
-from augfeed_augment.cpu.jit import Array, exact
+from augfeed_augment.cpu.jit import Array, kernel
 from augfeed_augment.draws import below, subkey
 from augfeed_protos.v1.ssd_pb2 import NoiseParameter
 
@@ -58,7 +58,7 @@ def _paint_pixels(image: Array, fraction: float, colour: list[float], key: int) 
         )
 
 
-@exact
+@kernel
 def _places(key: int, count: int, pixels: int) -> Array:
     state, places = np.full(1, subkey(key, 1), np.uint64), np.empty(count, np.int64)
     for n in range(count):

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from augfeed_augment.cpu.jit import Array, Record, exact, f32, helper
+from augfeed_augment.cpu.jit import Array, Record, f32, helper, kernel
 from augfeed_augment.draws import below, chance, uniform
 from augfeed_augment.ssd.boxes import Box, area, as_box, on_canvas, overlap
 from augfeed_augment.ssd.geometry import axis_of, canvas_length
@@ -33,7 +33,7 @@ PLAN = np.dtype(
 )
 
 
-@exact
+@kernel
 def neutral_plans(sizes: Array) -> Array:
     """Plans in which no step fires, for images of these (height, width)."""
     plans = np.zeros(len(sizes), PLAN)
@@ -47,7 +47,7 @@ def neutral_plans(sizes: Array) -> Array:
     return plans
 
 
-@exact
+@kernel
 def draw_plans(
     settings_array: Array,
     samplers: Array,
@@ -98,14 +98,14 @@ def _draw_colour(state: Array, settings: Record, plan: Record) -> None:
             order[last], order[other] = order[other], order[last]
 
 
-@exact
+@kernel
 def window_size(scale: float, aspect: float) -> tuple[float, float]:
     """A trial's width and height. The aspect ratio is clamped, not drawn again, to fit the image."""
     root = math.sqrt(np.float64(min(max(aspect, f32(scale * scale)), f32(1.0 / (scale * scale)))))
     return min(f32(scale * root), f32(1)), min(f32(scale / root), f32(1))
 
 
-@exact
+@kernel
 def accepts(sampler: Record, window: Box, boxes: Array) -> bool:
     if sampler["measure"] == UNCONSTRAINED:
         return True
@@ -127,7 +127,7 @@ def _trial(state: Array, sampler: Record) -> Box:
     return x, y, min(x + width, f32(1)), min(y + height, f32(1))
 
 
-@exact
+@kernel
 def _draw_window(state: Array, settings: Record, samplers: Array, plan: Record, corners: Array) -> None:
     boxes, count = np.empty((len(corners), 4), np.float32), 0
     for row in range(len(corners)):

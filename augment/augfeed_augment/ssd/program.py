@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from augfeed_augment.addresses import array_at, launch_on
-from augfeed_augment.cpu.jit import Array, exact
+from augfeed_augment.cpu.jit import Array, kernel
 from augfeed_augment.crowds import CROWDS, distinct_crowds
 from augfeed_augment.family import TO_SOURCE, digest, own_sources, require_crop_fits, require_sizes
 from augfeed_augment.gpu import Gpu
@@ -138,7 +138,7 @@ class SsdProgram:
         augmenter.render(plans, images, outputs, device)
 
 
-@exact
+@kernel
 def _plan(
     settings: Array,
     samplers: Array,

@@ -3,7 +3,7 @@
 import numpy as np
 
 from augfeed_augment.addresses import launch_on, output_address
-from augfeed_augment.cpu.jit import Array, brief, helper
+from augfeed_augment.cpu.jit import Array, helper, kernel
 from augfeed_augment.labels import SEMANTIC
 from augfeed_augment.program import LoadedPlanes
 from augfeed_augment.steps.draft import Draft
@@ -64,7 +64,7 @@ def _is_balanced(labels: Array, width: int, window: Array, max_share: float, cou
     return most < max_share * total
 
 
-@brief
+@kernel(gil=True)
 def _first_balanced(labels: Array, starts: Array, grids: Array, windows: Array, max_share: float) -> Array:
     """For each picture, the first of its windows that is balanced, or else the last."""
     picks, counts = np.zeros(len(grids), np.int64), np.empty(_IGNORED + 1, np.int64)

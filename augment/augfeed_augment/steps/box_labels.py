@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from augfeed_augment.cpu.jit import Array, Record, brief, helper
+from augfeed_augment.cpu.jit import Array, Record, helper, kernel
 from augfeed_augment.labels import LabelKind
 from augfeed_augment.mask_spans import COUNTS, SPANS, WINDOWS, by_sample
 from augfeed_augment.program import Column, Masks, Points, Ragged, TensorSpec, Values
@@ -94,7 +94,7 @@ def _map_keypoints(draft: Draft, placed: Placed, boxes: Array, keypoints: Points
     return _map_points(points, keypoints.flipped, matrices, rows, placed.layers, sizes, clamp)
 
 
-@brief
+@kernel(gil=True)
 def _map_points(
     points: Array, flipped: Array, matrices: Array, rows: Array, layers: Array, sizes: Array, clamp: bool
 ) -> Array:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from augfeed_augment.cpu.jit import Array, Record, exact, helper, inlined, u32
+from augfeed_augment.cpu.jit import Array, Record, helper, inlined, kernel, u32
 from augfeed_augment.cpu.simd import LANES
 from augfeed_augment.cpu.simd_memory import bytes_at, load, scratch_rows, store, store_output
 from augfeed_augment.steps.cpu_colour import change, take_means
@@ -102,7 +102,7 @@ def _average(job: Record, means: Array) -> None:
         means[channel] = total / pixels
 
 
-@exact
+@kernel
 def render_jobs(jobs: Array, probes: int, all_layers: Array, means: Array) -> None:
     """The first jobs are probes, which fill in `means` for those after them."""
     for n in range(len(jobs)):

@@ -5,7 +5,7 @@ import math
 import numpy as np
 from numba import carray
 
-from augfeed_augment.cpu.jit import Array, Record, exact, helper, u64
+from augfeed_augment.cpu.jit import Array, Record, helper, kernel, u64
 from augfeed_augment.cpu.simd_memory import WINDOW, pick_bytes, pointer
 from augfeed_augment.steps.layers import MIX, PADDING, SOURCE, STENCIL, TINY
 from augfeed_augment.steps.placing import span
@@ -112,7 +112,7 @@ def _clear(layer: Record, out: Array, fill: int) -> None:
             row[x] = fill
 
 
-@exact
+@kernel
 def render_jobs(jobs: Array, all_layers: Array, fill: Array) -> None:
     for n in range(len(jobs)):
         job = jobs[n]

@@ -5,7 +5,7 @@ import math
 import numpy as np
 from numba import carray
 
-from augfeed_augment.cpu.jit import Array, Record, exact, f32, helper, u32, u64
+from augfeed_augment.cpu.jit import Array, Record, f32, helper, kernel, u32, u64
 from augfeed_augment.cpu.simd import LANES, absolute, from_bits, where
 from augfeed_augment.cpu.simd_memory import (
     gather_pairs,
@@ -104,7 +104,7 @@ def _render(job: Record, source: Array, out: Array, valid: Array, scratch: tuple
         _finish(job, values[0], values[channels - 1], out[0, y], out[channels - 1, y], valid[y])
 
 
-@exact
+@kernel
 def render_jobs(jobs: Array) -> None:
     for n in range(len(jobs)):
         job = jobs[n]

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from augfeed_augment.cpu.jit import Array, exact, helper
+from augfeed_augment.cpu.jit import Array, helper, kernel
 from augfeed_augment.draws import uniform
 from augfeed_augment.steps.draft import Draft
 from augfeed_augment.steps.randomness import whole_between
@@ -56,7 +56,7 @@ def _find_window(state: Array, size: Array, boxes: Array, settings: Array, windo
                 return True
 
 
-@exact
+@kernel
 def _iou_windows(states: Array, active: Array, sizes: Array, boxes: Array, settings: Array) -> Array:
     """Also drops the boxes whose centres they leave out."""
     windows, end = np.zeros((len(sizes), 4)), 0

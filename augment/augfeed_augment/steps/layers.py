@@ -8,7 +8,7 @@ it has perspective.
 
 import numpy as np
 
-from augfeed_augment.cpu.jit import Array, Record, brief, helper
+from augfeed_augment.cpu.jit import Array, Record, helper, kernel
 from augfeed_augment.steps.mapping import is_projective, map_rectangle
 
 # The kinds of layer and their `values`. render.cu has the same list. Colours are B, G, R.
@@ -134,7 +134,7 @@ def _move_layer(layer: Record, m: Array, old: Array, new: Array, flags: int, scr
             own[row + column] = m[row] * upper + m[row + 1] * middle + m[row + 2] * lower
 
 
-@brief
+@kernel(gil=True)
 def move(
     layers: Array, boxes: Array, sizes: Array, chosen: Array, given: Array, new_sizes: Array, flags: int
 ) -> Array:

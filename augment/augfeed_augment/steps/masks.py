@@ -3,7 +3,7 @@
 import numpy as np
 from numba.cpython.unsafe.numbers import trailing_zeros
 
-from augfeed_augment.cpu.jit import Array, Record, exact, helper, u64
+from augfeed_augment.cpu.jit import Array, Record, helper, kernel, u64
 from augfeed_augment.mask_spans import Spans, add_span, byte_counts, resized, to_bits
 from augfeed_augment.program import Masks
 from augfeed_augment.steps.layers import TINY
@@ -106,7 +106,7 @@ def _trace(
     return count
 
 
-@exact
+@kernel
 def _find_spans(
     boxes: Array, matrices: Array, rows: Array, layers: Array, outlined: bool, *table: Array
 ) -> tuple[Array, Array, Array]:

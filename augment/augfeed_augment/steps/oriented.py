@@ -8,7 +8,7 @@ import math
 
 import numpy as np
 
-from augfeed_augment.cpu.jit import Array, exact, helper
+from augfeed_augment.cpu.jit import Array, helper, kernel
 from augfeed_augment.program import BoxTable, Masks, Points
 from augfeed_augment.steps.layers import LAYER, TINY
 from augfeed_augment.steps.mapping import clear, include, map_point
@@ -87,7 +87,7 @@ def _enclose(m: Array, lines: Array, points: Array, corners: Array, bounds: Arra
         corners[(first + k) & 3, 1] = sin * along + cos * across
 
 
-@exact
+@kernel
 def _moved(points: Array, layers: Array, sizes: Array) -> tuple[Array, Array]:
     moved, shown = np.empty((len(points), 4, 2)), np.empty((len(points), 4))
     m, lines, bounds = np.empty(9), np.empty((LINES, 3)), np.empty(4)

@@ -5,7 +5,7 @@ The picture that they come from, the donor, is painted one deeper, and each obje
 
 import numpy as np
 
-from augfeed_augment.cpu.jit import Array, exact, helper
+from augfeed_augment.cpu.jit import Array, helper, kernel
 from augfeed_augment.program import Masks
 from augfeed_augment.steps.composing import partner_of
 from augfeed_augment.steps.draft import Draft
@@ -65,7 +65,7 @@ def _overlap(one: Array, other: Array) -> float:
     return float(max(width, 0.0) * max(min(one[3], other[3]) - max(one[1], other[1]), 0.0))
 
 
-@exact
+@kernel
 def _covers(offered: Array, own: Array, starts: Array) -> Array:
     """The largest share of a picture's own box that each offered one covers, or 1 if it has no box."""
     covers = np.zeros(len(offered))
@@ -78,7 +78,7 @@ def _covers(offered: Array, own: Array, starts: Array) -> Array:
     return covers
 
 
-@exact
+@kernel
 def _narrow(layers: Array, boxes: Array, starts: Array) -> None:
     """Cuts each layer to the bounds of the boxes on it, so that little is read or painted in vain."""
     bounds = np.empty(4)

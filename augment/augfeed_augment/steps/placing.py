@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from augfeed_augment.cpu.jit import Array, Record, brief, helper, inlined
+from augfeed_augment.cpu.jit import Array, Record, helper, inlined, kernel
 from augfeed_augment.steps.draft import PROBE_SIDE, Draft
 from augfeed_augment.steps.layers import SOURCE, STENCIL, TINY, VALUES, invert, is_rotated
 from augfeed_augment.steps.mapping import is_projective
@@ -155,7 +155,7 @@ def _set_sampling(layer: Record, out: Record) -> None:
         out["grid"] = max(out["grid"], min(math.floor(reach + 0.5), _MOST_GRID))
 
 
-@brief
+@kernel(gil=True)
 def _place(
     layers: Array, order: Array, sizes: Array, source_sizes: Array, tiles: int, jobs: Array
 ) -> tuple[Array, ...]:

@@ -4,7 +4,7 @@ import hashlib
 
 import numpy as np
 
-from augfeed_augment.cpu.jit import Array, brief
+from augfeed_augment.cpu.jit import Array, kernel
 from augfeed_augment.draws import subkey, uniform
 
 
@@ -12,7 +12,7 @@ def number_of(name: str) -> int:
     return int.from_bytes(hashlib.sha256(name.encode()).digest()[:7])
 
 
-@brief
+@kernel(gil=True)
 def subkeys(keys: Array, numbers: Array) -> Array:
     """Row k has each key's subkey under numbers[k], which is one number or one for each key."""
     result = np.empty((len(numbers), len(keys)), np.uint64)
@@ -22,7 +22,7 @@ def subkeys(keys: Array, numbers: Array) -> Array:
     return result
 
 
-@brief
+@kernel(gil=True)
 def next_uniforms(states: Array, count: int) -> Array:
     """(samples, count) draws in [0, 1). The states start as keys, and move on."""
     result = np.empty((len(states), count))

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 import numpy as np
 from numba.cpython.unsafe.numbers import trailing_zeros
 
-from augfeed_augment.cpu.jit import Array, exact, f32, helper, u64
+from augfeed_augment.cpu.jit import Array, f32, helper, kernel, u64
 from augfeed_augment.mask_spans import COUNTS, SPANS, WINDOWS, add_span, by_sample, resized
 from augfeed_augment.program import Plan, Ragged, TensorSpec
 from augfeed_protos.v1.steps_pb2 import ReducedMasks
@@ -106,7 +106,7 @@ def _gather(window: Array, across: Array, down: Array, taps: Array, spans: Array
     return count
 
 
-@exact
+@kernel
 def _shrink(
     windows: Array, counts: Array, spans: Array, owners: Array, sizes: Array, ratio: int
 ) -> tuple[Array, Array, Array, Array]:
@@ -138,7 +138,7 @@ def _shrink(
     return new_windows, new_counts, resized(small, count), areas
 
 
-@exact
+@kernel
 def _index_runs(
     counts: Array, spans: Array, order: Array, owners: Array, sizes: Array
 ) -> tuple[Array, Array]:

@@ -7,7 +7,7 @@ that is found in the source's own 0..1, where perspective needs no care.
 
 import numpy as np
 
-from augfeed_augment.cpu.jit import Array, Record, exact, helper, inlined
+from augfeed_augment.cpu.jit import Array, Record, helper, inlined, kernel
 from augfeed_augment.steps.layers import TINY
 from augfeed_augment.steps.mapping import clear, include, map_point
 
@@ -98,7 +98,7 @@ def include_polygon(m: Array, lines: Array, points: Array, bounds: Array) -> Non
         _include_corners(m, lines, crossed, points, bounds)
 
 
-@exact
+@kernel
 def fit_boxes(
     boxes: Array,
     active: Array,

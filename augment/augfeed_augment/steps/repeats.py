@@ -8,13 +8,13 @@ import math
 
 import numpy as np
 
-from augfeed_augment.cpu.jit import Array, brief
+from augfeed_augment.cpu.jit import Array, kernel
 from augfeed_augment.steps.placing import JOB
 
 _PLAIN_TAPS = 16  # for each pixel of a layer and its source; shrinking alone takes about 4
 
 
-@brief
+@kernel(gil=True)
 def find_costly(layers: Array) -> tuple[Array, Array]:
     """Their rows, and for each the rectangle of output pixels beyond which nothing changes."""
     rows, insides, count = np.empty(len(layers), np.int64), np.empty((len(layers), 4), np.int64), 0

@@ -5,11 +5,11 @@ NumPy would take many calls for each of these, and give up the GIL in most of th
 
 import numpy as np
 
-from augfeed_augment.cpu.jit import Array, brief
+from augfeed_augment.cpu.jit import Array, kernel
 from augfeed_augment.steps.layers import BOX, LAYER
 
 
-@brief
+@kernel(gil=True)
 def new_layers(
     kinds: Array, values: Array, chosen: Array, sizes: Array, first_view: int, end_view: int
 ) -> Array:
@@ -30,7 +30,7 @@ def new_layers(
     return layers[:count]
 
 
-@brief
+@kernel(gil=True)
 def source_boxes(
     ids: Array, chosen: Array, slot: int, source_sizes: Array, offsets: Array, corners: Array, served: Array
 ) -> tuple[Array, Array, Array]:
@@ -52,7 +52,7 @@ def source_boxes(
     return sizes, boxes, has_boxes
 
 
-@brief
+@kernel(gil=True)
 def joined(first: Array, second: Array) -> Array:
     both = np.empty(len(first) + len(second), LAYER)
     for n in range(len(both)):
@@ -60,7 +60,7 @@ def joined(first: Array, second: Array) -> Array:
     return both
 
 
-@brief
+@kernel(gil=True)
 def merged(first: Array, second: Array) -> Array:
     """Two tables of boxes as one. All three are in the order of their samples."""
     both, taken = np.empty(len(first) + len(second), BOX), 0

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from augfeed.adapters.device_loader import DeviceLoader, open_loader
 from augfeed.batch import Array
-from augfeed.device_loader import DeviceLoader, open_loader
 from augfeed.errors import OptionError
 from augfeed.loader import Loader
 from augfeed.ultralytics import arguments

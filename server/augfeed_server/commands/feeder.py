@@ -18,9 +18,15 @@ from augfeed_augment.plugins import processes
 from augfeed_protos.v1 import feeder_pb2 as pb
 from augfeed_server.commands.hosting import Hosting
 from augfeed_server.datasets import default_state_dir
-from augfeed_server.engine.arena import Arena, open_arena
-from augfeed_server.engine.devices import GpuBudget, choose_gpus, equip_cpu, equip_gpus, watching_gpus
-from augfeed_server.engine.gpu_arenas import GpuArenas
+from augfeed_server.engine.devices.choosing import (
+    GpuBudget,
+    choose_gpus,
+    equip_cpu,
+    equip_gpus,
+    watching_gpus,
+)
+from augfeed_server.engine.memory.arena import Arena, open_arena
+from augfeed_server.engine.memory.gpu_arenas import GpuArenas
 from augfeed_server.engine.queue import PrefetchQueue
 from augfeed_server.engine.readiness import watching_storage
 from augfeed_server.engine.staffing import staffing

@@ -10,8 +10,8 @@ from augfeed_augment.plugins import processes
 from augfeed_augment.programs import without_plugins
 from augfeed_augment.steps.plugged import plugins_in
 from augfeed_protos.v1 import feeder_pb2 as pb
-from augfeed_server.engine.gpu_check import compare_with_cpu
-from augfeed_server.engine.slots import slot_bytes
+from augfeed_server.engine.devices.gpu_check import compare_with_cpu
+from augfeed_server.engine.memory.slots import slot_bytes
 from augfeed_server.feeds.blocks import BlockKey
 from augfeed_server.feeds.feed import Feed
 from augfeed_server.feeds.opening import Configured, FeedConfig, FeedOpener, naming_feed

@@ -7,7 +7,7 @@ import typer
 
 from augfeed import security
 from augfeed.errors import from_status
-from augfeed.replicas import Directory, Endpoint
+from augfeed.replicas.discovery import Directory, Endpoint
 from augfeed_protos.v1 import feeder_pb2 as pb
 from augfeed_protos.v1.feeder_pb2_grpc import FeederStub
 from augfeed_server.commands import connecting

@@ -20,7 +20,7 @@ from augfeed_server.datasets.index.index import Index
 from augfeed_server.datasets.index.storing import index_path, load_index, save_index
 from augfeed_server.datasets.locate.training_split import TrainingSplit, note_shared_samples
 from augfeed_server.storage.disk_cache import DiskCache
-from augfeed_server.storage.spans import NO_SPAN, Spans
+from augfeed_server.storage.spans import NO_SPAN, ByteRanges
 from augfeed_server.storage.tree import Tree
 
 from . import options
@@ -125,7 +125,7 @@ def _with_spans(index: Index, tree: Tree) -> Index:
     """A file of unknown length is one that could not be used, and is never fetched."""
     files = zip(index.files, index.file_lengths.tolist(), strict=True)
     spans = (tree.span(file) if length and not tree.is_local(file) else NO_SPAN for file, length in files)
-    return replace(index, spans=Spans.of(spans))
+    return replace(index, spans=ByteRanges.of(spans))
 
 
 def _index(source: Source, purpose: Purpose, request: Request) -> Index:

@@ -39,7 +39,7 @@ _SUBPIXEL_BITS = 4
 
 
 @dataclass(frozen=True)
-class _Object:
+class _SceneObject:
     name: str
     x: int
     y: int
@@ -123,7 +123,7 @@ def _write_image(path: Path, image: Image) -> None:
     _write(path, cv2.imencode(path.suffix, image)[1].tobytes())
 
 
-def _voc_annotation(filename: str, image: Image, objects: Sequence[_Object]) -> bytes:
+def _voc_annotation(filename: str, image: Image, objects: Sequence[_SceneObject]) -> bytes:
     def add(parent: ElementTree.Element, **children: object) -> None:
         for tag, value in children.items():
             ElementTree.SubElement(parent, tag).text = str(value)
@@ -205,11 +205,11 @@ def _mask(outline: Floats, height: int, width: int) -> Image:
     return mask
 
 
-def _detection_scene(rng: Rng) -> tuple[Image, list[_Object]]:
+def _detection_scene(rng: Rng) -> tuple[Image, list[_SceneObject]]:
     height, width = _PHOTO_SIZES[rng.integers(len(_PHOTO_SIZES))]
     image = _landscape(rng, height, width)
     taken = np.zeros((height, width), np.uint8)
-    objects: list[_Object] = []
+    objects: list[_SceneObject] = []
     count = rng.integers(1, 6)
     for radius in sorted(rng.uniform(24, 165 - 14 * count, count), reverse=True):
         name = str(rng.choice(list(SHAPES)))
@@ -223,7 +223,7 @@ def _detection_scene(rng: Rng) -> tuple[Image, list[_Object]]:
             if not (taken[box] & mask).any():
                 taken[box] |= mask
                 cv2.copyTo(_pattern(rng, box_height, box_width), mask, image[box])
-                objects.append(_Object(name, x, y, box_width, box_height))
+                objects.append(_SceneObject(name, x, y, box_width, box_height))
                 break
     return image, objects
 

@@ -13,13 +13,13 @@ from collections.abc import Container, Iterator
 from augfeed_protos.v1 import feeder_pb2 as pb
 from augfeed_protos.wire import BUCKETS, MOST_WINDOW, RUN
 from augfeed_server.engine.leases import Lease, has_fault, ready_pieces
-from augfeed_server.engine.pool import Pool
+from augfeed_server.engine.memory.pool import Pool
 from augfeed_server.engine.schedule import Schedule, Span
 from augfeed_server.feeds.blocks import BlockKey
 
 _MOST_READ_AHEAD = 512  # spans
-# A lane earns a batch more of look-ahead by taking this many, so little is rendered in vain when it leaves.
-_EARNED = 10
+# The look-ahead grows slowly, so that short jobs waste little.
+_BATCHES_PER_EXTRA_PREFETCH = 10
 # A replica renders its next run while others serve theirs, so it looks this many runs ahead.
 _RUNS_AHEAD = 8
 _FIRST, _BATCH = operator.itemgetter(0), operator.attrgetter("step.number")
@@ -82,7 +82,7 @@ class Lane:
         further = min(
             math.ceil(useful_blocks / self._batch_blocks),
             int(most_blocks / self._batch_blocks) - prefetch,
-            self.consumed // _EARNED,
+            self.consumed // _BATCHES_PER_EXTRA_PREFETCH,
         )
         if self._runs:
             # A lane that opens before the rest of its team must not get further than they will together.

@@ -3,9 +3,9 @@
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from augfeed_server.engine.pool import Pool
+from augfeed_server.engine.memory.pool import Pool
+from augfeed_server.engine.memory.slots import Slot
 from augfeed_server.engine.schedule import Span
-from augfeed_server.engine.slots import Slot
 from augfeed_server.feeds.blocks import Block
 from augfeed_server.system.tuples import make
 

@@ -21,13 +21,13 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from augfeed_protos.v1 import feeder_pb2 as pb
-from augfeed_server.engine.arena import Arena
 from augfeed_server.engine.lane import Lane
 from augfeed_server.engine.leases import Lease, failure_in
-from augfeed_server.engine.pool import Pool
-from augfeed_server.engine.pools import Pools
+from augfeed_server.engine.memory.arena import Arena
+from augfeed_server.engine.memory.pool import Pool
+from augfeed_server.engine.memory.pools import Pools
+from augfeed_server.engine.memory.slots import Slot
 from augfeed_server.engine.read_ahead import Read, ReadAhead
-from augfeed_server.engine.slots import Slot
 from augfeed_server.engine.staffing import Staffing
 from augfeed_server.engine.turns import turns
 from augfeed_server.feeds.blocks import Block, BlockKey
@@ -39,11 +39,11 @@ from augfeed_server.sources.recent import RecentSources
 _CATCH_UP = 4
 
 
-class FullError(Exception):
+class QueueFullError(Exception):
     """No room for another job or lane."""
 
 
-class Work(NamedTuple):
+class Assignment(NamedTuple):
     pool: Pool
     slots: dict[BlockKey, Slot]
     fetched: Fetched
@@ -163,7 +163,7 @@ class PrefetchQueue:
 
     # For workers.
 
-    def take(self) -> Work | None:
+    def take(self) -> Assignment | None:
         """Waits for blocks of one lane whose files are there. None once the queue is closed."""
         with self._lock:
             while not self._closed:
@@ -177,7 +177,7 @@ class PrefetchQueue:
                 self._work.wait()
             return None
 
-    def finish(self, work: Work, results: Mapping[BlockKey, Block | Exception], seconds: float) -> None:
+    def finish(self, work: Assignment, results: Mapping[BlockKey, Block | Exception], seconds: float) -> None:
         with self._lock:
             pool = work.pool
             pool.fill(results, seconds)
@@ -215,14 +215,14 @@ class PrefetchQueue:
         """A job's first lane has a right to a slot. Further lanes give way to it."""
         name, size, pools = lane.pool.feed.name, lane.pool.slot_bytes, self._pools
         if len({other.job for other in [*self._lanes, lane]}) > self._most_jobs:
-            raise FullError(
+            raise QueueFullError(
                 f"the feeder has {self._most_jobs} jobs, the most that it takes: raise --max-jobs"
             )
         if lane.request.lane and pools.promised_bytes() + size > pools.capacity // 2:
-            raise FullError(f"feed {name} has no room for a further connection")
+            raise QueueFullError(f"feed {name} has no room for a further connection")
         while pools.promised_bytes() + size > pools.capacity:
             if not (further := [other for other in self._lanes if other.request.lane]):
-                raise FullError(
+                raise QueueFullError(
                     f"feed {name}: the queue has a job for each of its {len(self._lanes)} buffers: "
                     "raise --queue-memory"
                 )
@@ -262,7 +262,7 @@ class PrefetchQueue:
             lane.changed.notify()
             self._work.notify()
 
-    def _claim(self, lane: Lane, end: float) -> Work | None:
+    def _claim(self, lane: Lane, end: float) -> Assignment | None:
         pool, (workers, threads, blocks_at_once, launches_at_once) = lane.pool, self._staffing
         if pool.launches >= (launches := launches_at_once(pool)):
             return None
@@ -288,7 +288,7 @@ class PrefetchQueue:
         fetched = self._reads.take(pool, slots)
         for other in () if is_cached else pool.lanes:
             self._wake_reader(other)
-        return Work(pool, slots, fetched, pool.feed.has_plugins or launches > threads)
+        return Assignment(pool, slots, fetched, pool.feed.has_plugins or launches > threads)
 
     def _charge(self, lane: Lane, blocks: int) -> None:
         # Time spent idle earns no credit.

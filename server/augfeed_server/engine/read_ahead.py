@@ -10,7 +10,7 @@ from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 
 from augfeed_server.engine.lane import Lane
-from augfeed_server.engine.pool import Pool
+from augfeed_server.engine.memory.pool import Pool
 from augfeed_server.feeds.blocks import BlockKey
 from augfeed_server.sources.fetch import Fetched
 

@@ -11,7 +11,7 @@ from augfeed_server.feeds.blocks import BlockKey
 from augfeed_server.system.tuples import make
 
 
-class Step(NamedTuple):
+class BatchPlace(NamedTuple):
     number: int  # counted from the stream's start
     rows: int
     next: tuple[int, int]  # the epoch and position after it
@@ -23,7 +23,7 @@ class Span(NamedTuple):
     key: BlockKey
     start: int
     stop: int
-    step: Step
+    step: BatchPlace
     first_row: int
     filler: bool
 
@@ -62,10 +62,10 @@ class Schedule:
                 first = start + step * stride + rank * rows
                 after = (epoch, start + (step + 1) * stride) if step + 1 < steps else (epoch + 1, 0)
                 drawn = (start + step * stride, stride) if self.draws_per_step else (0, 0)
-                yield self._cut(make(Step, (next(numbers), rows, after)), epoch, first, drawn)
+                yield self._cut(make(BatchPlace, (next(numbers), rows, after)), epoch, first, drawn)
             start = 0
 
-    def _cut(self, step: Step, epoch: int, first: int, drawn: tuple[int, int]) -> Iterator[Span]:
+    def _cut(self, step: BatchPlace, epoch: int, first: int, drawn: tuple[int, int]) -> Iterator[Span]:
         seed, shuffle, size, row = self.request.seed, self.request.shuffle, self.block_size, 0
         step_start, step_size = drawn
         while row < step.rows:

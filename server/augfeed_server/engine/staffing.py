@@ -4,7 +4,7 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from augfeed_server.engine.pool import Pool
+from augfeed_server.engine.memory.pool import Pool
 from augfeed_server.sources.device import Device
 
 # A GPU's worker is this many threads, so that its JPEG engines have work while others plan and render.

@@ -9,8 +9,8 @@ import math
 from collections.abc import Hashable, Iterator, Sequence
 
 from augfeed_server.engine.lane import Lane
-from augfeed_server.engine.lending import spare_sources
-from augfeed_server.engine.pool import Pool
+from augfeed_server.engine.memory.lending import spare_sources
+from augfeed_server.engine.memory.pool import Pool
 
 Turn = tuple[Lane, float]  # and the number of the first block that has to wait
 

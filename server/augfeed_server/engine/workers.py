@@ -16,10 +16,10 @@ from typing import Self
 import numpy as np
 
 from augfeed_augment.gpu import DeviceError
-from augfeed_server.engine.gpu_arenas import GpuArenas
 from augfeed_server.engine.lane import Lane
-from augfeed_server.engine.pool import Pool
-from augfeed_server.engine.queue import PrefetchQueue, Work
+from augfeed_server.engine.memory.gpu_arenas import GpuArenas
+from augfeed_server.engine.memory.pool import Pool
+from augfeed_server.engine.queue import Assignment, PrefetchQueue
 from augfeed_server.engine.read_ahead import Read
 from augfeed_server.engine.staffing import STREAMS, staffing
 from augfeed_server.feeds.blocks import Block, BlockKey
@@ -102,7 +102,7 @@ class Workers:
                 self._fill(work, device)
             del work  # an idle worker must not keep a feed alive that has gone
 
-    def _fill(self, work: Work, device: Device) -> None:
+    def _fill(self, work: Assignment, device: Device) -> None:
         started, own_started = time.perf_counter(), time.thread_time()
         results = self._render(work, device)
         work.fetched.clear()
@@ -114,7 +114,7 @@ class Workers:
             cost = min(seconds, _MOST_PLUGIN_SECONDS * len(results))
         self._queue.finish(work, results, cost)
 
-    def _render(self, work: Work, device: Device) -> Mapping[BlockKey, Block | Exception]:
+    def _render(self, work: Assignment, device: Device) -> Mapping[BlockKey, Block | Exception]:
         feed = work.pool.feed
         buffers = self._gpu_arenas.for_rendering(work.slots, device.gpu)
         try:

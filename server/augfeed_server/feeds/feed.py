@@ -19,7 +19,7 @@ from augfeed_server.feeds.numbering import Numbering
 from augfeed_server.feeds.order import Order, Permutation, Sequential, ids_before
 from augfeed_server.monitoring.metrics import Metrics
 from augfeed_server.sources.loader import SourceLoader
-from augfeed_server.sources.readers import Reader
+from augfeed_server.sources.readers import BlockReader
 
 _JOBS_REMEMBERED = 1024
 
@@ -48,9 +48,9 @@ class Feed:
         return self.description.draws_recent
 
     @functools.cached_property
-    def reader(self) -> Reader:
+    def reader(self) -> BlockReader:
         """For reading ahead."""
-        return self.loader.sharing_reader if self.draws_recent else Reader(self.loader.fetcher)
+        return self.loader.sharing_reader if self.draws_recent else BlockReader(self.loader.fetcher)
 
     @functools.cached_property
     def layout(self) -> Layout:

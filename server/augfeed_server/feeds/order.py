@@ -9,7 +9,7 @@ from typing import Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from augfeed_augment.cpu.jit import Array, exact, helper, i32, u64
+from augfeed_augment.cpu.jit import Array, helper, i32, kernel, u64
 from augfeed_augment.draws import order_key, subkey
 from augfeed_augment.steps.partners import RECENT
 
@@ -98,7 +98,7 @@ def _segment_of(value: int, bits: int) -> int:
     return i32(value >> u64(48)) >> (16 - bits)
 
 
-@exact
+@kernel
 def _starts(key: int, samples: int, bits: int) -> Array:
     """The first position of each segment, and the epoch's end."""
     starts = np.zeros((1 << bits) + 1, np.int64)
@@ -109,7 +109,7 @@ def _starts(key: int, samples: int, bits: int) -> Array:
     return starts
 
 
-@exact
+@kernel
 def _select(key: int, samples: int, bits: int, segment: int, ids: Array, hashes: Array) -> None:
     count = 0
     for index in range(samples):

@@ -37,7 +37,7 @@ class LaneProbe:
 
 
 @dataclass
-class Account:
+class RankTotals:
     """The figures under one (feed, trainer, rank). Jobs that share a name add up."""
 
     served: int = 0
@@ -57,22 +57,22 @@ class Account:
 
 class Trainers(Collector):
     def __init__(self) -> None:
-        self._accounts: dict[tuple[str, str, str], Account] = {}
+        self._accounts: dict[tuple[str, str, str], RankTotals] = {}
         self._lock = threading.Lock()
 
-    def join(self, feed: str, trainer: str, rank: int, lane: LaneProbe) -> Account:
+    def join(self, feed: str, trainer: str, rank: int, lane: LaneProbe) -> RankTotals:
         with self._lock:
             self._forget_departed()
-            account = self._accounts.setdefault((feed, trainer, str(rank)), Account())
+            account = self._accounts.setdefault((feed, trainer, str(rank)), RankTotals())
             account.lanes.append(lane)
             return account
 
-    def count(self, account: Account, served: int, wait_seconds: float) -> None:
+    def count(self, account: RankTotals, served: int, wait_seconds: float) -> None:
         with self._lock:
             account.served += served
             account.wait_seconds += wait_seconds
 
-    def leave(self, account: Account, lane: LaneProbe) -> None:
+    def leave(self, account: RankTotals, lane: LaneProbe) -> None:
         with self._lock:
             account.lanes.remove(lane)
             account.empty_seconds += lane.empty_seconds()

@@ -14,7 +14,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from augfeed import security
 from augfeed.errors import FeedError, OptionError, UnreachableError, from_status
-from augfeed.replicas import Directory, Endpoint
+from augfeed.replicas.discovery import Directory, Endpoint
 from augfeed_protos.v1 import feeder_pb2 as pb
 from augfeed_protos.v1.feeder_pb2_grpc import FeederStub
 from augfeed_server.monitoring.activity import Reading

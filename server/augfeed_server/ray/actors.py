@@ -15,7 +15,7 @@ from typing import Any
 import ray
 
 from augfeed_server.ray.placing import Place, spread
-from augfeed_server.ray.replica import Replica
+from augfeed_server.ray.replica import FeederActor
 from augfeed_server.system.errors import SetupError
 
 _NAMESPACE = "augfeed"
@@ -112,7 +112,7 @@ def _create(group: Group, place: Place) -> Any:
     # Ray shows an actor its own GPUs alone, numbered from 0.
     device = ",".join(f"cuda:{index}" for index in range(math.ceil(group.gpus))) or "cpu"
     defaults = {"AUGFEED_WORKERS": str(group.cpus), "AUGFEED_DEVICE": device}
-    actor = ray.remote(Replica).options(
+    actor = ray.remote(FeederActor).options(
         name=f"{group.name}@{address}",
         lifetime="detached",
         max_restarts=-1,

@@ -12,7 +12,7 @@ from augfeed_server.ray import probes
 _PAUSE_SECONDS = 2
 
 
-class Replica:
+class FeederActor:
     """The body of a Ray actor. Its constructor must not raise, as Ray would not restart it then."""
 
     def __init__(

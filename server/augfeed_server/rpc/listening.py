@@ -83,13 +83,13 @@ class Access:
             )
 
 
-class Bound(NamedTuple):
+class BoundServer(NamedTuple):
     server: grpc.Server  # it has yet to start
     address: str  # as it was given, with the port that it got
     sockets: list[str]  # those that it holds, as IP:PORT or unix:PATH
 
 
-def bind_grpc(address: str, access: Access, gate: Gate, state: Health, jobs: int) -> Bound:
+def bind_grpc(address: str, access: Access, gate: Gate, state: Health, jobs: int) -> BoundServer:
     access.check("--listen", address)
     _require_free(address)
     threads = jobs * MOST_LANES + _SPARE_THREADS
@@ -113,7 +113,7 @@ def bind_grpc(address: str, access: Access, gate: Gate, state: Health, jobs: int
             sockets.append(f"{host}:{port}")
     if not sockets:
         raise SetupError(f"cannot listen on {address}: choose another --listen")
-    return Bound(server, f"{name}:{port}", sockets)
+    return BoundServer(server, f"{name}:{port}", sockets)
 
 
 @contextlib.contextmanager

@@ -12,8 +12,8 @@ from augfeed_augment.cpu.jit import Array
 from augfeed_protos import wire
 from augfeed_protos.v1 import feeder_pb2 as pb
 from augfeed_server.engine.leases import Lease
-from augfeed_server.engine.schedule import Span, Step
-from augfeed_server.engine.slots import GENERATION_BYTES
+from augfeed_server.engine.memory.slots import GENERATION_BYTES
+from augfeed_server.engine.schedule import BatchPlace, Span
 from augfeed_server.feeds.blocks import Block, Layout
 
 _CHUNK = pb.StreamResponse.CHUNK_FIELD_NUMBER
@@ -113,7 +113,7 @@ class _Memory:
         }
 
 
-def _step(step: Step) -> bytes:
+def _step(step: BatchPlace) -> bytes:
     """The part of a piece that is the job's own. Protobuf merges messages that are joined."""
     piece = pb.Piece(batch=step.number, batch_rows=step.rows)
     piece.next.epoch, piece.next.position = step.next

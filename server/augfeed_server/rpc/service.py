@@ -13,10 +13,10 @@ from grpc import ServicerContext, StatusCode
 from augfeed_augment.gpu import DeviceError
 from augfeed_protos.v1 import feeder_pb2 as pb
 from augfeed_server.datasets.truth.digest import truth_of
-from augfeed_server.engine.arena import Arena
-from augfeed_server.engine.gpu_arenas import GpuArenas
 from augfeed_server.engine.lane import Lane
-from augfeed_server.engine.queue import FullError, PrefetchQueue
+from augfeed_server.engine.memory.arena import Arena
+from augfeed_server.engine.memory.gpu_arenas import GpuArenas
+from augfeed_server.engine.queue import PrefetchQueue, QueueFullError
 from augfeed_server.feeds.feed import Feed
 from augfeed_server.feeds.registry import ForbiddenError, NoSuchFeedError, Registry, TooManyFeedsError
 from augfeed_server.monitoring.metrics import Metrics
@@ -195,7 +195,7 @@ class FeederService:
             return self._queue.admit(request, feed, shared=bool(request.shared_memory))
         except ValueError as error:
             _refuse(context, StatusCode.INVALID_ARGUMENT, f"feed {feed.name}: {error}")
-        except FullError as error:
+        except QueueFullError as error:
             _refuse(context, StatusCode.RESOURCE_EXHAUSTED, str(error))
 
     @contextlib.contextmanager

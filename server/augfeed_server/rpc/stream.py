@@ -15,15 +15,15 @@ from grpc import StatusCode
 from augfeed_augment.family import digest
 from augfeed_augment.gpu import GpuLostError
 from augfeed_protos.v1 import feeder_pb2 as pb
-from augfeed_server.engine.arena import Arena
-from augfeed_server.engine.gpu_arenas import GpuArenas
 from augfeed_server.engine.lane import Lane
 from augfeed_server.engine.leases import Lease, failure_in
+from augfeed_server.engine.memory.arena import Arena
+from augfeed_server.engine.memory.gpu_arenas import GpuArenas
 from augfeed_server.engine.queue import PrefetchQueue
 from augfeed_server.feeds.blocks import Block
 from augfeed_server.feeds.sender import Sender
 from augfeed_server.monitoring.jobs import JobInfo
-from augfeed_server.monitoring.metrics import Account, LaneProbe, Metrics
+from augfeed_server.monitoring.metrics import LaneProbe, Metrics, RankTotals
 from augfeed_server.rpc.pieces import chunked_piece, shared_pieces
 from augfeed_server.sources.errors import PendingError, StepError
 
@@ -162,7 +162,7 @@ class Stream:
             self._replaced.add(index)
         return None
 
-    def _read_acks(self, requests: Iterator[pb.StreamRequest], account: Account) -> None:
+    def _read_acks(self, requests: Iterator[pb.StreamRequest], account: RankTotals) -> None:
         waited = 0.0
         try:
             for request in requests:

@@ -20,7 +20,7 @@ from augfeed_server.monitoring.metrics import Metrics
 from augfeed_server.sources.device import Device
 from augfeed_server.sources.errors import DamagedError, PendingError, UnavailableError
 from augfeed_server.sources.fetch import Fetched, Fetcher
-from augfeed_server.sources.gpu_pages import Placed
+from augfeed_server.sources.gpu_pages import PlacedImages
 from augfeed_server.sources.plain_jpegs import PlainJpegs, first_files
 
 log = logging.getLogger(__name__)
@@ -55,13 +55,13 @@ class Decoder:
         self._unfinished: dict[int, list[int]] = {}  # lengths of the files that were indexed half written
         self._lock = threading.Lock()
 
-    def decode_on_gpu(self, ids: NDArray[np.int64], fetched: Fetched, device: Device) -> Placed:
+    def decode_on_gpu(self, ids: NDArray[np.int64], fetched: Fetched, device: Device) -> PlacedImages:
         """Takes from `fetched` the samples that are one plain JPEG, and makes no object for any.
 
         The others get no address, and are left for `decode`. So are all about which there is any doubt.
         """
         if self._dataset.files_per_sample > 1 or not self.jpegs.uses_gpu(device):
-            return Placed(np.zeros(len(ids), np.int64), [])
+            return PlacedImages(np.zeros(len(ids), np.int64), [])
         started, stored = time.perf_counter(), [*map(fetched.get, ids.tolist())]
         files = first_files(stored)
         for at in np.flatnonzero(files["digest"] != self._digests[ids, 0]).tolist():

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from augfeed_augment.cpu.jit import Array
 from augfeed_augment.gpu import DeviceArray, DeviceError, Gpu, GpuMemoryError, Launch
-from augfeed_server.sources.gpu_pages import PAGE_BYTES, Pages, Placed
+from augfeed_server.sources.gpu_pages import PAGE_BYTES, GpuPages, PlacedImages
 from augfeed_server.sources.nvjpeg import STATUS_ALLOCATOR_FAILURE, BatchDecoder
 
 _PICTURE = np.dtype([("file", np.int64), ("length", np.int64), ("size", np.int64, 2), ("image", np.int64)])
@@ -33,12 +33,12 @@ class GpuJpegs:
     name = "nvjpeg-hardware"
 
     def __init__(self, gpu: Gpu, page_bytes: int = PAGE_BYTES) -> None:
-        self._gpu, self._pages = gpu, Pages(gpu, page_bytes)
+        self._gpu, self._pages = gpu, GpuPages(gpu, page_bytes)
         self._idle = [_GuardedDecoder(gpu)]
         self.width = self._idle[0].nvjpeg.width  # how many pictures the GPU decodes at once
         _try_out(self._idle[0].nvjpeg, gpu)
 
-    def decode(self, files: Array, lengths: Array, sizes: Array) -> Placed:
+    def decode(self, files: Array, lengths: Array, sizes: Array) -> PlacedImages:
         """Packed BGR, from the files at these addresses, which should have these heights and widths.
 
         A file that the engine refuses, whatever the load, gets no address. Several threads should call this

@@ -22,7 +22,7 @@ class Page:
         self._idle.append(self.memory)  # without a lock, since the collector may run this in any thread
 
 
-class Placed(NamedTuple):
+class PlacedImages(NamedTuple):
     """Images on a GPU, which stay there while their pages are held."""
 
     addresses: NDArray[np.int64]  # 0 for one that is not there
@@ -32,7 +32,7 @@ class Placed(NamedTuple):
         return next(page for page in self.pages if 0 <= address - page.memory.address < len(page.memory))
 
 
-class Pages:
+class GpuPages:
     """All threads fill one page after another, so images that are kept for a while lie close together."""
 
     def __init__(self, gpu: Gpu, page_bytes: int) -> None:
@@ -42,11 +42,11 @@ class Pages:
         self._used = 0  # of that page
         self._lock = threading.Lock()
 
-    def take(self, sizes: NDArray[np.int64]) -> Placed:
+    def take(self, sizes: NDArray[np.int64]) -> PlacedImages:
         """Room for so many bytes each, which nothing on the GPU reads or writes."""
         bounds = np.zeros(len(sizes) + 1, np.int64)
         np.cumsum(-(-sizes // ALIGNMENT) * ALIGNMENT, out=bounds[1:])
-        placed, first = Placed(bounds[:-1].copy(), []), 0
+        placed, first = PlacedImages(bounds[:-1].copy(), []), 0
         with self._lock:
             while first < len(sizes):
                 start = bounds.item(first)

@@ -17,7 +17,7 @@ from augfeed_server.sources.device import Device
 from augfeed_server.sources.errors import PendingError
 from augfeed_server.sources.fetch import STALL_SECONDS, Fetcher
 from augfeed_server.sources.gpu_cache import GpuCache
-from augfeed_server.sources.gpu_pages import Placed
+from augfeed_server.sources.gpu_pages import PlacedImages
 
 _BATCH = 64  # more than any preset's, and than any GPU decodes at once
 _LEAST_BATCH, _BATCH_BYTES = 8, 512 << 20  # fewer of large pictures, or the start would take long
@@ -95,7 +95,7 @@ def _differences(
                 yield index, level
 
 
-def _decode(files: list[Array], sizes: Array, device: Device) -> Placed:
+def _decode(files: list[Array], sizes: Array, device: Device) -> PlacedImages:
     assert device.jpegs
     addresses, lengths = np.array([(file.ctypes.data, len(file)) for file in files]).T
     while True:

@@ -21,7 +21,7 @@ from augfeed_server.sources.decode import Decoded, Decoder
 from augfeed_server.sources.device import Device
 from augfeed_server.sources.errors import DamagedError, UnavailableError
 from augfeed_server.sources.fetch import Fetched, Fetcher
-from augfeed_server.sources.gpu_pages import Placed
+from augfeed_server.sources.gpu_pages import PlacedImages
 from augfeed_server.sources.readers import SharingReader
 
 Ids = NDArray[np.int64]
@@ -218,7 +218,7 @@ class SourceLoader:
         cause = f"{len(passed_over)} samples in a row do not decode; the first: {passed_over[index]}"
         return index, UnavailableError(cause), {}
 
-    def _decode_unkept(self, ids: Ids, fetched: Fetched, table: AddressTable, device: Device) -> Placed:
+    def _decode_unkept(self, ids: Ids, fetched: Fetched, table: AddressTable, device: Device) -> PlacedImages:
         """The plain JPEGs among the sources that a full cache is known to lack. These need no objects."""
         is_unkept = table.has_overflowed[ids] | (not device.cache.capacity)
         distinct, inverse = np.unique(ids[is_unkept], return_inverse=True)
@@ -226,7 +226,7 @@ class SourceLoader:
         addresses[is_unkept] = placed.addresses[inverse]
         self._misses.inc(decoded := int(np.count_nonzero(placed.addresses)))
         self._overflows.inc(decoded)
-        return Placed(addresses, placed.pages)
+        return PlacedImages(addresses, placed.pages)
 
     def _find(self, ids: list[int], fetched: Fetched, device: Device) -> Decoded:
         """Sources that the device's table lacks. Another feed, or another sample, may have cached them."""

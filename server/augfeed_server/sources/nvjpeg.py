@@ -13,7 +13,7 @@ import numpy as np
 from numba import types
 from numpy.typing import NDArray
 
-from augfeed_augment.cpu.jit import Array, exact
+from augfeed_augment.cpu.jit import Array, kernel
 from augfeed_augment.cpu.simd_memory import bytes_at
 from augfeed_augment.gpu import DeviceError, Gpu, GpuMemoryError
 from augfeed_augment.gpu.errors import first_line
@@ -151,7 +151,7 @@ _parse_header = _compiled("nvjpegJpegStreamParseHeader")
 _ask_support = _compiled("nvjpegDecodeBatchedSupported")
 
 
-@exact
+@kernel
 def _find_taken(handle: int, header: int, files: Array, lengths: Array, sizes: Array, taken: Array) -> None:
     answers = np.zeros((5, MAX_COMPONENT), np.int32)
     components, sampling, widths, heights, refusal = answers

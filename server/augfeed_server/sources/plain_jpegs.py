@@ -17,7 +17,7 @@ from augfeed_server.datasets.decode.images import decode_plain_jpegs
 from augfeed_server.datasets.decode.source import Stored
 from augfeed_server.sources.device import Device
 from augfeed_server.sources.fetch import Fetcher
-from augfeed_server.sources.gpu_pages import Placed
+from augfeed_server.sources.gpu_pages import PlacedImages
 from augfeed_server.sources.jpeg_check import objection_to_gpus
 
 log = logging.getLogger(__name__)
@@ -51,19 +51,19 @@ class PlainJpegs:
     def uses_gpu(self, device: Device) -> bool:
         return device.jpegs is not None and self.name != "cpu"
 
-    def decode_on_gpu(self, ids: NDArray[np.int64], files: NDArray[np.void], device: Device) -> Placed:
+    def decode_on_gpu(self, ids: NDArray[np.int64], files: NDArray[np.void], device: Device) -> PlacedImages:
         """Those of these samples that have a file, and that are the GPU's to decode."""
         assert device.jpegs
         addresses = np.zeros(len(ids), np.int64)
         is_new = files["digest"] != self._refused[ids]
         if not len(chosen := np.flatnonzero(self._dataset.plain_jpegs[ids] & (files["length"] > 0) & is_new)):
-            return Placed(addresses, [])
+            return PlacedImages(addresses, [])
         ids, files = ids[chosen], files[chosen]
         placed = device.jpegs.decode(files["address"], files["length"], self._dataset.decoded_sizes[ids])
         addresses[chosen] = placed.addresses
         if len(refused := np.flatnonzero(placed.addresses == 0)):
             self._refused[ids[refused]] = files["digest"][refused]
-        return Placed(addresses, placed.pages)
+        return PlacedImages(addresses, placed.pages)
 
     def decode(self, stored: Mapping[int, Stored], device: Device) -> dict[int, Any]:
         """The images of those that are plain and sound."""

@@ -12,7 +12,7 @@ from augfeed_server.sources.fetch import Fetched, Fetcher
 Ids = NDArray[np.int64]
 
 
-class Reader:
+class BlockReader:
     def __init__(self, fetcher: Fetcher) -> None:
         self._fetcher = fetcher
 
@@ -25,7 +25,7 @@ class Reader:
         return self._fetcher.fetch(ids)
 
 
-class SharingReader(Reader):
+class SharingReader(BlockReader):
     """Reads a file once for all the blocks that ask for it before it is decoded, as recent partners need.
 
     Every block still gets all of its files, so whichever worker comes to a source first can decode it.

@@ -23,7 +23,7 @@ _CPU_CLAIMS = 8
 
 
 @dataclass(eq=False, slots=True)
-class _Entry:
+class _RecentSource:
     key: Hashable
     start: int  # in the memory of every device
     size: int
@@ -41,9 +41,9 @@ class RecentSources:
     def __init__(self) -> None:
         self.memories: Mapping[Gpu | None, Any] = {}  # each device's arena, as bytes
         self._start = self._end = self._head = 0
-        self._entries: dict[Hashable, _Entry] = {}
+        self._entries: dict[Hashable, _RecentSource] = {}
         self._starts: list[int] = []
-        self._by_start: dict[int, _Entry] = {}
+        self._by_start: dict[int, _RecentSource] = {}
         self._lock = threading.Lock()
 
     @property
@@ -73,7 +73,7 @@ class RecentSources:
 
         A worker decodes what it has claimed before it waits for others, so no two wait for each other.
         """
-        held: dict[int, _Entry] = {}
+        held: dict[int, _RecentSource] = {}
         try:
             found, pending = Found(), iter(wanted.items())
             while True:
@@ -104,7 +104,7 @@ class RecentSources:
         self,
         pending: Iterator[tuple[int, tuple[Hashable, int]]],
         most: int,
-        held: dict[int, _Entry],
+        held: dict[int, _RecentSource],
         decoded: concurrent.futures.Future[None],
     ) -> list[int]:
         """The next sources for the caller to decode. Those that have or get an entry are added to `held`."""
@@ -116,7 +116,7 @@ class RecentSources:
                     held[index] = entry
                     continue
                 if (start := self._make_room(size)) is not None:
-                    entry = _Entry(key, start, size, decoded)
+                    entry = _RecentSource(key, start, size, decoded)
                     held[index] = self._entries[key] = self._by_start[start] = entry
                     bisect.insort(self._starts, start)
                 own.append(index)
@@ -126,7 +126,7 @@ class RecentSources:
 
     def _make_room(self, size: int) -> int | None:
         for start in (max(self._head, self._start), self._start):
-            in_the_way: list[_Entry] = []
+            in_the_way: list[_RecentSource] = []
             # One that begins before the ring may reach into it.
             first = max(bisect.bisect_left(self._starts, start) - 1, 0)
             for entry in map(self._by_start.__getitem__, itertools.islice(self._starts, first, None)):
@@ -145,7 +145,7 @@ class RecentSources:
                 return start
         return None
 
-    def _copy(self, sources: Found, held: Mapping[int, _Entry], gpu: Gpu | None) -> Found:
+    def _copy(self, sources: Found, held: Mapping[int, _RecentSource], gpu: Gpu | None) -> Found:
         """Puts those that have decoded into their entries on a device."""
         fitting = {
             index: source
@@ -163,13 +163,13 @@ class RecentSources:
             held[index].copies[gpu] = copy
         return Found(copies)
 
-    def _release(self, held: Mapping[int, _Entry]) -> None:
+    def _release(self, held: Mapping[int, _RecentSource]) -> None:
         with self._lock:
             for entry in held.values():
                 entry.users -= 1
                 if not entry.users and not entry.copies:  # it did not decode, and may be mended
                     self._drop(entry)
 
-    def _drop(self, entry: _Entry) -> None:
+    def _drop(self, entry: _RecentSource) -> None:
         del self._entries[entry.key], self._by_start[entry.start]
         del self._starts[bisect.bisect_left(self._starts, entry.start)]

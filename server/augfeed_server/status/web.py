@@ -89,7 +89,7 @@ class _Server(socketserver.ThreadingTCPServer):
         # As for gRPC, [::] means every address of both families, or of IPv4 on a kernel without IPv6.
         if place[0] == "::" and not socket.has_dualstack_ipv6():
             self.address_family, place = socket.AF_INET, ("0.0.0.0", place[1])
-        super().__init__(place, _Request)
+        super().__init__(place, _Handler)
 
     def server_bind(self) -> None:
         if self.address_family == socket.AF_INET6:  # the default depends on the system's settings
@@ -101,7 +101,7 @@ class _Server(socketserver.ThreadingTCPServer):
             log.exception("cannot answer an HTTP request")
 
 
-class _Request(BaseHTTPRequestHandler):
+class _Handler(BaseHTTPRequestHandler):
     server: _Server
     timeout = 10  # a connection that says nothing must not keep its thread
 

@@ -14,7 +14,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from typing import BinaryIO, NamedTuple
 
-from augfeed_server.storage.store import ABSENT, FOLDER, Packing, Span, Stamp, Stat, StorageError
+from augfeed_server.storage.store import ABSENT, FOLDER, ByteRange, Packing, Stamp, Stat, StorageError
 from augfeed_server.storage.urls import shown
 from augfeed_server.system.text import printable
 
@@ -30,7 +30,7 @@ _REPLACED = ".replaced-"
 _IS_REPLACED = re.compile(rf"(.*/)?{re.escape(_REPLACED)}\d+/([^/]+)", re.DOTALL)
 
 # A member's span, or why it cannot be read.
-Members = dict[str, Span | str]
+Members = dict[str, ByteRange | str]
 
 
 class _Link(NamedTuple):
@@ -62,7 +62,7 @@ class Archive:
         for name in dict.fromkeys(self._folders.get(folder, ())):
             yield Stat(name, "folder" if posixpath.join(folder, name) in self._folders else "file")
 
-    def span(self, path: str) -> Span:
+    def span(self, path: str) -> ByteRange:
         member = self.members.get(path[self._skipped :])
         if member is None:
             raise FileNotFoundError(errno.ENOENT, "no such file", path)
@@ -80,7 +80,7 @@ class Archive:
         return {name: [*keys, name] for name, keys in earlier.items()}
 
 
-def read_members(whole: Span, stream: BinaryIO) -> Members:
+def read_members(whole: ByteRange, stream: BinaryIO) -> Members:
     """Of the archive that has this span and these bytes."""
     start = stream.read(8)
     try:
@@ -93,7 +93,7 @@ def read_members(whole: Span, stream: BinaryIO) -> Members:
         raise _refusal(whole, f"the archive is truncated or damaged, or is no {kind}") from None
 
 
-def _keeping_repeats(listed: Iterable[tuple[str, Span | str]]) -> Members:
+def _keeping_repeats(listed: Iterable[tuple[str, ByteRange | str]]) -> Members:
     """The last member of a name has that name, as after unpacking."""
     members, replaced = Members(), Counter[str]()
     for key, member in listed:
@@ -105,17 +105,17 @@ def _keeping_repeats(listed: Iterable[tuple[str, Span | str]]) -> Members:
     return members
 
 
-def _refusal(whole: Span, cause: str) -> StorageError:
+def _refusal(whole: ByteRange, cause: str) -> StorageError:
     return StorageError(errno.EINVAL, cause, whole.holder)
 
 
-def _key(whole: Span, name: str) -> str:
+def _key(whole: ByteRange, name: str) -> str:
     if len(name) > _LONGEST_NAME:
         raise _refusal(whole, f"a member's name is over the limit of {_LONGEST_NAME:,} characters")
     return posixpath.normpath("/" + name.lstrip("/"))[1:]
 
 
-def _zip(whole: Span, stream: BinaryIO) -> Iterator[tuple[str, Span | str]]:
+def _zip(whole: ByteRange, stream: BinaryIO) -> Iterator[tuple[str, ByteRange | str]]:
     with zipfile.ZipFile(stream) as archive:
         entries = sorted(archive.infolist(), key=lambda entry: entry.header_offset)
         ends = [*(entry.header_offset for entry in entries), archive.start_dir][1:]
@@ -130,18 +130,18 @@ def _zip(whole: Span, stream: BinaryIO) -> Iterator[tuple[str, Span | str]]:
             yield key, _zip_member(whole, entry, end)
 
 
-def _zip_member(whole: Span, entry: zipfile.ZipInfo, end: int) -> Span | str:
+def _zip_member(whole: ByteRange, entry: zipfile.ZipInfo, end: int) -> ByteRange | str:
     if entry.flag_bits & _ENCRYPTED:
         return "the member is encrypted; unpack the archive"
     if entry.compress_type not in _ZIP_PACKINGS or stat.S_ISLNK(entry.external_attr >> 16):
         return "only stored and deflated files are read in place; unpack the archive"
     start, packing = entry.header_offset, _ZIP_PACKINGS[entry.compress_type]
     end = min(end, start + _MOST_ZIP_HEADER_BYTES + entry.compress_size)
-    return Span(whole.holder, whole.version, start, end, entry.file_size, packing, entry.CRC)
+    return ByteRange(whole.holder, whole.version, start, end, entry.file_size, packing, entry.CRC)
 
 
-def _tar(whole: Span, stream: BinaryIO) -> list[tuple[str, Span | str]]:
-    listed: list[tuple[str, Span | str | _Link]] = []
+def _tar(whole: ByteRange, stream: BinaryIO) -> list[tuple[str, ByteRange | str]]:
+    listed: list[tuple[str, ByteRange | str | _Link]] = []
     latest = Members()
     if whole.length % tarfile.BLOCKSIZE:  # spares the walk through all that is there
         raise ValueError
@@ -156,7 +156,7 @@ def _tar(whole: Span, stream: BinaryIO) -> list[tuple[str, Span | str]]:
                 latest[key] = "a sparse file cannot be read in place; unpack the archive"
                 listed.append((key, latest[key]))
             elif entry.isfile() and key:
-                latest[key] = Span(whole.holder, whole.version, start, start + size, size, Packing.TAR)
+                latest[key] = ByteRange(whole.holder, whole.version, start, start + size, size, Packing.TAR)
                 listed.append((key, latest[key]))
             elif entry.issym():
                 target = posixpath.join(posixpath.dirname(key), entry.linkname)

@@ -15,7 +15,7 @@ from augfeed_server.storage.rate_limit import RateLimit
 from augfeed_server.storage.store import (
     ABSENT,
     FOLDER,
-    Span,
+    ByteRange,
     Stamp,
     Stat,
     StorageError,
@@ -65,7 +65,7 @@ class Bucket:
         for name, stamp in self._listings[prefix].items():
             yield Stat(name, "folder" if stamp == FOLDER else "file")
 
-    def read_span(self, span: Span, start: int, end: int) -> bytes:
+    def read_span(self, span: ByteRange, start: int, end: int) -> bytes:
         if start == end:
             return b""
 

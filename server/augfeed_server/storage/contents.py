@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 
 import numpy as np
 
-from augfeed_augment.cpu.jit import Array, exact, helper, u64
+from augfeed_augment.cpu.jit import Array, helper, kernel, u64
 from augfeed_server.storage.store import Buffer, Contents, Extents
 
 WORD = 8
@@ -21,7 +21,7 @@ def digest_of(words: Array, length: int) -> int:
     return total
 
 
-@exact
+@kernel
 def _digest(words: Array, length: int) -> int:
     return digest_of(words, length)
 

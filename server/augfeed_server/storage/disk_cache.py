@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from augfeed_server.storage.private import create_file, make_folder
-from augfeed_server.storage.store import Span
+from augfeed_server.storage.store import ByteRange
 from augfeed_server.storage.urls import unescaped
 from augfeed_server.system.text import printable
 
@@ -46,7 +46,7 @@ class DiskCache:
                 self._owner.close()
             self._owner = None
 
-    def claim(self, spans: Iterable[Span]) -> None:
+    def claim(self, spans: Iterable[ByteRange]) -> None:
         """Names all that a feed may ask for."""
         with self._lock:
             if not self._owner:
@@ -68,7 +68,7 @@ class DiskCache:
                         if self._used > self._room:
                             self._remove(name, length)
 
-    def get(self, span: Span) -> memoryview | None:
+    def get(self, span: ByteRange) -> memoryview | None:
         try:
             with open(f"{self._folder}/{_name_of(span)}", "rb", buffering=0) as stream:  # noqa: PTH123
                 kept = memoryview(stream.read(_length_of(span)))
@@ -83,7 +83,7 @@ class DiskCache:
                 self._remove(_name_of(span), len(kept))
         return None
 
-    def put(self, span: Span, data: bytes) -> None:
+    def put(self, span: ByteRange, data: bytes) -> None:
         """Never fails."""
         size, path = _blocks(_length_of(span)), self._folder / _name_of(span)
         with self._lock:
@@ -143,13 +143,13 @@ class DiskCache:
             log.warning("cannot add to the disk cache in %s (%s); what it lacks is fetched", place, cause)
 
 
-def _name_of(span: Span) -> str:
+def _name_of(span: ByteRange) -> str:
     place = ascii((_VERSION, unescaped(span.holder), *span[1:4]))
     digest = hashlib.blake2b(place.encode(), digest_size=16).hexdigest()
     return f"{digest[:2]}/{digest[2:]}"
 
 
-def _length_of(span: Span) -> int:
+def _length_of(span: ByteRange) -> int:
     return span.end - span.start + _CRC_BYTES
 
 

@@ -10,9 +10,9 @@ import numpy as np
 from numba import types
 from numpy.typing import NDArray
 
-from augfeed_augment.cpu.jit import Array, exact, helper
+from augfeed_augment.cpu.jit import Array, helper, kernel
 from augfeed_server.storage.contents import WORD, digest_of, read_singly
-from augfeed_server.storage.store import ABSENT, Contents, Extents, Span, Stamp, Stat, changed
+from augfeed_server.storage.store import ABSENT, ByteRange, Contents, Extents, Stamp, Stat, changed
 
 # Python gives the GIL up and takes it again for each of these. From compiled code, many files cost it once.
 _open: Any = types.ExternalFunction("open", types.int32(types.uintp, types.int32))
@@ -61,7 +61,7 @@ class Files:
         with open(path, "rb", buffering=0) as stream:  # noqa: PTH123 - no Path is made for each sample
             return stream.readall()
 
-    def read_span(self, span: Span, start: int, end: int) -> bytes:
+    def read_span(self, span: ByteRange, start: int, end: int) -> bytes:
         with open(span.holder, "rb", buffering=512) as stream:  # noqa: PTH123
             stream.seek(start)
             data = stream.read(end - start)
@@ -101,7 +101,7 @@ def _now(timespec: Array) -> float:
     return float(timespec[0] + timespec[1] * 1e-9)
 
 
-@exact
+@kernel
 def _read_files(
     paths: Array,
     offsets: Array,

@@ -12,7 +12,7 @@ from typing import BinaryIO
 from augfeed_server.storage.disk_cache import DiskCache
 from augfeed_server.storage.files import stamp_of
 from augfeed_server.storage.private import create_file, make_folder
-from augfeed_server.storage.store import Span, number_of
+from augfeed_server.storage.store import ByteRange, number_of
 from augfeed_server.system.errors import SetupError
 from augfeed_server.system.resources import format_size
 from augfeed_server.system.text import printable
@@ -29,7 +29,7 @@ class Copies:
         self._needed: dict[Path, int] = {}  # the size of each source's copy, by its folder
         self._lock: int | None = None  # a file that every process with a copy in use holds
 
-    def get(self, source: Span, version: int, name: str, write: Callable[[BinaryIO], object]) -> Path:
+    def get(self, source: ByteRange, version: int, name: str, write: Callable[[BinaryIO], object]) -> Path:
         """Written once for each version of the source, and in place of the last. Raises OSError."""
         own = self.folder / f"{number_of(ascii((source.holder, source.start, name))):x}"
         path = own / f"{number_of(ascii((source, version))):x}-{name}"

@@ -10,25 +10,25 @@ from augfeed_server.storage.bucket import Bucket
 from augfeed_server.storage.contents import no_contents
 from augfeed_server.storage.disk_cache import DiskCache
 from augfeed_server.storage.files import Files, read_together, stamp_of
-from augfeed_server.storage.store import Buffer, Contents, Extents, Span, StorageError
+from augfeed_server.storage.store import Buffer, ByteRange, Contents, Extents, StorageError
 from augfeed_server.storage.texts import Texts
 from augfeed_server.storage.unpacking import unpack
 from augfeed_server.storage.urls import origin_of, shown
 
-NO_SPAN = Span("", 0, 0, 0, 0)  # for a file that the system opens by its name, or for none
+NO_SPAN = ByteRange("", 0, 0, 0, 0)  # for a file that the system opens by its name, or for none
 _HOLDER, _VERSION, _START, _END = range(4)
 
 
-class Spans(NamedTuple):
+class ByteRanges(NamedTuple):
     holders: Texts  # the first is ""
-    table: NDArray[np.int64]  # for each of the index's files a `Span`, with the number of its holder
+    table: NDArray[np.int64]  # for each of the index's files a `ByteRange`, with the number of its holder
 
     @classmethod
-    def of(cls, spans: Iterable[Span]) -> "Spans | None":
+    def of(cls, spans: Iterable[ByteRange]) -> "ByteRanges | None":
         """None if no file needs one."""
         holders = {"": 0}
         rows = ((holders.setdefault(span.holder, len(holders)), *span[1:]) for span in spans)
-        table: NDArray[Any] = np.fromiter(rows, np.dtype((np.int64, len(Span._fields))))
+        table: NDArray[Any] = np.fromiter(rows, np.dtype((np.int64, len(ByteRange._fields))))
         return cls(Texts.of(holders), table) if len(holders) > 1 else None
 
     def remote_bytes(self) -> int:
@@ -36,15 +36,15 @@ class Spans(NamedTuple):
         is_remote = np.array([bool(origin_of(holder)) for holder in self.holders])[self.table[:, _HOLDER]]
         return int((self.table[is_remote, _END] - self.table[is_remote, _START]).sum())
 
-    def span(self, row: int) -> Span:
+    def span(self, row: int) -> ByteRange:
         holder, *rest = self.table[row].tolist()
-        return Span(self.holders[holder], *rest)
+        return ByteRange(self.holders[holder], *rest)
 
 
 class SpannedFiles:
     """Implements `IndexedFiles`. A holder of another version is not read, so the version is the digest."""
 
-    def __init__(self, spans: Spans, cache: DiskCache | None) -> None:
+    def __init__(self, spans: ByteRanges, cache: DiskCache | None) -> None:
         self._spans, self._files = spans, Files()
         origins = [*map(origin_of, spans.holders)]
         self._buckets = {origin: Bucket(origin) for origin in set(origins) - {""}}
@@ -87,7 +87,7 @@ class SpannedFiles:
             if at not in failed and now[holders.item(at)] == versions.item(at):
                 yield places.item(at), buffer
 
-    def _fetch(self, span: Span) -> bytes | memoryview:
+    def _fetch(self, span: ByteRange) -> bytes | memoryview:
         if not (origin := origin_of(span.holder)):
             return self._files.read_span(span, span.start, span.end)
         if self._cache and (kept := self._cache.get(span)) is not None:

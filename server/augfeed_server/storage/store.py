@@ -39,7 +39,7 @@ class Packing(IntEnum):
     DEFLATED = 3
 
 
-class Span(NamedTuple):
+class ByteRange(NamedTuple):
     """Where a file's bytes lie."""
 
     holder: str  # a file on this machine or an object in a bucket
@@ -66,7 +66,7 @@ class Store(Protocol):
 class Holders(Store, Protocol):
     """A store that has bytes of its own."""
 
-    def read_span(self, span: Span, start: int, end: int) -> bytes:
+    def read_span(self, span: ByteRange, start: int, end: int) -> bytes:
         """These bytes of the span's holder. Raises `changed` if that has another version by now."""
 
 
@@ -103,7 +103,7 @@ def changed(holder: str) -> StorageError:
     return StorageError(0, "has changed since its labels were read: restart the feeder", holder)
 
 
-def version_within(span: Span, holder: Stamp) -> int:
+def version_within(span: ByteRange, holder: Stamp) -> int:
     """Of a file in an archive or a bucket. The stamp shows a holder whose old time was put back."""
     return hash((*span[1:], holder[3]))
 

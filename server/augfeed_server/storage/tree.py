@@ -14,7 +14,7 @@ from augfeed_server.storage.bucket import Bucket
 from augfeed_server.storage.files import Files
 from augfeed_server.storage.once import Once
 from augfeed_server.storage.rate_limit import MOST_WAIT_SECONDS
-from augfeed_server.storage.store import Holders, Span, Stamp, Stat, StorageError, version_within
+from augfeed_server.storage.store import ByteRange, Holders, Stamp, Stat, StorageError, version_within
 from augfeed_server.storage.unpacking import SpanStream
 from augfeed_server.storage.urls import ARCHIVE, origin_of
 
@@ -86,12 +86,12 @@ class Tree:
         store = self._store(folder := posixpath.normpath(folder))
         return store.repeats(folder) if isinstance(store, Archive) else {}
 
-    def span(self, path: str) -> Span:
+    def span(self, path: str) -> ByteRange:
         store, path = self._find(path)
         if isinstance(store, Archive):
             return store.span(path)
         _, length, version, _ = self._noted(path)
-        return Span(path, version, 0, length, length)
+        return ByteRange(path, version, 0, length, length)
 
     def open(self, path: str, buffer_bytes: int = _HEADER_BYTES) -> BinaryIO:
         if self.is_local(path):
@@ -173,7 +173,7 @@ class Tree:
                 if self.failure:  # zipfile takes a failed read for a damaged file
                     raise self.failure
 
-    def _read_span(self, span: Span, start: int, end: int) -> bytes:
+    def _read_span(self, span: ByteRange, start: int, end: int) -> bytes:
         return self._unless_failed(self._holders(span.holder).read_span, span, start, end)
 
     def _unless_failed(self, call: Callable[..., Result], *arguments: object) -> Result:

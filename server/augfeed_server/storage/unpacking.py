@@ -7,15 +7,15 @@ import zlib
 from collections.abc import Callable
 from typing import Any
 
-from augfeed_server.storage.store import Packing, Span
+from augfeed_server.storage.store import ByteRange, Packing
 
-ReadSpan = Callable[[Span, int, int], bytes]
+ReadSpan = Callable[[ByteRange, int, int], bytes]
 
 _ZIP_HEADER = struct.Struct("<4s22xHH")
 _USUAL_HEADER_BYTES = 1024
 
 
-def unpack(span: Span, packed: memoryview) -> bytes | memoryview:
+def unpack(span: ByteRange, packed: memoryview) -> bytes | memoryview:
     """Raises OSError for a member that is damaged."""
     if span.packing < Packing.STORED:
         return packed
@@ -29,17 +29,17 @@ def unpack(span: Span, packed: memoryview) -> bytes | memoryview:
     return data
 
 
-def _damaged(span: Span, cause: str) -> OSError:
+def _damaged(span: ByteRange, cause: str) -> OSError:
     return OSError(errno.EBADMSG, f"the member at byte {span.start:,} of the zip is damaged: {cause}")
 
 
-def _header_length(span: Span, packed: bytes | memoryview) -> int:
+def _header_length(span: ByteRange, packed: bytes | memoryview) -> int:
     if len(packed) < _ZIP_HEADER.size or packed[:4] != b"PK\3\4":
         raise _damaged(span, "it has no header")
     return _ZIP_HEADER.size + sum(_ZIP_HEADER.unpack_from(packed)[1:])
 
 
-def _unzipped(span: Span, packed: memoryview, most: int) -> bytes | memoryview:
+def _unzipped(span: ByteRange, packed: memoryview, most: int) -> bytes | memoryview:
     body = packed[_header_length(span, packed) :]
     if span.packing == Packing.STORED:
         return body[:most]
@@ -52,7 +52,7 @@ def _unzipped(span: Span, packed: memoryview, most: int) -> bytes | memoryview:
 class SpanStream(io.RawIOBase):
     """Reads only what is asked for. A deflated member is unpacked whole once more than its start is."""
 
-    def __init__(self, span: Span, read_span: ReadSpan) -> None:
+    def __init__(self, span: ByteRange, read_span: ReadSpan) -> None:
         self._span, self._read_span, self._position = span, read_span, 0
         self._whole: bytes | memoryview | None = None
         self._first = span.start if span.packing < Packing.STORED else None  # where the data starts

@@ -2,7 +2,7 @@ import cv2
 import numpy as np
 from google.protobuf import text_format
 
-from augfeed_augment.dispnet import COEFFICIENT_NAMES, Pair, PairAugmenter, Run
+from augfeed_augment.dispnet import COEFFICIENT_NAMES, PairAugmenter, Run, SourcePair
 from augfeed_augment.draws import sample_keys
 from augfeed_protos.v1.recipe_pb2 import PairRecipe
 
@@ -42,7 +42,7 @@ def draw(augmenter, count, size=(64, 96), iteration=1, seed=0):
 def render(augmenter, coefficients, pair, gpu=None):
     """A finished run of one pair, or of a list of them."""
     count = len(coefficients)
-    pairs = [pair] * count if isinstance(pair, Pair) else pair
+    pairs = [pair] * count if isinstance(pair, SourcePair) else pair
     size = augmenter.output_sizes(np.array([pairs[0].images[0].shape[:2]]))[0]
     floats = [
         np.full((count, channels, *size), np.nan, np.float32)

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from augfeed_augment.dispnet import COEFFICIENT_NAMES, Pair, PairAugmenter, apply_coefficients
+from augfeed_augment.dispnet import COEFFICIENT_NAMES, PairAugmenter, SourcePair, apply_coefficients
 from augfeed_augment.dispnet.plan import schedule_factor
 from augfeed_augment.recipes import load_recipe
 from tests import reference
@@ -43,7 +43,7 @@ def test_images(name, gpu):
     case = CASES[name]
     settings = f"image_scale: {case['input_scale']} second {{ max_multiplier: {case['max_multiplier']} }}"
     augmenter = augmenter_of(rest=settings, crop=(case["crop_width"], case["crop_height"]))
-    pairs = [Pair((image(source), image(source)), None) for source in case["inputs"]]
+    pairs = [SourcePair((image(source), image(source)), None) for source in case["inputs"]]
     run = render(augmenter, [[encode(**plain)] * 2 for plain in case["coeffs"]], pairs, gpu)
     np.testing.assert_allclose(run.second, ARRAYS[case["output"]], rtol=0, atol=2e-4 * case["max_multiplier"])
 
@@ -67,7 +67,7 @@ def test_truth(name, gpu):
     case = CASES[name]
     stereo, expected = case["kind"] == "disparity", ARRAYS[case["output"]]
     augmenter = augmenter_of(crop=(case["crop_width"], case["crop_height"]), stereo=stereo)
-    pair = Pair((image("left"), image("right")), ARRAYS[case["input"]].reshape(-1, 64, 96))
+    pair = SourcePair((image("left"), image("right")), ARRAYS[case["input"]].reshape(-1, 64, 96))
     run = render(augmenter, [[encode(**case["coeffs_first"]), encode(**case["coeffs_second"])]], pair, gpu)
     assert (run.valid[0, 0] == ~np.isnan(expected[0])).all()
     np.testing.assert_allclose(
@@ -85,7 +85,7 @@ def test_every_case_has_a_test():
 def test_a_mirrored_pair_has_the_originals_disparity_from_the_right_view(gpu):
     case = CASES["disparity_mirror"]
     expected, stored = ARRAYS[case["output"]][0], ARRAYS[case["input"]].reshape(1, 64, 96)
-    pair = Pair((image("left"), image("right")), np.zeros_like(stored), stored)
+    pair = SourcePair((image("left"), image("right")), np.zeros_like(stored), stored)
     run = render(augmenter_of(stereo=True), [[encode(**case["coeffs_first"])] * 2], pair, gpu)
     assert (run.valid[0, 0] == ~np.isnan(expected)).all()
     np.testing.assert_allclose(run.truth[0, 0], np.nan_to_num(expected), rtol=0, atol=1e-3)
@@ -93,7 +93,7 @@ def test_a_mirrored_pair_has_the_originals_disparity_from_the_right_view(gpu):
 
 def test_fixed_mean(gpu):
     case = CASES["mean_fixed"]
-    pairs = [Pair((image(source), image(source)), None) for source in case["calls"][0]]
+    pairs = [SourcePair((image(source), image(source)), None) for source in case["calls"][0]]
     run = render(augmenter_of(crop=(12, 8), mean=case["params"]["mean"]), np.zeros((2, 2, 42)), pairs, gpu)
     np.testing.assert_allclose(run.first, ARRAYS[case["output"]][0], rtol=0, atol=1e-5)
 

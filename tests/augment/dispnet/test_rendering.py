@@ -9,7 +9,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from augfeed_augment.devices import open_gpu
-from augfeed_augment.dispnet import Pair, PairAugmenter, apply_coefficients
+from augfeed_augment.dispnet import PairAugmenter, SourcePair, apply_coefficients
 from augfeed_augment.recipes import load_recipe
 from augfeed_protos.v1.dispnet_pb2 import AugmentationParameter
 from tests.augment.dispnet.helpers import EIGVEC, augmenter_of, draw, encode, render, texture, warp_error
@@ -25,7 +25,7 @@ def shifted_pair(u, v, channels):
     truth = np.broadcast_to(
         np.float32([-u] if channels == 1 else [u, v])[:, None, None], (channels, 120, 180)
     ).copy()
-    return Pair(views, truth, truth)
+    return SourcePair(views, truth, truth)
 
 
 def applied(image, device="cpu", seed=0, crop=(200, 120), **plain):
@@ -65,7 +65,7 @@ def test_flow_leads_from_first_to_second_on_the_real_flying_chairs_pair(real_sam
 
     change = f"change {{ rotate {{ spread: 0.15 }} zoom {{ exp: true spread: 0.2 }} {MIRRORS} }}"
     augmenter = augmenter_of(f"{MOVES} {MIRRORS} rotate {{ spread: 0.4 }}", change, crop=(320, 240))
-    run = render(augmenter, draw(augmenter, 12, (384, 512)), Pair(images, flow), gpu)
+    run = render(augmenter, draw(augmenter, 12, (384, 512)), SourcePair(images, flow), gpu)
     mirrors, _, _, angles, zooms = run.coefficients[..., :5].T
     assert set(mirrors[0]) == set(mirrors[1] - mirrors[0]) == {0, 1}
     assert min(np.ptp(angles[1] - angles[0]), np.ptp(zooms[1] - zooms[0])) > 0.15
@@ -90,7 +90,7 @@ def test_emitted_coefficients_reproduce_a_run(device, gpu):
     for name, mean in (("fog_amount", 0.4), ("fog_size", 20), ("motion_blur_size", 3)):
         getattr(recipe.first, name).mean = mean
     augmenter = PairAugmenter(recipe, stereo=False, training=True)
-    pairs = [Pair((texture(120, 180, n), texture(120, 180, n + 9) // 2), None) for n in range(3)]
+    pairs = [SourcePair((texture(120, 180, n), texture(120, 180, n + 9) // 2), None) for n in range(3)]
     run = render(augmenter, draw(augmenter, 3, (120, 180)), pairs, gpu)
     for side, served in enumerate((run.first, run.second)):
         images, vectors = [pair.images[side] for pair in pairs], run.coefficients[:, side]
@@ -106,8 +106,8 @@ def test_emitted_coefficients_reproduce_a_run(device, gpu):
         ("valid", np.zeros((1, 1, 4, 4), bool), "the valid mask must be bool of shape"),
         ("first", np.zeros((1, 3, 32, 48), np.float16), "outputs must be float32"),
         ("truth", np.zeros((1, 2, 32, 96), np.float32)[..., :48], "the served truth must be contiguous"),
-        ("pairs", [Pair((texture(64, 96),) * 2, np.zeros((2, 64, 96)))], "the truth must be float32"),
-        ("pairs", [Pair((texture(64, 96), texture(60, 96)), None)], "images must be uint8 of shape"),
+        ("pairs", [SourcePair((texture(64, 96),) * 2, np.zeros((2, 64, 96)))], "the truth must be float32"),
+        ("pairs", [SourcePair((texture(64, 96), texture(60, 96)), None)], "images must be uint8 of shape"),
     ],
 )
 def test_wrong_arrays_never_reach_a_kernel(field, wrong, message, gpu):
@@ -141,14 +141,16 @@ def test_stored_values_are_shifted_and_scaled_on_the_way_in_and_out(gpu):
 
 
 def test_a_pair_without_truth_has_no_valid_pixel(gpu):
-    run = render(augmenter_of(), np.zeros((1, 2, 42)), Pair(shifted_pair(0, 0, 2).images, None), gpu)
+    run = render(augmenter_of(), np.zeros((1, 2, 42)), SourcePair(shifted_pair(0, 0, 2).images, None), gpu)
     assert not run.valid.any()
     assert not run.truth.any()
 
 
 def test_noise_is_gaussian_and_independent(gpu):
     grey = np.full((260, 400, 3), 51, np.uint8)
-    run = render(augmenter_of(crop=(383, 256)), [[encode(noise=0.5)] * 2] * 2, Pair((grey, grey), None), gpu)
+    run = render(
+        augmenter_of(crop=(383, 256)), [[encode(noise=0.5)] * 2] * 2, SourcePair((grey, grey), None), gpu
+    )
     noise = (np.stack([run.first, run.second]).astype(np.float64) - 0.2) / 0.5
     assert [np.mean(noise**power) for power in (1, 2, 3, 4)] == pytest.approx([0, 1, 0, 3], abs=0.03)
     assert (np.abs(noise) > 3).mean() == pytest.approx(0.0027, abs=0.0002)
@@ -171,7 +173,7 @@ def test_fog_is_a_smooth_blend_toward_white(device):
 def test_fog_leaves_white_as_it_is_under_subtract(gpu):
     white = np.full((64, 96, 3), 255, np.uint8)
     augmenter = augmenter_of(rest="subtract: [51, 102, 153]")
-    run = render(augmenter, [[encode(fog_amount=1, fog_size=8)] * 2], Pair((white, white), None), gpu)
+    run = render(augmenter, [[encode(fog_amount=1, fog_size=8)] * 2], SourcePair((white, white), None), gpu)
     np.testing.assert_allclose(run.first[0].T, np.broadcast_to([0.8, 0.6, 0.4], (48, 32, 3)), atol=1e-6)
 
 
@@ -207,7 +209,7 @@ def test_the_devices_agree_on_a_preset(preset, cuda):
     truth = (
         np.random.default_rng(0).normal(0, 30, (1 if augmenter.stereo else 2, 540, 960)).astype(np.float32)
     )
-    pair = Pair((texture(540, 960), texture(540, 960, 1)), np.where(truth > 40, np.nan, truth))
+    pair = SourcePair((texture(540, 960), texture(540, 960, 1)), np.where(truth > 40, np.nan, truth))
     on_cpu, on_gpu = (
         render(augmenter, draw(augmenter, 2, (540, 960)), pair, gpu) for gpu in (None, open_gpu(cuda))
     )
@@ -242,7 +244,9 @@ def test_any_recipe_gives_finite_values_and_never_leaks_unknown_truth(gpu, first
     holes = flow.copy()
     holes[0, :, 20:25], holes[1, 10:15] = np.nan, np.nan
     coefficients = draw(augmenter, 3, (30, 40))
-    dense, sparse = (render(augmenter, coefficients, Pair(images, truth), gpu) for truth in (flow, holes))
+    dense, sparse = (
+        render(augmenter, coefficients, SourcePair(images, truth), gpu) for truth in (flow, holes)
+    )
     assert all(
         np.isfinite(values).all() for values in (coefficients, sparse.first, sparse.second, sparse.truth)
     )
@@ -254,7 +258,7 @@ def test_the_devices_measure_the_same_statistics(cuda):
     # Otherwise a sample would depend on which device had met its source first.
     augmenter, measured = augmenter_of(rest="subtract: [1, 2, 3, 40, 50, 60]"), [{}, {}]
     for gpu, found in zip((None, open_gpu(cuda)), measured, strict=True):
-        pair = Pair((texture(65, 97), texture(65, 97, 1)), None, measured=found)
+        pair = SourcePair((texture(65, 97), texture(65, 97, 1)), None, measured=found)
         render(augmenter, [[encode(col_angle=0.5)] * 2], pair, gpu)
     assert measured[0].keys() == {(0, 0), (1, 1)}
     np.testing.assert_equal(*measured)

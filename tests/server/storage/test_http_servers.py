@@ -15,7 +15,7 @@ from augfeed_server.sources.fetch import STALL_SECONDS
 from augfeed_server.storage import connections
 from augfeed_server.storage.bucket import Bucket
 from augfeed_server.storage.disk_cache import DiskCache
-from augfeed_server.storage.store import Span, number_of
+from augfeed_server.storage.store import ByteRange, number_of
 from augfeed_server.storage.urls import location
 from tests.feeders import SAMPLES, epochs
 from tests.harness.web_store import WebStore, response
@@ -88,7 +88,7 @@ def test_a_bucket_that_limits_requests_is_waited_for(tmp_path, web, monkeypatch)
         response("206 Partial", b"data", headers),
     ]
     web.intercept = lambda _: answers.pop(0)
-    assert Bucket("/s3:/b").read_span(Span("/s3:/b/k", number_of("4 v"), 0, 4, 4), 0, 4) == b"data"
+    assert Bucket("/s3:/b").read_span(ByteRange("/s3:/b/k", number_of("4 v"), 0, 4, 4), 0, 4) == b"data"
 
 
 def test_a_job_outlasts_a_rate_limit(data, feeder, serve, tmp_path, web):
@@ -167,7 +167,7 @@ def test_the_disk_cache_keeps_its_names(tmp_path, web):
     assert Bucket(origin).stamp(path)[2] == version
     name = hashlib.blake2b(f"(1, '{origin}/a+b', {version}, 0, 4)".encode(), digest_size=16).hexdigest()
     write(tmp_path / "cache" / name[:2] / name[2:], b"data\xad\xf3\xf3\x63")
-    assert DiskCache(tmp_path / "cache", 1).get(Span(path, version, 0, 4, 4)) == b"data"
+    assert DiskCache(tmp_path / "cache", 1).get(ByteRange(path, version, 0, 4, 4)) == b"data"
 
 
 def test_a_proxy_is_used(root, load, tmp_path, web, stack, monkeypatch):

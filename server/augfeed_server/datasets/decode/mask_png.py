@@ -6,7 +6,7 @@ import deflate
 import numpy as np
 from numpy.typing import NDArray
 
-from augfeed_augment.cpu.jit import Array, exact, helper, u64
+from augfeed_augment.cpu.jit import Array, helper, kernel, u64
 
 from .headers import Data
 from .png_chunks import header_and_stream
@@ -37,7 +37,7 @@ def decode_mask_png(data: Data, size: tuple[int, int], *, indices: bool) -> NDAr
     return np.asarray(pixels.view(f"u{8 // bits}").reshape(-1).take(out).view(np.uint8)[:, :width])
 
 
-@exact
+@kernel
 def _unfilter(rows: Array, out: Array) -> bool:
     """False for an unknown filter."""
     above = np.zeros(out.shape[1], np.uint8)

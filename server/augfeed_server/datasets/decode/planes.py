@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from augfeed_augment.cpu.jit import Array, exact, u64
+from augfeed_augment.cpu.jit import Array, kernel, u64
 from augfeed_augment.labels import DEPTH, LabelKind
 
 from .arrays import NPY_MAGIC
@@ -178,7 +178,7 @@ def _labels(keys: NDArray[Any], rules: PlaneRules) -> NDArray[np.uint8]:
     return plane
 
 
-@exact
+@kernel
 def _highest_from_255(values: Array) -> int:
     highest = np.uint8(0)
     for at in range(len(values)):
@@ -186,7 +186,7 @@ def _highest_from_255(values: Array) -> int:
     return int(highest)
 
 
-@exact
+@kernel
 def _look_up(keys: Array, table: Array, others: int, out: Array) -> int:
     """Returns where the first key lies that has no label, or -1. Each run of a key is looked up once."""
     label = -1

@@ -13,7 +13,7 @@ from numba import types
 from numba.core import cgutils
 from numpy.typing import NDArray
 
-from augfeed_augment.cpu.jit import Array, exact, u64
+from augfeed_augment.cpu.jit import Array, kernel, u64
 from augfeed_augment.cpu.simd import primitive
 from augfeed_augment.cpu.simd_memory import copy_bytes
 
@@ -110,7 +110,7 @@ def _unfilter(_: Any, number: Any, row: Any, above: Any, out: Any, step: Any) ->
     return types.void(types.intp, row, above, out, types.intp), generate
 
 
-@exact
+@kernel
 def _restore(rows: Array, picks: Array, out: Array) -> bool:
     """Fills `out`, (height, width, picks), with those bytes of each pixel. False for an unknown filter."""
     length, width = rows.shape[1] - 1, u64(out.shape[1])

@@ -3,7 +3,7 @@
 import deflate
 import numpy as np
 
-from augfeed_augment.cpu.jit import Array, exact, helper
+from augfeed_augment.cpu.jit import Array, helper, kernel
 from augfeed_augment.cpu.simd_memory import copy_bytes
 
 from .headers import PNG_MAGIC
@@ -22,7 +22,7 @@ def header_and_stream(data: memoryview) -> tuple[memoryview, memoryview]:
     return contents.data[:_HEADER_BYTES], contents.data[_HEADER_BYTES:]
 
 
-@exact
+@kernel
 def _join_chunks(data: Array) -> tuple[Array, int, int]:
     """The header and the stream, where the last chunk ends, and the CRC that all chunks together should have.
 

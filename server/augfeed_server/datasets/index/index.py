@@ -16,7 +16,7 @@ from augfeed_server.datasets.entries import Database, Task
 from augfeed_server.datasets.labels.boxes import Boxes
 from augfeed_server.datasets.labels.fields import FieldColumn
 from augfeed_server.datasets.problems import Problem
-from augfeed_server.storage.spans import Spans
+from augfeed_server.storage.spans import ByteRanges
 from augfeed_server.storage.texts import Texts
 
 # A pair's files, in the order of its row in `Index.files`.
@@ -57,7 +57,7 @@ class Index:
     problems: list[Problem]
     books: Books
     unreadable: dict[int, Problem]  # by sample
-    spans: Spans | None = None  # for each of `files`, if any lies in an archive or a bucket
+    spans: ByteRanges | None = None  # for each of `files`, if any lies in an archive or a bucket
 
     @cached_property
     def decoded_sizes(self) -> NDArray[np.int32]:

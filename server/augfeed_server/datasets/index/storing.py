@@ -24,7 +24,7 @@ from augfeed_server.datasets.labels.boxes import Boxes
 from augfeed_server.datasets.labels.columns import FORMS
 from augfeed_server.datasets.problems import Problem
 from augfeed_server.storage.private import create_file, make_folder
-from augfeed_server.storage.spans import Spans
+from augfeed_server.storage.spans import ByteRanges
 from augfeed_server.storage.store import Stamp, StorageError
 from augfeed_server.storage.texts import Texts
 from augfeed_server.system.text import printable
@@ -124,7 +124,7 @@ def _restore(stored: Any, texts: dict[str, Any]) -> Index:
         database=database and Database(database[0], tuple(database[1]), tuple(database[2])),
         problems=[*map(_problem_from, texts["problems"])],
         unreadable={at: _problem_from(stored) for at, stored in texts["unreadable"]},
-        spans=Spans(_column(stored, "holders"), stored["spans"]) if "spans" in stored else None,
+        spans=ByteRanges(_column(stored, "holders"), stored["spans"]) if "spans" in stored else None,
     )
 
 

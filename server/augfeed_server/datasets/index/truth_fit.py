@@ -26,7 +26,7 @@ from augfeed_server.datasets.decode.truth import (
 from augfeed_server.datasets.problems import Fault, counted
 from augfeed_server.datasets.reader import Listing, Pair, Request
 
-from .warping import Evidence, Reading, Warper
+from .warping import Correction, Evidence, Warper
 
 _PAIRS_SEEN = 5
 _ENOUGH_AGREEING = 2
@@ -38,18 +38,18 @@ _SWAP_VIEWS = "the left and right images are swapped; exchange their folders, or
 _UPSIDE_DOWN = "the truth is upside down; save it with its rows in the other order"
 # Each reading that is tried, with what it means and the way out.
 _STEREO_MISTAKES = {
-    Reading(of_second=True): _SWAP_VIEWS,
-    Reading(signs=(-1, -1)): f"{_SWAP_VIEWS}, and give the disparity of the true left view",
-    Reading(signs=(-1, -1), of_second=True): "the disparity is the right view's; give the left view's",
-    Reading(upside_down=True): _UPSIDE_DOWN,
+    Correction(of_second=True): _SWAP_VIEWS,
+    Correction(signs=(-1, -1)): f"{_SWAP_VIEWS}, and give the disparity of the true left view",
+    Correction(signs=(-1, -1), of_second=True): "the disparity is the right view's; give the left view's",
+    Correction(upside_down=True): _UPSIDE_DOWN,
 }
 _FLOW_MISTAKES = {
-    Reading(of_second=True): "the flow leads from the second frame to the first; exchange the two frames",
-    Reading(signs=(-1, -1)): "the flow points backward; save it negated",
-    Reading(signs=(-1, 1)): "u points left; save it negated",
-    Reading(signs=(1, -1)): "v points up; save it negated",
-    Reading(transposed=True): "u and v are swapped; save the horizontal flow first, or in a PNG as red",
-    Reading(upside_down=True): _UPSIDE_DOWN,
+    Correction(of_second=True): "the flow leads from the second frame to the first; exchange the two frames",
+    Correction(signs=(-1, -1)): "the flow points backward; save it negated",
+    Correction(signs=(-1, 1)): "u points left; save it negated",
+    Correction(signs=(1, -1)): "v points up; save it negated",
+    Correction(transposed=True): "u and v are swapped; save the horizontal flow first, or in a PNG as red",
+    Correction(upside_down=True): _UPSIDE_DOWN,
 }
 
 
@@ -164,9 +164,9 @@ def _judged(decoded: _Decoded, rules: TruthRules) -> _Finding:
     return _Finding(file, scale, confirmed=warper.confirms())
 
 
-def _other_readings(scale: Scale, rules: TruthRules) -> Iterator[Reading]:
+def _other_readings(scale: Scale, rules: TruthRules) -> Iterator[Correction]:
     factors = sorted({*_RESIZED, *(scale.divisor / usual for usual in _USUAL_SCALES)})
-    for mistake in (Reading(), *(_FLOW_MISTAKES if rules.flow else _STEREO_MISTAKES)):
+    for mistake in (Correction(), *(_FLOW_MISTAKES if rules.flow else _STEREO_MISTAKES)):
         yield from (mistake._replace(factor=factor) for factor in factors)
 
 
@@ -179,10 +179,14 @@ def _misfit_message(found: _Finding, seen: str, rules: TruthRules) -> str:
         size = f"{reading.factor:g} times too small" if reading.factor > 1 else size
         option = f"set the option {scale.option}={scale.divisor / reading.factor:g}"
         causes.append(f"its values are {size}; {option if scale.option else 'save them in pixels'}")
-    if not rules.flow and found.negative and mistake in (Reading(signs=(-1, -1)), Reading(of_second=True)):
+    if (
+        not rules.flow
+        and found.negative
+        and mistake in (Correction(signs=(-1, -1)), Correction(of_second=True))
+    ):
         sign = "negative" if rules.sign == "positive" else "positive"
         causes.append(f"its sign is the opposite; set the option disparity_sign={sign}")
-    elif mistake != Reading():
+    elif mistake != Correction():
         causes.append((_FLOW_MISTAKES if rules.flow else _STEREO_MISTAKES)[mistake])
     return (
         f"the {'flow' if rules.flow else 'disparity'} of {seen} does not fit the images: warped by it, they "

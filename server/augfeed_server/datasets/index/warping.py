@@ -28,7 +28,7 @@ _MOST_PATCHES = 0.7
 _NEARBY = np.array([(-3, 0), (3, 0), (0, -3), (0, 3)], np.float32)[..., None]
 
 
-class Reading(NamedTuple):
+class Correction(NamedTuple):
     """How the served truth would have to change."""
 
     factor: float = 1
@@ -41,7 +41,7 @@ class Reading(NamedTuple):
 class Evidence(NamedTuple):
     """Median correlations, where the two readings differ."""
 
-    reading: Reading
+    reading: Correction
     correlation: float
     served_correlation: float
 
@@ -49,7 +49,7 @@ class Evidence(NamedTuple):
 class _Warp(NamedTuple):
     motion: Floats  # (2, patches), across and down
     mismatch: Floats  # NaN for a patch that is flat, or that leaves the image
-    reading: Reading
+    reading: Correction
 
 
 class _Win(NamedTuple):
@@ -76,14 +76,14 @@ class Warper:
         self._points, values = points[:, textured], truth[:, rows[textured], columns[textured]]
         self._motion = values if len(truth) == 2 else np.concatenate([-values, 0 * values])
         self._sources: dict[tuple[bool, bool], Floats] = {}
-        self._served, self._still = self._warp(Reading()), self._warp(Reading(0))
+        self._served, self._still = self._warp(Correction()), self._warp(Correction(0))
 
     def confirms(self) -> bool:
         """Whether the served truth fits far better than half or twice as much."""
-        rivals = (self._warp(Reading(factor)) for factor in (0.5, 2))
+        rivals = (self._warp(Correction(factor)) for factor in (0.5, 2))
         return all(_beats(self._served, rival) for rival in rivals)
 
-    def far_better(self, readings: Iterable[Reading]) -> Evidence | None:
+    def far_better(self, readings: Iterable[Correction]) -> Evidence | None:
         """The best of the readings that fit far better than the served one; of equals, the first."""
         found = []
         for warp in map(self._warp, readings):
@@ -119,7 +119,7 @@ class Warper:
         patches = cv2.remap(self._images[image], across, down, cv2.INTER_LINEAR, None, cv2.BORDER_REPLICATE)
         return np.asarray(patches, np.float32)
 
-    def _warp(self, reading: Reading) -> _Warp:
+    def _warp(self, reading: Correction) -> _Warp:
         motion = self._motion[::-1] if reading.transposed else self._motion
         with np.errstate(over="ignore"):
             motion = motion * np.array(reading.signs, np.float32)[:, None] * np.float32(reading.factor)
@@ -132,11 +132,11 @@ class Warper:
         mismatch[inside] = 1 - self._correlations(self._sources[key][inside], reading, targets[:, inside])
         return _Warp(motion, mismatch, reading)
 
-    def _starts(self, reading: Reading) -> Floats:
+    def _starts(self, reading: Correction) -> Floats:
         across, down = self._points
         return np.stack([across, self._height - 1 - down]) if reading.upside_down else self._points
 
-    def _correlations(self, sources: Floats, reading: Reading, targets: Floats) -> Floats:
+    def _correlations(self, sources: Floats, reading: Correction, targets: Floats) -> Floats:
         found = _normalised(self._patches(not reading.of_second, targets))
         return np.asarray(np.einsum("ij,ij->i", sources, np.nan_to_num(found)))
 

@@ -20,9 +20,9 @@ from augfeed_server.storage.spans import NO_SPAN
 from augfeed_server.storage.store import (
     ABSENT,
     Buffer,
+    ByteRange,
     Extents,
     IndexedFiles,
-    Span,
     number_of,
     version_within,
 )
@@ -156,7 +156,7 @@ class TruthHashes:
             map(number_of, map(ascii, zip(rows, self.index.versions.tolist(), strict=True))), np.int64
         )
 
-    def _span(self, row: int) -> Span:
+    def _span(self, row: int) -> ByteRange:
         return self.index.spans.span(row) if self.index.spans else NO_SPAN
 
     def _hash(self, row: int, buffer: Buffer, digest: int) -> int:

@@ -16,7 +16,7 @@ from augfeed_server.datasets.reader import Code, Listing, Reader, Request
 
 from .box_formats import convert_boxes
 from .class_numbers import NO_CLASS, name_classes
-from .csv_rows import COLUMNS_OPTION, Rows, class_like_column
+from .csv_rows import COLUMNS_OPTION, RowParser, class_like_column
 from .csv_table import Heading, Table, find_heading, names_boxes
 from .fields import roles_of, unused_labels
 
@@ -59,7 +59,7 @@ def read(request: Request) -> Listing:
     if not has_class and not _given_columns(request) and (column := class_like_column(table)):
         cause = f"no column is named class or label, but {quoted(column)} seems to hold one"
         raise Fault(file, f"{cause}; {COLUMNS_OPTION}, where any other name leaves a column unused")
-    rows = Rows(table, with_fields=FIELDS.name in request.kinds)
+    rows = RowParser(table, with_fields=FIELDS.name in request.kinds)
     by_split = rows.entries(has_splits)
     if has_splits:
         split = pick_split(request, by_split)

@@ -55,7 +55,7 @@ class _Tag(NamedTuple):
     has_score: bool
 
 
-class Rows:
+class RowParser:
     def __init__(self, table: Table, *, with_fields: bool) -> None:
         self._table, self._file, self._names = table, table.file, table.heading.names
         self._roles = roles = roles_of(self._names)

@@ -32,7 +32,7 @@ _IMAGES_AT_ONCE = 16
 _RECORDS_AT_ONCE = 1024
 
 
-class _Columns(NamedTuple):
+class _ColumnPaths(NamedTuple):
     """By their paths in the file, such as image.bytes."""
 
     image: str  # "" if the rows only name their images
@@ -125,7 +125,7 @@ def _opened(disk: Disk, file: Path) -> Iterator[Any]:
             raise Fault(file, f"not a readable Parquet file: {str(error)[:200]}") from None
 
 
-def _columns(table: Any, file: Path) -> _Columns:
+def _columns(table: Any, file: Path) -> _ColumnPaths:
     leaves = [table.schema.column(at) for at in range(table.metadata.num_columns)]
     of_bytes = [
         leaf.path for leaf in leaves if (leaf.physical_type, leaf.logical_type.type) == ("BYTE_ARRAY", "NONE")
@@ -148,7 +148,7 @@ def _columns(table: Any, file: Path) -> _Columns:
     class_label = None
     with suppress(ValueError, RecursionError):
         class_label = class_label_in(json.loads((table.schema_arrow.metadata or {}).get(b"huggingface", b"")))
-    return _Columns(image, labels, sorted(others), class_label)
+    return _ColumnPaths(image, labels, sorted(others), class_label)
 
 
 def _tops(table: Any) -> tuple[str, ...]:
@@ -156,7 +156,7 @@ def _tops(table: Any) -> tuple[str, ...]:
 
 
 def _entries(
-    table: Any, columns: _Columns, file: Path, before: int, objects: Objects
+    table: Any, columns: _ColumnPaths, file: Path, before: int, objects: Objects
 ) -> Iterator[PendingEntry]:
     """A sample is named after its image's path, or else its id, or else its place in the split."""
     batches = table.iter_batches(_RECORDS_AT_ONCE, columns=columns.labels, use_threads=False)
@@ -172,7 +172,7 @@ def _entries(
 
 
 def _find_images(
-    entries: list[PendingEntry], columns: _Columns, file: Path, split: str, request: Request
+    entries: list[PendingEntry], columns: _ColumnPaths, file: Path, split: str, request: Request
 ) -> None:
     """A row without the bytes of its image names a file."""
     packed: set[str] = set()

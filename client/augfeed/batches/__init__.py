@@ -1,0 +1,1 @@
+"""From rows to a batch: its memory, normalising and padding."""

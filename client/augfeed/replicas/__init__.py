@@ -1,0 +1,1 @@
+"""The feeders of one job: finding them, sharing out the work, and leaving those that hang."""

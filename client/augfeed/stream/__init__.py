@@ -1,0 +1,1 @@
+"""A job's streams, and the order in which their batches reach the trainer."""

@@ -1,0 +1,1 @@
+"""Chooses and checks the GPUs."""

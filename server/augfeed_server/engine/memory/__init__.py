@@ -1,0 +1,1 @@
+"""The queue's memory, and how feeds share it."""
