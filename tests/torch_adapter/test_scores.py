@@ -9,11 +9,12 @@ from pycocotools import mask as rle
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
-from augfeed import OptionError
+from augfeed import Loader, OptionError
 from augfeed.scores import coco_scores
 from augfeed.torch import FeedDataset
 from tests.client.painted import IMAGES, image_id
 from tests.client.painted import masks as painted_masks
+from tests.client.painted import write as write_painted
 from tests.torch_adapter import scored
 
 PRESETS = ("ssd300", "ssd512", "ssdlite", "detr", "rtdetr", "yolox", "lsj")
@@ -121,8 +122,13 @@ def test_a_coco_datasets_own_file_scores(validation, scored_feeder, name, option
         assert against_file(path, mislabelled) == 0
 
 
-def test_box_arrays_have_a_subsets_boxes_without_its_crowds(painted):
-    loader = painted(subset="2:", background=False)
+def test_box_arrays_have_a_subsets_boxes_without_its_crowds(tmp_path, serve, stack):
+    write_painted(tmp_path / "coco")
+    labels = json.loads((file := tmp_path / "coco/instances.json").read_text())
+    labels["annotations"][7]["iscrowd"] = 1
+    file.write_text(json.dumps(labels))
+    feeder = serve(file, "--recipe", "rtdetr", "--workers", 1)
+    loader = stack.enter_context(Loader(feeder.address, subset="2:", background=False))
     truth, arrays = loader.coco_ground_truth(), loader._scoring.box_arrays()
     objects = [each for each in truth["annotations"] if not each["iscrowd"]]
     assert 0 < len(objects) < len(truth["annotations"])

@@ -43,7 +43,7 @@ def test_probes_answer_while_feeds_open_and_are_ready_only_after(data, tmp_path,
     assert health(channel) == {"NOT_SERVING"}
     assert b"augfeed_ready 0" in get(url, "/metrics")[1]
     bearer = f"Bearer {eventually(lambda: token_files.find(address))}"
-    assert "not serving" in json.loads(get(url, "/status.json", Authorization=bearer)[1])["verdict"]
+    assert "is starting" in json.loads(get(url, "/status.json", Authorization=bearer)[1])["verdict"]
     assert subprocess.run([sys.executable, HEALTHCHECK], env=env).returncode == 1
     with pytest.raises(grpc.RpcError, match="still opening") as refusal:
         FeederStub(channel).Describe(pb.DescribeRequest(), 30)
