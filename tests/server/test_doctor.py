@@ -8,7 +8,6 @@ from pathlib import Path
 
 from augfeed_augment.devices import open_gpu
 from augfeed_augment.gpu import Launch
-from augfeed_augment.labels import LABEL_KINDS
 from augfeed_server.commands.feeder import Settings, run_feeder
 from augfeed_server.doctor.feeders import write_feeds
 from augfeed_server.feeds.config import read_config
@@ -68,10 +67,8 @@ def test_its_feeds_launch_every_kernel(cuda, tmp_path, monkeypatch):
 
     monkeypatch.setattr(Launch, "run", noting)
     settings = Settings("127.0.0.1:0", "off", cuda, queue_memory=128 << 20, state_dir=tmp_path / "state")
-    # No dataset can reach that kernel unless the table of labels has a kind for it.
-    unreachable = set() if any(kind.moves == "nearest" for kind in LABEL_KINDS.values()) else {"move_plane"}
     with run_feeder(read_config(write_feeds(tmp_path, for_gpus=True)), settings):
-        assert launched == gpu.kernels.keys() - unreachable  # by the start-up comparison alone
+        assert launched == gpu.kernels.keys()  # by the start-up comparison alone
 
 
 def test_wrong_kernels_fail(cuda_on_cpu):

@@ -61,7 +61,8 @@ def _kernels(gpu: Feeder, cpu: Feeder) -> str:
     # The eigen step jumps where a length crosses its threshold, so rounding can move a rare pixel far.
     units = np.quantile(_differences(gpu, cpu, "dispnet"), 0.9999)
     # One step may magnify the rounding of another, so here only the mean is bounded.
-    mean = max(_differences(gpu, cpu, feed, dtype="uint8").mean() for feed in ("steps", "dense", "sparse"))
+    of_steps = "steps", "semantic", "dense", "sparse"
+    mean = max(_differences(gpu, cpu, feed, dtype="uint8").mean() for feed in of_steps)
     detail = (
         f"labels and truth equal the CPU's; images differ by at most {levels:g} (SSD), by {units:.1g} "
         f"in 99.99% of values (DispNet), and by {mean:.1g} on average (steps)"

@@ -33,6 +33,7 @@ train:
 """
 _DISPNET = "{preset: dispnet, train: {pair: {first: {crop_width: 256, crop_height: 128}}}}"
 _RAFT = "{preset: raft-stereo, size: [160, 96]}"
+_SEGFORMER = "{preset: segformer, size: 96}"
 
 
 def write_feeds(folder: Path, *, for_gpus: bool) -> Path:
@@ -41,16 +42,19 @@ def write_feeds(folder: Path, *, for_gpus: bool) -> Path:
     feeds = {"jpeg": _feed("ssd300", "jpeg")}
     if for_gpus:
         shutil.copytree(folder / "jpeg", folder / "photos")
-        for file in map(str, (folder / "photos").rglob("*.jpg")):
+        scenes.write_semantic(folder / "maps", _PHOTOS)
+        for file in (str(file) for name in ("photos", "maps") for file in (folder / name).rglob("*.jpg")):
             cv2.imwrite(file, cv2.imread(file), [cv2.IMWRITE_JPEG_PROGRESSIVE, 1])  # type: ignore[arg-type]
         _write_polygons(folder / "photos", folder / "polygons")
         scenes.write_stereo(folder / "pairs", 1, size=(180, 320))
-        for name, recipe in {"steps": _STEPS, "dispnet": _DISPNET, "raft": _RAFT}.items():
+        recipes = {"steps": _STEPS, "dispnet": _DISPNET, "raft": _RAFT, "segformer": _SEGFORMER}
+        for name, recipe in recipes.items():
             (folder / f"{name}.yaml").write_text(recipe)
         compared = {
             "ssd": _feed("ssd300", "photos"),
             "dispnet": _feed("dispnet.yaml", "pairs"),
             "steps": _feed("steps.yaml", "polygons"),
+            "semantic": _feed("segformer.yaml", "maps"),
             "dense": _feed("raft.yaml", "pairs"),
             "sparse": _feed("raft.yaml", "pairs", sparse="true"),
         }
