@@ -1,4 +1,4 @@
-"""Remakes the pictures of the manual's recipes with the real augmenters.
+"""Remakes the pictures of the manual's recipes with their own programs.
 
 python docs/make_pictures.py [FOLDER]
 """

@@ -3,10 +3,11 @@
 import numpy as np
 from google.protobuf import text_format
 
-from augfeed_augment.dispnet import PairAugmenter, Run, SourcePair
 from augfeed_augment.draws import sample_keys
+from augfeed_augment.program import Annotations, PixelTable, Positions
+from augfeed_augment.programs import build_program
 from augfeed_augment.recipes import load_recipe
-from augfeed_protos.v1.recipe_pb2 import PairRecipe
+from augfeed_protos.v1.recipe_pb2 import PairRecipe, Recipe
 from augfeed_server.drawing.labels import colour_disparity, colour_flow
 
 EIGVEC = list(load_recipe("dispnet").pair.first.chromatic_eigvec)
@@ -14,27 +15,39 @@ DISPNET_CROP = "crop_width: 768 crop_height: 384"
 CROP = "crop_width: 360 crop_height: 260"
 
 
+def planned(recipe, task, size, *, count=1, seed=0, iteration=1, mean=(0, 0, 0)):
+    """The recipe's program for one source of this size, and its plan for so many samples."""
+    known = Annotations(task, ["pair"], np.int32([size]), None, frozenset(["right_disparity"]))
+    mean, zeros = np.float32(mean).reshape(3, 1, 1), np.zeros(count, np.int64)
+    program = build_program(Recipe(batch_size=1, pair=recipe), known, training=True, mean=mean)
+    at = Positions(sample_keys(seed, zeros, np.arange(count)), zeros, zeros + iteration - 1)
+    return program, program.plan(at, program.sources(at, zeros), known)
+
+
+def table(arrays, size):
+    return PixelTable(
+        np.array([[0 if each is None else each.ctypes.data for each in arrays]]), np.int32([size])
+    )
+
+
 class Scene:
     """The first pair of a dataset."""
 
     def __init__(self, dataset):
-        self.stereo = dataset.task == "stereo"
+        self.task, self.stereo = dataset.task, dataset.task == "stereo"
         dataset = dataset.reading(["right_disparity"] * self.stereo)
         sample = dataset.decode(0, dataset.read(0))
-        self.pair = SourcePair(sample.images, sample.truth, sample.labels.get("right_disparity"))
+        self.parts = *sample.images, sample.truth, sample.labels.get("right_disparity")
 
-    def render(self, recipe, *, seed=0, iteration=1, mean=(0, 0, 0), lift=0):
+    def render(self, recipe, *, lift=0, **options):
         """Both views, with `lift` added, and the truth."""
-        augmenter = PairAugmenter(recipe, stereo=self.stereo, training=True, mean=mean)
-        keys = sample_keys(seed, np.zeros(1, np.int64), np.zeros(1, np.int64))
-        sizes = np.array([self.pair.images[0].shape[:2]])
-        size = augmenter.output_sizes(sizes)[0]
-        floats = [np.empty((1, channels, *size), np.float32) for channels in (3, 3, 1 if self.stereo else 2)]
-        valid = np.empty((1, 1, *size), bool)
-        run = Run(keys, augmenter.plan(keys, sizes, iteration), [self.pair], *floats, valid)
-        augmenter.render([run])
-        views = np.concatenate([run.first, run.second]).transpose(0, 2, 3, 1)
-        truth = colour_disparity(run.truth[0, 0], valid) if self.stereo else colour_flow(run.truth[0], valid)
+        program, plan = planned(recipe, self.task, size := self.parts[0].shape[:2], **options)
+        first, second, truth, valid = planes = [
+            np.empty(spec.shape, spec.dtype) for spec in program.outputs[:4]
+        ]
+        program.render(plan, table(self.parts, size), table(planes, plan.sizes[0]), None)
+        views = np.stack([first, second]).transpose(0, 2, 3, 1)
+        truth = colour_disparity(truth[0], valid) if self.stereo else colour_flow(truth, valid)
         return *np.clip(255 * (views + lift), 0, 255).astype(np.uint8), truth
 
     def fixed(self, **values):
@@ -133,9 +146,9 @@ def draws(*_):
 
 def histogram(recipe, iteration=1, count=100_000):
     """Of the planner's brightness draws, from -0.8 to 0.8."""
-    keys = sample_keys(0, np.zeros(count, np.int64), np.arange(count))
-    augmenter = PairAugmenter(recipe, stereo=False, training=True)
-    drawn = augmenter.plan(keys, np.tile([384, 512], (count, 1)), iteration)[:, 0, 7]
+    drawn = planned(recipe, "flow", (384, 512), count=count, iteration=iteration)[1].draws["coefficients"][
+        :, 0, 7
+    ]
     counts = np.histogram(drawn, 43, (-0.8, 0.8))[0].repeat(4)
     bars = np.arange(90, 0, -1)[:, None] <= np.ceil(84 * np.sqrt(counts / counts.max()))
     return np.where(bars[..., None], (170, 100, 40), (245, 245, 245)).astype(np.uint8)

@@ -6,6 +6,8 @@ from google.protobuf import text_format
 from augfeed_augment.draws import sample_keys
 from augfeed_augment.recipes import load_recipe
 from augfeed_augment.ssd import SsdAugmenter
+from augfeed_augment.ssd.boxes import follow_boxes
+from augfeed_augment.ssd.plan import draw_plans
 from augfeed_protos.v1.recipe_pb2 import DetectionRecipe
 from augfeed_server.drawing.labels import draw_boxes
 
@@ -33,7 +35,8 @@ class Scene:
         """`decisions` replace the plan's draws, to show the ends of a range."""
         augmenter, corners = SsdAugmenter(recipe, training=training), self.boxes.corners
         keys = sample_keys(seed, np.zeros(1, np.int64), np.zeros(1, np.int64))
-        plans = augmenter.plan(keys, np.array([self.image.shape[:2]]), corners, self.spans)
+        samples = keys, np.int32([self.image.shape[:2]]), corners, self.spans
+        plans = draw_plans(augmenter.settings, augmenter.samplers, augmenter.interpolations, *samples)
         for name, value in decisions.items():
             plans[name] = value
         out = np.empty((augmenter.channels, *augmenter.locate(plans)[0][0]), augmenter.dtype)
@@ -45,7 +48,7 @@ class Scene:
         pixels = np.broadcast_to(out, (3, *out.shape[1:])).transpose(1, 2, 0).astype(np.uint8, order="C")
         if not boxes:
             return pixels
-        kept, rows, _ = augmenter.boxes(plans, corners, self.spans)
+        kept, rows, _ = follow_boxes(augmenter.settings, plans, corners, self.spans)
         return draw_boxes(pixels, kept, self.boxes.labels[rows], self.classes, self.boxes.difficult[rows])
 
 

@@ -1,4 +1,4 @@
-"""Programs, as the server uses them. The families' own tests hold the augmenters to the originals."""
+"""Programs, as the server uses them. The families' own tests hold them to the originals."""
 
 from types import SimpleNamespace
 
@@ -6,13 +6,15 @@ import numpy as np
 import pytest
 
 from augfeed_augment.addresses import launch_on, output_address, source_address
-from augfeed_augment.dispnet import PairAugmenter, Run, SourcePair, statistics
+from augfeed_augment.dispnet import statistics
 from augfeed_augment.draws import sample_keys
 from augfeed_augment.program import Annotations, PixelTable, Positions, UnfitError
 from augfeed_augment.programs import build_program, requirements_of
 from augfeed_augment.recipes import load_recipe
 from augfeed_augment.ssd import SsdAugmenter
-from tests.augment.ssd.helpers import texture
+from augfeed_augment.ssd.boxes import follow_boxes
+from tests.augment.dispnet.helpers import Pairs, SourcePair, render
+from tests.augment.ssd.helpers import plans_of, texture
 
 SIZES = np.int32([[60, 90], [75, 70], [64, 96]])
 IMAGES = [(texture(*size, n), texture(*size, n + 9) // 2) for n, size in enumerate(SIZES)]
@@ -71,9 +73,9 @@ def test_ssd_gives_what_its_augmenter_gives(noisy, gpu):
 
     augmenter = SsdAugmenter(recipe.detection, training=True)
     spans, expected = np.column_stack((BOXES.offsets[ids], BOXES.offsets[ids + 1])), np.empty_like(images)
-    plans = augmenter.plan(keys, SIZES[ids], BOXES.corners, spans)
+    plans = plans_of(augmenter, keys, SIZES[ids], BOXES.corners, spans)
     augmenter.render(plans, [IMAGES[n][0] for n in ids], expected, gpu)
-    corners, rows, owners = augmenter.boxes(plans, BOXES.corners, spans)
+    corners, rows, owners = follow_boxes(augmenter.settings, plans, BOXES.corners, spans)
     assert set(rows) == {0, 1, 2}
     np.testing.assert_equal(images, expected)
     np.testing.assert_equal(plan.draws, {f"plans.{name}": plans[name] for name in plans.dtype.names})
@@ -96,7 +98,7 @@ def test_each_dispnet_block_is_its_own_run_whatever_is_kept(most_kept, gpu, monk
     program = build_program(
         recipe, annotations("stereo"), training=True, mean=np.zeros((3, 1, 1), np.float32)
     )
-    augmenter = PairAugmenter(recipe.pair, stereo=True, training=True)
+    pairs = Pairs(recipe.pair, stereo=True)
     for _ in range(2):
         keys, ids, plan, planes = serve(
             program, "stereo", np.ravel([[2 * n, 2 * n + 1] for n in blocks]), gpu
@@ -104,13 +106,14 @@ def test_each_dispnet_block_is_its_own_run_whatever_is_kept(most_kept, gpu, monk
         assert set(plan.draws["coefficients"][:, 0, 0]) == {0, 1}
         for n, block in enumerate(blocks):
             own = slice(2 * n, 2 * n + 2)
-            coefficients = augmenter.plan(keys[own], SIZES[ids[own]], block + 1)
-            expected = [np.empty_like(plane[own]) for plane in planes]
-            pairs = [SourcePair(IMAGES[source], *TRUTHS[source]) for source in ids[own]]
-            (to_source,) = augmenter.render([Run(keys[own], coefficients, pairs, *expected)], gpu)
-            np.testing.assert_equal([plane[own] for plane in planes], expected)
-            np.testing.assert_equal(plan.draws["coefficients"][own], coefficients)
-            np.testing.assert_equal(plan.labels["to_source"][own], to_source)
+            _, drawn = pairs.plan(SIZES[ids[own]], 1, block + 1, keys[own])
+            sources = [SourcePair(IMAGES[source], *TRUTHS[source]) for source in ids[own]]
+            run = render(pairs, drawn.draws["coefficients"], sources, gpu, keys[own])
+            np.testing.assert_equal(
+                [plane[own] for plane in planes], [run.first, run.second, run.truth, run.valid]
+            )
+            np.testing.assert_equal(plan.draws["coefficients"][own], run.coefficients)
+            np.testing.assert_equal(plan.labels["to_source"][own], drawn.labels["to_source"])
 
 
 def test_a_recipe_that_does_not_fit_is_refused():

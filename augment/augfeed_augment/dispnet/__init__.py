@@ -1,7 +1,6 @@
 """The augmentation that DispNet and FlowNet were trained with."""
 
-from augfeed_augment.dispnet.augmenter import PairAugmenter, Run, SourcePair
 from augfeed_augment.dispnet.coefficients import NAMES as COEFFICIENT_NAMES
 from augfeed_augment.dispnet.received import apply_coefficients
 
-__all__ = ["COEFFICIENT_NAMES", "PairAugmenter", "Run", "SourcePair", "apply_coefficients"]
+__all__ = ["COEFFICIENT_NAMES", "apply_coefficients"]

@@ -6,10 +6,11 @@ from numpy.typing import NDArray
 from augfeed_augment.addresses import launch_on
 from augfeed_augment.cpu.jit import Array, kernel
 from augfeed_augment.dispnet import statistics
-from augfeed_augment.dispnet.augmenter import PairAugmenter
+from augfeed_augment.dispnet.coefficients import MIRROR
 from augfeed_augment.dispnet.jobs import locate
-from augfeed_augment.dispnet.plan import draw_coefficients
+from augfeed_augment.dispnet.plan import compile_layers, draw_coefficients
 from augfeed_augment.dispnet.rendering import Samples, render
+from augfeed_augment.dispnet.settings import compile_settings
 from augfeed_augment.family import TO_SOURCE, VIEWS, digest, own_sources, require_crop_fits, require_sizes
 from augfeed_augment.gpu import Gpu
 from augfeed_augment.labels import RIGHT_DISPARITY, TRUTH_OF
@@ -54,14 +55,29 @@ class DispNetProgram:
         if mean is None:
             mean = np.resize(np.array(pair.first.mean, np.float32), (3, 1, 1))
         per_channel = mean.shape[1:] == (1, 1)
-        subtracted = mean.ravel().tolist() if per_channel else (0, 0, 0)
-        self._augmenter = augmenter = PairAugmenter(pair, stereo=stereo, training=training, mean=subtracted)
-        sizes = augmenter.output_sizes(annotations.sizes)
-        self._require_fit(annotations, sizes, mean)
+        subtracted = mean.ravel() if per_channel else np.zeros(3)
+        self._settings = compile_settings(pair, stereo=stereo, mean=subtracted)
+        self._layers = compile_layers(pair, training=training)
+        crops = bool((crop := self._settings["crop"][0, ::-1]).all())
+        swaps_views = stereo and crops and bool(self._layers["generators"][0, MIRROR]["kind"])
+        if swaps_views and RIGHT_DISPARITY.name not in annotations.kinds:
+            raise UnfitError(
+                "mirroring a stereo pair needs the right view's disparity, which this dataset lacks: "
+                "remove `mirror`"
+            )
+        if crops:
+            require_crop_fits(crop, annotations.sizes, annotations.names)
+            sizes = np.broadcast_to(crop, annotations.sizes.shape)
+        else:
+            sizes = -(-annotations.sizes // pair.pad_to_multiple) * pair.pad_to_multiple
+        if not per_channel and (sizes != mean.shape[1:]).any():
+            raise UnfitError(
+                "the mean image does not have the size of every output: set `mean_per_pixel: false`"
+            )
         self._kept = statistics.empty_table(min(len(sizes), statistics.MOST_KEPT))
 
         truth = TRUTH_OF[annotations.task]
-        self.needs = frozenset([truth.name, *[RIGHT_DISPARITY.name] * augmenter.swaps_views])
+        self.needs = frozenset([truth.name, *[RIGHT_DISPARITY.name] * swaps_views])
         (first, second), size = VIEWS[annotations.task], sizes.max(axis=0).tolist()
         self.outputs: tuple[TensorSpec, ...] = (
             TensorSpec(first, "image", _FLOAT, (3, *size)),
@@ -71,7 +87,7 @@ class DispNetProgram:
             TO_SOURCE,
         )
         self.truth_scale = pair.truth_scale * pair.source_truth_scale
-        self.block_size = recipe.batch_size if augmenter.crop else 1
+        self.block_size = recipe.batch_size if crops else 1
         self.most_pixels = int(sizes.prod(axis=1, dtype=np.int64).max())
         self.batchable = True  # the client pads whole frames of different sizes
         self.pools_block = self.block_size > 1
@@ -86,27 +102,14 @@ class DispNetProgram:
             else (),
         )
 
-    def _require_fit(self, annotations: Annotations, sizes: Array, mean: Array) -> None:
-        if self._augmenter.swaps_views and RIGHT_DISPARITY.name not in annotations.kinds:
-            raise UnfitError(
-                "mirroring a stereo pair needs the right view's disparity, which this dataset lacks: "
-                "remove `mirror`"
-            )
-        if self._augmenter.crop:
-            require_crop_fits(sizes[0], annotations.sizes, annotations.names)
-        if mean.shape[1:] != (1, 1) and (sizes != mean.shape[1:]).any():
-            raise UnfitError(
-                "the mean image does not have the size of every output: set `mean_per_pixel: false`"
-            )
-
     def sources(self, at: Positions, ids: NDArray[np.int64]) -> Ragged:
         return own_sources(ids)
 
     def plan(self, at: Positions, sources: Ragged, annotations: Annotations) -> Plan:
-        augmenter, ids = self._augmenter, sources.values
+        ids = sources.values
         runs, source_sizes, sizes, coefficients, to_source = _plan(
-            augmenter.settings,
-            augmenter.layers,
+            self._settings,
+            self._layers,
             at.keys,
             at.epochs,
             at.positions,
@@ -123,7 +126,7 @@ class DispNetProgram:
         require_sizes(pixels.sizes, source_sizes, "sources")
         require_sizes(out.sizes, plan.sizes, "outputs")
         with launch_on(device) as launch:
-            render(self._augmenter.settings, samples, pixels, out, self._kept, device, launch)
+            render(self._settings, samples, pixels, out, self._kept, device, launch)
 
 
 @kernel

@@ -1,4 +1,4 @@
-"""SSD's augmentation under one recipe: plans, the boxes that follow from them, and pixels."""
+"""SSD's augmentation under one recipe: its compiled settings, and the pixels of its plans."""
 
 from collections.abc import Iterator, Sequence
 
@@ -11,8 +11,6 @@ from augfeed_augment.cpu.jit import Array, require_array
 from augfeed_augment.gpu import Gpu, on_host
 from augfeed_augment.recipes import read_mean_file
 from augfeed_augment.ssd import geometry, noise
-from augfeed_augment.ssd.boxes import follow_boxes
-from augfeed_augment.ssd.plan import draw_plans
 from augfeed_augment.ssd.rendering import resample
 from augfeed_augment.ssd.settings import LINEAR, compile_samplers, compile_settings
 from augfeed_protos.v1.recipe_pb2 import DetectionRecipe
@@ -23,7 +21,6 @@ _RESIZED_PIXELS = 4 << 20
 class SsdAugmenter:
     """Stateless, so any number of threads may share one.
 
-    Boxes come flat: `corners` is float32 (M, 4) in 0..1, and sample n owns its rows spans[n, 0]:spans[n, 1].
     Rendered pixels are (C, h, w) and not yet normalised: training takes (pixel - mean) * scale.
     """
 
@@ -44,19 +41,9 @@ class SsdAugmenter:
         self.dtype = np.dtype(np.float32 if self._noise.convert_to_lab else np.uint8)
         self.only_resamples = self.channels == 3 and not noise.has_steps(self._noise)
 
-    def plan(self, keys: NDArray[np.uint64], sizes: Array, corners: Array, spans: Array) -> Array:
-        """A PLAN record for each key, for sources of these (height, width)."""
-        if len(keys) != len(sizes):
-            raise ValueError(f"{len(keys)} keys do not match {len(sizes)} sizes")
-        return draw_plans(self.settings, self.samplers, self.interpolations, keys, sizes, corners, spans)
-
     def locate(self, plans: Array) -> tuple[Array, Array]:
         """Each output's (height, width), and its 2 x 3 map from output to source pixel centres."""
         return geometry.locate(self.settings, plans)
-
-    def boxes(self, plans: Array, corners: Array, spans: Array) -> tuple[Array, Array, Array]:
-        """The boxes that survive: their corners in the output, their rows in `corners`, their samples."""
-        return follow_boxes(self.settings, plans, corners, spans)
 
     def render(
         self, plans: Array, images: Sequence[Array], outputs: Sequence[Array], gpu: Gpu | None = None

@@ -3,17 +3,17 @@
 import numpy as np
 import pytest
 
-from tests.augment.dispnet.helpers import augmenter_of, draw, named
+from tests.augment.dispnet.helpers import draw, named, pairs_of
 
 COUNT = 20_000
 
 
 def first_view(generators, iteration=1, rest="", **options):
-    return named(draw(augmenter_of(generators, rest, **options), COUNT, iteration=iteration)[:, 0])
+    return named(draw(pairs_of(generators, rest, **options), COUNT, iteration=iteration)[:, 0])
 
 
 def both_views(first, change, **options):
-    vectors = draw(augmenter_of(first, f"change {{ {change} }}", **options), 500)
+    vectors = draw(pairs_of(first, f"change {{ {change} }}", **options), 500)
     return named(vectors[:, 0]), named(vectors[:, 1])
 
 

@@ -3,11 +3,11 @@
 import numpy as np
 import pytest
 
-from augfeed_augment.dispnet import COEFFICIENT_NAMES, PairAugmenter, SourcePair, apply_coefficients
+from augfeed_augment.dispnet import COEFFICIENT_NAMES, apply_coefficients
 from augfeed_augment.dispnet.plan import schedule_factor
 from augfeed_augment.recipes import load_recipe
 from tests import reference
-from tests.augment.dispnet.helpers import EIGVEC, augmenter_of, draw, encode, named, render
+from tests.augment.dispnet.helpers import EIGVEC, Pairs, SourcePair, draw, encode, named, pairs_of, render
 
 ARRAYS = reference.arrays("dispnet")
 CASES = {case["name"]: case for case in reference.figures("dispnet/pixels")["cases"]}
@@ -42,9 +42,9 @@ def test_the_coefficients_are_in_the_originals_order():
 def test_images(name, gpu):
     case = CASES[name]
     settings = f"image_scale: {case['input_scale']} second {{ max_multiplier: {case['max_multiplier']} }}"
-    augmenter = augmenter_of(rest=settings, crop=(case["crop_width"], case["crop_height"]))
-    pairs = [SourcePair((image(source), image(source)), None) for source in case["inputs"]]
-    run = render(augmenter, [[encode(**plain)] * 2 for plain in case["coeffs"]], pairs, gpu)
+    pairs = pairs_of(rest=settings, crop=(case["crop_width"], case["crop_height"]))
+    sources = [SourcePair((image(source), image(source)), None) for source in case["inputs"]]
+    run = render(pairs, [[encode(**plain)] * 2 for plain in case["coeffs"]], sources, gpu)
     np.testing.assert_allclose(run.second, ARRAYS[case["output"]], rtol=0, atol=2e-4 * case["max_multiplier"])
 
 
@@ -66,9 +66,9 @@ def test_received_coefficients(name, device):
 def test_truth(name, gpu):
     case = CASES[name]
     stereo, expected = case["kind"] == "disparity", ARRAYS[case["output"]]
-    augmenter = augmenter_of(crop=(case["crop_width"], case["crop_height"]), stereo=stereo)
+    pairs = pairs_of(crop=(case["crop_width"], case["crop_height"]), stereo=stereo)
     pair = SourcePair((image("left"), image("right")), ARRAYS[case["input"]].reshape(-1, 64, 96))
-    run = render(augmenter, [[encode(**case["coeffs_first"]), encode(**case["coeffs_second"])]], pair, gpu)
+    run = render(pairs, [[encode(**case["coeffs_first"]), encode(**case["coeffs_second"])]], pair, gpu)
     assert (run.valid[0, 0] == ~np.isnan(expected[0])).all()
     np.testing.assert_allclose(
         run.truth[0], np.nan_to_num(-expected[:1] if stereo else expected), rtol=0, atol=1e-3
@@ -86,15 +86,15 @@ def test_a_mirrored_pair_has_the_originals_disparity_from_the_right_view(gpu):
     case = CASES["disparity_mirror"]
     expected, stored = ARRAYS[case["output"]][0], ARRAYS[case["input"]].reshape(1, 64, 96)
     pair = SourcePair((image("left"), image("right")), np.zeros_like(stored), stored)
-    run = render(augmenter_of(stereo=True), [[encode(**case["coeffs_first"])] * 2], pair, gpu)
+    run = render(pairs_of(stereo=True), [[encode(**case["coeffs_first"])] * 2], pair, gpu)
     assert (run.valid[0, 0] == ~np.isnan(expected)).all()
     np.testing.assert_allclose(run.truth[0, 0], np.nan_to_num(expected), rtol=0, atol=1e-3)
 
 
 def test_fixed_mean(gpu):
     case = CASES["mean_fixed"]
-    pairs = [SourcePair((image(source), image(source)), None) for source in case["calls"][0]]
-    run = render(augmenter_of(crop=(12, 8), mean=case["params"]["mean"]), np.zeros((2, 2, 42)), pairs, gpu)
+    sources = [SourcePair((image(source), image(source)), None) for source in case["calls"][0]]
+    run = render(pairs_of(crop=(12, 8), mean=case["params"]["mean"]), np.zeros((2, 2, 42)), sources, gpu)
     np.testing.assert_allclose(run.first, ARRAYS[case["output"]][0], rtol=0, atol=1e-5)
 
 
@@ -116,8 +116,8 @@ def test_schedule(schedule):
 )
 def test_distributions(name, preset):
     run = RUNS[name]
-    augmenter = PairAugmenter(load_recipe(preset).pair, stereo=False, training=True)
-    vectors = draw(augmenter, 40_000, (run["source_height"], run["source_width"]), run["iteration"])
+    pairs = Pairs(load_recipe(preset).pair, stereo=False)
+    vectors = draw(pairs, 40_000, (run["source_height"], run["source_width"]), run["iteration"])
     first, second = vectors[:, 0], vectors[:, 1]
     measured = {
         "first": named(first),

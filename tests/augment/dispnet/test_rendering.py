@@ -1,7 +1,5 @@
 """Whole stereo and flow samples, against geometry and statistics."""
 
-import dataclasses
-
 import cv2
 import numpy as np
 import pytest
@@ -9,10 +7,20 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from augfeed_augment.devices import open_gpu
-from augfeed_augment.dispnet import PairAugmenter, SourcePair, apply_coefficients
+from augfeed_augment.dispnet import apply_coefficients
 from augfeed_augment.recipes import load_recipe
 from augfeed_protos.v1.dispnet_pb2 import AugmentationParameter
-from tests.augment.dispnet.helpers import EIGVEC, augmenter_of, draw, encode, render, texture, warp_error
+from tests.augment.dispnet.helpers import (
+    EIGVEC,
+    Pairs,
+    SourcePair,
+    draw,
+    encode,
+    pairs_of,
+    render,
+    texture,
+    warp_error,
+)
 
 MOVES = "translate { spread: 0.2 } zoom { exp: true mean: 0.3 spread: 0.3 } squeeze { exp: true spread: 0.2 }"
 MIRRORS = "mirror { rand_type: 'bernoulli' prob: 0.5 }"
@@ -36,8 +44,8 @@ def applied(image, device="cpu", seed=0, crop=(200, 120), **plain):
 
 
 def test_disparity_leads_from_left_to_right_also_when_mirrored(gpu):
-    augmenter = augmenter_of(f"{MOVES} {MIRRORS}", crop=(120, 80), stereo=True)
-    run = render(augmenter, draw(augmenter, 12, (120, 180)), shifted_pair(-7, 0, 1), gpu)
+    pairs = pairs_of(f"{MOVES} {MIRRORS}", crop=(120, 80), stereo=True)
+    run = render(pairs, draw(pairs, 12, (120, 180)), shifted_pair(-7, 0, 1), gpu)
     assert set(run.coefficients[:, 0, 0]) == {0, 1}
     assert (run.truth > 0).all()
     for left, right, disparity, valid in zip(run.first, run.second, run.truth, run.valid, strict=True):
@@ -47,8 +55,8 @@ def test_disparity_leads_from_left_to_right_also_when_mirrored(gpu):
 
 def test_flow_leads_from_first_to_second_under_different_geometries(gpu):
     change = f"change {{ rotate {{ spread: 0.1 }} zoom {{ exp: true spread: 0.1 }} {MIRRORS} }}"
-    augmenter = augmenter_of(f"{MOVES} {MIRRORS} rotate {{ spread: 0.4 }}", change, crop=(120, 80))
-    run = render(augmenter, draw(augmenter, 12, (120, 180)), shifted_pair(5, -3, 2), gpu)
+    pairs = pairs_of(f"{MOVES} {MIRRORS} rotate {{ spread: 0.4 }}", change, crop=(120, 80))
+    run = render(pairs, draw(pairs, 12, (120, 180)), shifted_pair(5, -3, 2), gpu)
     for first, second, flow, valid in zip(run.first, run.second, run.truth, run.valid, strict=True):
         assert warp_error(first, second, *flow, valid[0]) < 1.5 / 255
 
@@ -64,8 +72,8 @@ def test_flow_leads_from_first_to_second_on_the_real_flying_chairs_pair(real_sam
     flow[:, ~matching] = np.nan
 
     change = f"change {{ rotate {{ spread: 0.15 }} zoom {{ exp: true spread: 0.2 }} {MIRRORS} }}"
-    augmenter = augmenter_of(f"{MOVES} {MIRRORS} rotate {{ spread: 0.4 }}", change, crop=(320, 240))
-    run = render(augmenter, draw(augmenter, 12, (384, 512)), SourcePair(images, flow), gpu)
+    pairs = pairs_of(f"{MOVES} {MIRRORS} rotate {{ spread: 0.4 }}", change, crop=(320, 240))
+    run = render(pairs, draw(pairs, 12, (384, 512)), SourcePair(images, flow), gpu)
     mirrors, _, _, angles, zooms = run.coefficients[..., :5].T
     assert set(mirrors[0]) == set(mirrors[1] - mirrors[0]) == {0, 1}
     assert min(np.ptp(angles[1] - angles[0]), np.ptp(zooms[1] - zooms[0])) > 0.15
@@ -78,8 +86,8 @@ def test_flow_leads_from_first_to_second_on_the_real_flying_chairs_pair(real_sam
 
 
 def test_swapped_views_are_served_the_same_disparity_under_subtract(gpu):
-    augmenter = augmenter_of(MIRRORS, "subtract: [0, 0, 0, 0, 0, 0, 2]", stereo=True)
-    run = render(augmenter, [[encode()] * 2, [encode(mirror=1)] * 2], shifted_pair(-7, 0, 1), gpu)
+    pairs = pairs_of(MIRRORS, "subtract: [0, 0, 0, 0, 0, 0, 2]", stereo=True)
+    run = render(pairs, [[encode()] * 2, [encode(mirror=1)] * 2], shifted_pair(-7, 0, 1), gpu)
     assert (run.truth == 9).all()  # a record stores -7
 
 
@@ -89,42 +97,26 @@ def test_emitted_coefficients_reproduce_a_run(device, gpu):
     recipe.first.ClearField("noise")
     for name, mean in (("fog_amount", 0.4), ("fog_size", 20), ("motion_blur_size", 3)):
         getattr(recipe.first, name).mean = mean
-    augmenter = PairAugmenter(recipe, stereo=False, training=True)
-    pairs = [SourcePair((texture(120, 180, n), texture(120, 180, n + 9) // 2), None) for n in range(3)]
-    run = render(augmenter, draw(augmenter, 3, (120, 180)), pairs, gpu)
+    pairs = Pairs(recipe, stereo=False)
+    sources = [SourcePair((texture(120, 180, n), texture(120, 180, n + 9) // 2), None) for n in range(3)]
+    run = render(pairs, draw(pairs, 3, (120, 180)), sources, gpu)
     for side, served in enumerate((run.first, run.second)):
-        images, vectors = [pair.images[side] for pair in pairs], run.coefficients[:, side]
+        images, vectors = [pair.images[side] for pair in sources], run.coefficients[:, side]
         again = apply_coefficients(
             images, vectors, crop_width=120, crop_height=80, eigvec=EIGVEC, device=device
         )
         np.testing.assert_array_equal(again, served)
 
 
-@pytest.mark.parametrize(
-    ("field", "wrong", "message"),
-    [
-        ("valid", np.zeros((1, 1, 4, 4), bool), "the valid mask must be bool of shape"),
-        ("first", np.zeros((1, 3, 32, 48), np.float16), "outputs must be float32"),
-        ("truth", np.zeros((1, 2, 32, 96), np.float32)[..., :48], "the served truth must be contiguous"),
-        ("pairs", [SourcePair((texture(64, 96),) * 2, np.zeros((2, 64, 96)))], "the truth must be float32"),
-        ("pairs", [SourcePair((texture(64, 96), texture(60, 96)), None)], "images must be uint8 of shape"),
-    ],
-)
-def test_wrong_arrays_never_reach_a_kernel(field, wrong, message, gpu):
-    run = render(augmenter_of(), np.zeros((1, 2, 42)), shifted_pair(0, 0, 2), gpu)
-    with pytest.raises(ValueError, match=message):
-        augmenter_of().render([dataclasses.replace(run, **{field: wrong})], gpu)
-
-
 def test_the_truth_is_snapped_like_the_pixels(gpu):
-    run = render(augmenter_of(), [[encode(), encode(dx=0.0009)]], shifted_pair(5, -3, 2), gpu)
+    run = render(pairs_of(), [[encode(), encode(dx=0.0009)]], shifted_pair(5, -3, 2), gpu)
     assert (run.truth[0, 0] == 5).all()
 
 
 def test_whole_frames_are_copied_and_their_padding_is_invalid(gpu):
     pair = shifted_pair(-7, 0, 1)
     run = render(
-        augmenter_of(rest="pad_to_multiple: 64", crop=None, stereo=True), np.zeros((1, 2, 42)), pair, gpu
+        pairs_of(rest="pad_to_multiple: 64", crop=None, stereo=True), np.zeros((1, 2, 42)), pair, gpu
     )
     expected = np.pad(pair.images[0].transpose(2, 0, 1), ((0, 0), (0, 8), (0, 12)), mode="edge") / 255
     np.testing.assert_allclose(run.first[0], expected, atol=1e-6)
@@ -135,13 +127,13 @@ def test_whole_frames_are_copied_and_their_padding_is_invalid(gpu):
 def test_stored_values_are_shifted_and_scaled_on_the_way_in_and_out(gpu):
     scaling = "subtract: [1, 2, 3, 4, 5, 6, 1, -1] image_scale: 0.5 source_truth_scale: 2 truth_scale: 0.25"
     pair = shifted_pair(5, -3, 2)
-    run = render(augmenter_of(rest=scaling, crop=None), np.zeros((1, 2, 42)), pair, gpu)
+    run = render(pairs_of(rest=scaling, crop=None), np.zeros((1, 2, 42)), pair, gpu)
     assert (run.second[0].transpose(1, 2, 0) == (pair.images[1] - np.float32([4, 5, 6])) / 2).all()
     assert run.truth[0, :, 0, 0].tolist() == [2, -1]
 
 
 def test_a_pair_without_truth_has_no_valid_pixel(gpu):
-    run = render(augmenter_of(), np.zeros((1, 2, 42)), SourcePair(shifted_pair(0, 0, 2).images, None), gpu)
+    run = render(pairs_of(), np.zeros((1, 2, 42)), SourcePair(shifted_pair(0, 0, 2).images, None), gpu)
     assert not run.valid.any()
     assert not run.truth.any()
 
@@ -149,7 +141,7 @@ def test_a_pair_without_truth_has_no_valid_pixel(gpu):
 def test_noise_is_gaussian_and_independent(gpu):
     grey = np.full((260, 400, 3), 51, np.uint8)
     run = render(
-        augmenter_of(crop=(383, 256)), [[encode(noise=0.5)] * 2] * 2, SourcePair((grey, grey), None), gpu
+        pairs_of(crop=(383, 256)), [[encode(noise=0.5)] * 2] * 2, SourcePair((grey, grey), None), gpu
     )
     noise = (np.stack([run.first, run.second]).astype(np.float64) - 0.2) / 0.5
     assert [np.mean(noise**power) for power in (1, 2, 3, 4)] == pytest.approx([0, 1, 0, 3], abs=0.03)
@@ -172,8 +164,8 @@ def test_fog_is_a_smooth_blend_toward_white(device):
 
 def test_fog_leaves_white_as_it_is_under_subtract(gpu):
     white = np.full((64, 96, 3), 255, np.uint8)
-    augmenter = augmenter_of(rest="subtract: [51, 102, 153]")
-    run = render(augmenter, [[encode(fog_amount=1, fog_size=8)] * 2], SourcePair((white, white), None), gpu)
+    pairs = pairs_of(rest="subtract: [51, 102, 153]")
+    run = render(pairs, [[encode(fog_amount=1, fog_size=8)] * 2], SourcePair((white, white), None), gpu)
     np.testing.assert_allclose(run.first[0].T, np.broadcast_to([0.8, 0.6, 0.4], (48, 32, 3)), atol=1e-6)
 
 
@@ -205,14 +197,12 @@ def test_received_coefficients_are_checked(change, message):
 
 @pytest.mark.parametrize("preset", ["dispnet", "flownet"])
 def test_the_devices_agree_on_a_preset(preset, cuda):
-    augmenter = PairAugmenter(load_recipe(preset).pair, stereo=preset == "dispnet", training=True)
+    pairs = Pairs(load_recipe(preset).pair, stereo=preset == "dispnet")
     truth = (
-        np.random.default_rng(0).normal(0, 30, (1 if augmenter.stereo else 2, 540, 960)).astype(np.float32)
+        np.random.default_rng(0).normal(0, 30, (1 if preset == "dispnet" else 2, 540, 960)).astype(np.float32)
     )
     pair = SourcePair((texture(540, 960), texture(540, 960, 1)), np.where(truth > 40, np.nan, truth))
-    on_cpu, on_gpu = (
-        render(augmenter, draw(augmenter, 2, (540, 960)), pair, gpu) for gpu in (None, open_gpu(cuda))
-    )
+    on_cpu, on_gpu = (render(pairs, draw(pairs, 2, (540, 960)), pair, gpu) for gpu in (None, open_gpu(cuda)))
     assert on_cpu.truth.tobytes() == on_gpu.truth.tobytes()
     assert (on_cpu.valid == on_gpu.valid).all()
     # The eigen step jumps where a length crosses its threshold, so rounding can move a rare pixel.
@@ -239,14 +229,12 @@ layer = st.dictionaries(st.sampled_from(GENERATORS), generator, max_size=20).map
     st.sampled_from([(1, 1), (21, 9), (40, 30)]),
 )
 def test_any_recipe_gives_finite_values_and_never_leaks_unknown_truth(gpu, first, change, mode, crop):
-    augmenter = augmenter_of(first, f"change {{ {change} mode: '{mode}' }}", crop=crop)
+    pairs = pairs_of(first, f"change {{ {change} mode: '{mode}' }}", crop=crop)
     images, flow = (texture(30, 40), texture(30, 40, 1)), np.full((2, 30, 40), 3, np.float32)
     holes = flow.copy()
     holes[0, :, 20:25], holes[1, 10:15] = np.nan, np.nan
-    coefficients = draw(augmenter, 3, (30, 40))
-    dense, sparse = (
-        render(augmenter, coefficients, SourcePair(images, truth), gpu) for truth in (flow, holes)
-    )
+    coefficients = draw(pairs, 3, (30, 40))
+    dense, sparse = (render(pairs, coefficients, SourcePair(images, truth), gpu) for truth in (flow, holes))
     assert all(
         np.isfinite(values).all() for values in (coefficients, sparse.first, sparse.second, sparse.truth)
     )
@@ -256,9 +244,9 @@ def test_any_recipe_gives_finite_values_and_never_leaks_unknown_truth(gpu, first
 
 def test_the_devices_measure_the_same_statistics(cuda):
     # Otherwise a sample would depend on which device had met its source first.
-    augmenter, measured = augmenter_of(rest="subtract: [1, 2, 3, 40, 50, 60]"), [{}, {}]
-    for gpu, found in zip((None, open_gpu(cuda)), measured, strict=True):
-        pair = SourcePair((texture(65, 97), texture(65, 97, 1)), None, measured=found)
-        render(augmenter, [[encode(col_angle=0.5)] * 2], pair, gpu)
-    assert measured[0].keys() == {(0, 0), (1, 1)}
-    np.testing.assert_equal(*measured)
+    pairs = pairs_of(rest="subtract: [1, 2, 3, 40, 50, 60]")
+    source = SourcePair((texture(65, 97), texture(65, 97, 1)), None)
+    runs = [render(pairs, [[encode(col_angle=0.5)] * 2], source, gpu) for gpu in (None, open_gpu(cuda))]
+    (on_cpu,), (on_gpu,) = (run.program._kept for run in runs)
+    assert np.isfinite(on_cpu).all(axis=2).tolist() == [[True, False], [False, True]]  # by image and side
+    np.testing.assert_equal(on_cpu, on_gpu)

@@ -5,7 +5,7 @@ from google.protobuf import text_format
 from augfeed_augment.draws import sample_keys
 from augfeed_augment.ssd import SsdAugmenter
 from augfeed_augment.ssd.geometry import locate
-from augfeed_augment.ssd.plan import neutral_plans
+from augfeed_augment.ssd.plan import draw_plans, neutral_plans
 from augfeed_protos.v1.recipe_pb2 import DetectionRecipe
 from augfeed_protos.v1.ssd_pb2 import ResizeParameter
 
@@ -21,7 +21,11 @@ def draw(augmenter, count, size, corners=NO_BOXES, seed=0):
     """Plans for `count` copies of one image, and their spans."""
     keys = sample_keys(seed, np.zeros(count, np.int64), np.arange(count))
     spans = np.tile([0, len(corners)], (count, 1))
-    return augmenter.plan(keys, np.tile(np.int32(size), (count, 1)), corners, spans), spans
+    return plans_of(augmenter, keys, np.tile(np.int32(size), (count, 1)), corners, spans), spans
+
+
+def plans_of(augmenter, *samples):
+    return draw_plans(augmenter.settings, augmenter.samplers, augmenter.interpolations, *samples)
 
 
 def decided(augmenter, size, case):

@@ -9,6 +9,7 @@ from augfeed_augment.devices import open_gpu
 from augfeed_augment.recipes import validate
 from augfeed_augment.ssd import SsdAugmenter
 from augfeed_augment.ssd.bounds import resized_bounds
+from augfeed_augment.ssd.boxes import follow_boxes
 from augfeed_protos.v1.recipe_pb2 import Recipe
 from tests.augment.ssd.helpers import augmenter_of, draw, render, texture
 
@@ -61,7 +62,7 @@ def some_boxes(count, seed):
 def test_boxes_stay_in_range_and_the_devices_agree(cuda, augmenter, height, width, box_count):
     corners, image = some_boxes(box_count, height), texture(height, width)
     plans, spans = draw(augmenter, 6, (height, width), corners)
-    kept = augmenter.boxes(plans, corners, spans)[0]
+    kept = follow_boxes(augmenter.settings, plans, corners, spans)[0]
     assert ((kept >= 0) & (kept <= 1)).all()
     assert (kept[:, 2:] > kept[:, :2]).all()
     on_cpu, on_gpu = (render(augmenter, plans, image, gpu) for gpu in (None, open_gpu(cuda)))

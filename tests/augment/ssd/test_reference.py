@@ -140,7 +140,9 @@ def test_a_visible_box_that_the_original_drops_by_its_stale_area_is_kept():
 def test_boxes_follow(case):
     augmenter, objects = augmenter_of(case["config"]), np.array(case["objects"], np.float32).reshape(-1, 7)
     plans = decided(augmenter, case["size"][::-1], case)
-    corners, rows, _ = augmenter.boxes(plans, objects[:, 2:6].copy(), np.array([[0, len(objects)]]))
+    corners, rows, _ = boxes.follow_boxes(
+        augmenter.settings, plans, objects[:, 2:6].copy(), np.array([[0, len(objects)]])
+    )
     expected = np.reshape(case["after_final"]["expected"], (-1, 7))
     assert augmenter.locate(plans)[0][0, ::-1].tolist() == case["after_final"]["size"]
     assert objects[rows, :2].tolist() == expected[:, :2].tolist()
@@ -173,7 +175,7 @@ def test_distributions(preset, name):
     augmenter = SsdAugmenter(load_recipe(preset).detection, training=True)
     corners = np.array(expected["objects"], np.float32).reshape(-1, 7)[:, 2:6].copy()
     plans, spans = draw(augmenter, count, (375, 500), corners)
-    kept, _, owners = augmenter.boxes(plans, corners, spans)
+    kept, _, owners = boxes.follow_boxes(augmenter.settings, plans, corners, spans)
     expanded, window = plans["expand_ratio"] > 1, plans["window"]
     offsets = plans["expand_offset"] / np.floor(plans["source_size"] * plans["expand_ratio"][:, None])
     pixels = np.abs(geometry.locate(augmenter.settings, plans)[1]) * augmenter.settings["size"][0, 0]

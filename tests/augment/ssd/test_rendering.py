@@ -6,6 +6,7 @@ import pytest
 
 from augfeed_augment.recipes import load_recipe
 from augfeed_augment.ssd import SsdAugmenter
+from augfeed_augment.ssd.boxes import follow_boxes
 from augfeed_protos.v1.records_pb2 import BlobProto
 from tests.augment.ssd.helpers import augmenter_of, draw, mean_gap, render, step_by_step, texture
 
@@ -108,7 +109,7 @@ def test_a_painted_rectangle_stays_under_its_box(geometry, gpu):
     transform = GEOMETRIES[geometry] + " mirror: true expand_param { prob: 0.5 max_expand_ratio: 3 }"
     augmenter = augmenter_of(transform, window, training=True)
     plans, spans = draw(augmenter, 40, image.shape[:2], BOX)
-    corners, _, owners = augmenter.boxes(plans, BOX, spans)
+    corners, _, owners = follow_boxes(augmenter.settings, plans, BOX, spans)
     outputs, to_source = render(augmenter, plans, image, gpu), augmenter.locate(plans)[1]
     assert len(owners) > 25
     for index, out in enumerate(outputs):
@@ -160,7 +161,9 @@ def test_a_box_scale_beyond_the_resized_side_shrinks_the_boxes():
     resize = "resize_mode: FIT_SMALL_SIZE width: 100 height: 100 width_scale: 400 height_scale: 50"
     augmenter = augmenter_of(f"resize_param {{ {resize} }}")
     plans, spans = draw(augmenter, 1, (30, 60), BOX)  # resized to 200 x 100
-    np.testing.assert_allclose(augmenter.boxes(plans, BOX, spans)[0], BOX * [0.5, 2, 0.5, 2], rtol=1e-6)
+    np.testing.assert_allclose(
+        follow_boxes(augmenter.settings, plans, BOX, spans)[0], BOX * [0.5, 2, 0.5, 2], rtol=1e-6
+    )
 
 
 def test_a_mean_file_is_the_mean_and_its_averages_the_fill(tmp_path, gpu):
