@@ -23,6 +23,8 @@ log = logging.getLogger("augfeed")
 _STOP_SECONDS = 10
 _WRONG_OPTION = 2  # the feeder's exit status
 
+Entry = dict[str, str]  # a line of the log, with at least a level and a message
+
 
 class PrivateAddress(str):
     """An address through which a Loader keeps the feeder alive, and learns why it ended."""
@@ -36,12 +38,15 @@ class PrivateAddress(str):
 class PrivateFeeder:
     def __init__(
         self,
-        options: Mapping[str, Any],
+        options: Mapping[str, Any] | list[str],
         user: object,
         variables: Mapping[str, str] = {},
-        listener: Callable[[str], None] | None = None,
+        listener: Callable[[Entry], None] | None = None,
     ) -> None:
-        """`variables` are added to its environment. A `listener` gets its whole log, in place of ours."""
+        """A mapping of `serve`'s options gets a socket of its own. A list is `serve`'s own arguments.
+
+        `variables` are added to its environment. A `listener` gets its whole log, in place of ours.
+        """
         self._listener = listener
         try:
             request = json.dumps(options, default=os.fspath).encode() + b"\n"
@@ -62,7 +67,7 @@ class PrivateFeeder:
         assert self._process.stdin
         self._input, self._pid, self._users = self._process.stdin, os.getpid(), {user}
         os.register_at_fork(after_in_child=self._input.close)  # or a forked child would keep it alive
-        self._folder, self._last_words, self._is_serving = "", "", False
+        self._folder, self._last_words, self.is_serving = "", "", False
         self._progress: queue.SimpleQueue[str | None] = queue.SimpleQueue()  # None ends the start
         self._failure: FeedError | None = None
         self._reader = threading.Thread(target=self._read_log, name="augfeed-log", daemon=True)
@@ -79,7 +84,7 @@ class PrivateFeeder:
                 if progress:
                     print(f"augfeed: {escaped(line)}", file=sys.stderr, flush=True)
         except queue.Empty:
-            raise FeedError(f"the local feeder does not start: it has been silent for {seconds} s") from None
+            raise FeedError(f"the feeder does not start: it has been silent for {seconds} s") from None
         self.require_alive()
         address = PrivateAddress(f"unix:{self._folder}/socket")
         address.feeder = self
@@ -111,22 +116,23 @@ class PrivateFeeder:
             open(self._process.stdout.fileno(), errors="replace", closefd=False) as lines,
         ):
             for line in filter(None, map(str.strip, lines)):
-                self._pass_on(*_parse(line))
+                self._pass_on(_parse(line))
 
-    def _pass_on(self, level: int, message: str) -> None:
+    def _pass_on(self, entry: Entry) -> None:
         if self._listener:
-            self._listener(message)
+            self._listener(entry)
+        level, message = logging.getLevelNamesMapping().get(entry["level"].upper(), 0), entry["message"]
         if level > logging.WARNING or level == logging.NOTSET:
             self._last_words = message
         if not self._folder and message.startswith("private folder "):
             self._folder = message.removeprefix("private folder ")
-        elif self._is_serving or level not in (logging.INFO, logging.ERROR):
+        elif self.is_serving or level not in (logging.INFO, logging.ERROR):
             if not self._listener:
                 log.log(level or logging.WARNING, "%s", escaped(message))
         elif message.startswith("serving on "):
             if url := message.partition(", metrics at ")[2]:
                 self._progress.put(f"metrics at {url}")
-            self._is_serving = True
+            self.is_serving = True
             self._progress.put(None)
         elif level == logging.INFO:
             self._progress.put(message)
@@ -165,20 +171,20 @@ def _command() -> list[str]:
     )
 
 
-def _parse(line: str) -> tuple[int, str]:
+def _parse(line: str) -> Entry:
     """What is not the feeder's log, such as a traceback, has no level."""
     try:
-        entry = json.loads(line)
-        return logging.getLevelNamesMapping()[entry["level"].upper()], entry["message"]
-    except (ValueError, LookupError, TypeError, AttributeError):
-        return logging.NOTSET, line
+        entry: Entry = json.loads(line)
+        return entry | {name: str(entry[name]) for name in ("level", "message")}
+    except (ValueError, LookupError, TypeError):
+        return {"level": "", "message": line}
 
 
 def _failure(status: int, last_words: str) -> FeedError:
     if status == _WRONG_OPTION:
         return OptionError(last_words)
     if status == -signal.SIGKILL:
-        return FeedError("the local feeder was killed; if memory ran out, lower its cache or queue_memory")
+        return FeedError("the feeder was killed; if memory ran out, lower its cache or queue_memory")
     if status < 0:
-        return FeedError(f"the local feeder died of a signal: {signal.strsignal(-status)}")
-    return FeedError(f"the local feeder failed: {last_words}" if status else "the local feeder was stopped")
+        return FeedError(f"the feeder died of a signal: {signal.strsignal(-status)}")
+    return FeedError(f"the feeder failed: {last_words}" if status else "the feeder was stopped")

@@ -72,7 +72,7 @@ def test_a_killed_feeder_is_an_error_and_leaves_nothing(data, capsys):
         assert ids(loader) == list(range(6))
         left = traces_of(loader)
         os.kill(loader.address.feeder._process.pid, signal.SIGKILL)
-        with pytest.raises(augfeed.FeedError, match="the local feeder was killed"):
+        with pytest.raises(augfeed.FeedError, match="the feeder was killed"):
             take(loader, 1000)
         assert are_gone(left)
     assert not capsys.readouterr().err

@@ -50,6 +50,15 @@ def test_another_feeder_on_its_port_does_not_count(start, data, feeder):
     assert "Address already in use" in states[-1][1]
 
 
+def test_a_wrong_flag_is_named_whatever_the_log_format(start, data):
+    for more, words in (
+        (["--wokers"], "--wokers"),
+        (["--log-format", "text", "--cache", "much"], "--cache: "),
+    ):
+        replica = start(free_address(), free_address(), data / "ssd.yaml", *more)
+        assert words in eventually(lambda replica=replica: replica.state()[1])
+
+
 def test_a_log_line_does_not_count(start):
     replica = start(free_address(), free_address(), "serving on 127.0.0.1")
     assert "serving on 127.0.0.1" in eventually(lambda: replica.state()[1])

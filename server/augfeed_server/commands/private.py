@@ -1,8 +1,10 @@
-"""`augfeed private`: the feeder of `augfeed.local()`, which lives as long as its standard input is open.
+"""`augfeed private`: a feeder that lives as long as its standard input is open. `PrivateFeeder` starts it.
 
-The first line of that input is a JSON object of `serve`'s options. All output is the log, as JSON lines.
+The first line of that input is JSON: an object of `serve`'s options, or a list of its arguments. All output
+is the log, as JSON lines.
 """
 
+import contextlib
 import difflib
 import json
 import logging
@@ -37,42 +39,57 @@ _WRONG_OPTION = 2  # the exit status
 def private() -> None:
     """Serve the process that started this one."""
     log_to_stderr(as_json=True)
-    options = json.loads(sys.stdin.buffer.readline())
+    request = json.loads(sys.stdin.buffer.readline())
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
     threading.Thread(target=_end_with_input, name="parent", daemon=True).start()
-    for name in _FIXED:
-        os.environ.pop(f"AUGFEED_{name.upper()}", None)
-    parent = None if len(tempfile.gettempdirb()) <= _LONGEST_FOLDER else "/tmp"
-    with tempfile.TemporaryDirectory(prefix="augfeed-local-", dir=parent) as folder:
-        log.info("private folder %s", folder)
-        try:
-            _serve({"metrics": "off"} | options, Path(folder))
-        except (SetupError, DatasetError, RecipeError) as error:
-            log.error("%s", error)
-            sys.exit(_WRONG_OPTION)
-
-
-def _serve(options: dict[str, Any], folder: Path) -> None:
-    if isinstance(options.get("recipe"), dict):
-        (folder / "recipe.yaml").write_text(json.dumps(options["recipe"]))
-        options["recipe"] = folder / "recipe.yaml"
     app = typer.Typer(add_completion=False)
     app.command()(serve)
     command = typer.main.get_command(app)
+    try:
+        if isinstance(request, list):
+            _serve(command, request)
+        else:
+            with _private_folder() as folder:
+                _serve(command, _on_a_socket(command, {"metrics": "off"} | request, folder))
+    except (SetupError, DatasetError, RecipeError) as error:
+        log.error("%s", error)
+        sys.exit(_WRONG_OPTION)
+
+
+def _serve(command: Any, arguments: list[str]) -> None:
+    end = [*arguments, "--"].index("--")  # of the options, of which the last counts
+    try:
+        context = command.make_context("serve", [*arguments[:end], "--log-format=json", *arguments[end:]])
+    except typer.BadParameter as error:
+        raise SetupError(error.format_message()) from None
+    command.invoke(context)
+
+
+@contextlib.contextmanager
+def _private_folder() -> Iterator[Path]:
+    parent = None if len(tempfile.gettempdirb()) <= _LONGEST_FOLDER else "/tmp"
+    with tempfile.TemporaryDirectory(prefix="augfeed-local-", dir=parent) as folder:
+        log.info("private folder %s", folder)
+        yield Path(folder)
+
+
+def _on_a_socket(command: Any, options: dict[str, Any], folder: Path) -> list[str]:
+    """The arguments that serve these options in that folder."""
+    for name in _FIXED:
+        os.environ.pop(f"AUGFEED_{name.upper()}", None)
+    if isinstance(options.get("recipe"), dict):
+        (folder / "recipe.yaml").write_text(json.dumps(options["recipe"]))
+        options["recipe"] = folder / "recipe.yaml"
     flags = {each.opts[0].lstrip("-").replace("-", "_"): each for each in command.params}
     flags["options"] = flags.pop("option")
     dataset = options.pop("dataset", None)
-    arguments = [f"--listen=unix:{folder}/socket", "--log-format=json"]
+    arguments = [f"--listen=unix:{folder}/socket"]
     for name, value in options.items():
         if name not in (known := sorted(flags.keys() - _FIXED)):
             near = "".join(f"; did you mean {each}?" for each in difflib.get_close_matches(name, known, 1))
             raise SetupError(f"{name} is no option of a Loader, nor one of {', '.join(known)}{near}")
         arguments += _arguments(flags[name], value)
-    try:
-        context = command.make_context("serve", [*arguments, *([] if dataset is None else ["--", dataset])])
-    except typer.BadParameter as error:
-        raise SetupError(error.format_message()) from None
-    command.invoke(context)
+    return arguments if dataset is None else [*arguments, "--", dataset]
 
 
 def _arguments(flag: Any, value: Any) -> Iterator[str]:

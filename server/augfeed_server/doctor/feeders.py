@@ -10,7 +10,7 @@ import cv2
 import yaml
 
 from augfeed import Loader
-from augfeed.private_feeder import PrivateFeeder
+from augfeed.private_feeder import Entry, PrivateFeeder
 from augfeed_server.demo import scenes
 
 _START_SECONDS = 300  # the very first start compiles
@@ -87,13 +87,13 @@ class Feeder:
         sizes = {"cache": 0, "queue_memory": "256MiB", "gpu_memory": "1GiB"}
         # The user's settings are for their own feeder. An empty variable counts as not set.
         unset = {name: "" for name in os.environ if name.startswith("AUGFEED_")}
-        self._log: list[str] = []
+        self._log: list[Entry] = []
         self._process = PrivateFeeder(options | sizes, self, unset, self._log.append)
         self._address = ""
 
     def said(self, pattern: str) -> str:
         """The pattern's first group in the log, or ""."""
-        found = re.search(pattern, "\n".join(self._log))
+        found = re.search(pattern, "\n".join(entry["message"] for entry in self._log))
         return found[1] if found else ""
 
     def address(self) -> str:

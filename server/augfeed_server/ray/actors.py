@@ -136,7 +136,5 @@ def _await_serving(actors: dict[str, Any]) -> None:
             if serves:
                 del opening[address]
             elif failure:
-                raise SetupError(
-                    f"the replica at {address} does not start: {failure.removeprefix('error: ')}"
-                )
+                raise SetupError(f"the replica at {address} does not start: {failure}")
         time.sleep(0.2)
