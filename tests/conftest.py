@@ -6,7 +6,9 @@ import pytest
 from hypothesis import settings
 
 from augfeed_augment import devices
+from augfeed_server.system.allocator import collect_garbage_rarely
 
+collect_garbage_rarely()  # importing and compiling are faster so
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 

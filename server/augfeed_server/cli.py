@@ -1,10 +1,5 @@
 """The `augfeed` command."""
 
-import os
-
-# Read when gRPC is imported. Its own log lines would only repeat our messages, less clearly.
-os.environ.setdefault("GRPC_VERBOSITY", "NONE")
-
 import typer
 
 from augfeed import FeedError

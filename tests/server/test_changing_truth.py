@@ -22,7 +22,7 @@ LARGE = [
     sys.executable,
     "-c",
     "from augfeed_server.datasets.truth import digest; digest._SMALL_BYTES = 0; "
-    "from augfeed_server.cli import app; app()",
+    "from augfeed_server.__main__ import main; main()",
 ]
 
 

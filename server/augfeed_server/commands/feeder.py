@@ -44,7 +44,7 @@ from augfeed_server.status.viewers import Viewers
 from augfeed_server.status.web import Site, serve_http
 from augfeed_server.storage.disk_cache import DiskCache
 from augfeed_server.storage.private import make_private
-from augfeed_server.system.allocator import collect_garbage_rarely, keep_freed_memory
+from augfeed_server.system.allocator import keep_freed_memory
 from augfeed_server.system.errors import SetupError
 from augfeed_server.system.resources import format_size, usable_cpus, usable_memory
 
@@ -107,7 +107,6 @@ def run_feeder(configs: Configs, settings: Settings) -> Iterator[Running]:
 def _run(configs: Configs, settings: Settings) -> Iterator[Running]:
     cv2.setNumThreads(0)  # the workers are the parallelism
     keep_freed_memory()
-    collect_garbage_rarely()
     processes.set_width(settings.workers or usable_cpus())
     read_configs = configs if callable(configs) else lambda: configs
     first_configs = read_configs()

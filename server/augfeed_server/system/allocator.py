@@ -1,5 +1,6 @@
 """Tunes the C library's allocator and Python's garbage collector for a feeder."""
 
+import atexit
 import ctypes
 import gc
 import platform
@@ -29,5 +30,9 @@ def keep_freed_memory() -> None:
 
 
 def collect_garbage_rarely() -> None:
-    """Each collection holds the GIL while it looks at the objects of every launch that is under way."""
+    """Each collection holds the GIL while it looks at the objects of every launch that is under way.
+
+    Collections would also take a fifth of a start, and most of an exit.
+    """
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    atexit.register(gc.freeze)

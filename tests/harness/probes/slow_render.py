@@ -9,7 +9,7 @@ from typing import Any
 
 from augfeed_augment.program import Plan
 from augfeed_augment.ssd.program import SsdProgram
-from augfeed_server.cli import main
+from augfeed_server.__main__ import main
 
 _SECONDS, _render = float(sys.argv.pop(1)) / 1000, SsdProgram.render
 
