@@ -84,7 +84,6 @@ class FeedActivity:
 
 @dataclass(frozen=True)
 class Activity:
-    ready: bool
     state: str
     device: str
     workers: int
@@ -127,7 +126,6 @@ def activity(readings: Sequence[Reading]) -> Activity:
             )
         )
     return Activity(
-        ready=last.total("ready") > 0,
         state=max(
             last.label_values("state", "state"), key=lambda each: last.total("state", state=each), default=""
         ),

@@ -120,6 +120,19 @@ class Trainers(Collector):
         yield from (depth, capacity, waited, empty, served, jobs)
 
 
+@dataclass(frozen=True)
+class _WithoutChoices(Collector):
+    """A job's recipe and subset are its own business."""
+
+    whole: Collector
+
+    def collect(self) -> Iterator[Metric]:
+        for family in self.whole.collect():
+            for sample in family.samples:
+                sample.labels.pop("choices", None)
+            yield family
+
+
 class Metrics:
     def __init__(self) -> None:
         self.registry = registry = prometheus.CollectorRegistry()
@@ -179,3 +192,7 @@ class Metrics:
 
     def text(self) -> bytes:
         return prometheus.generate_latest(self.registry)
+
+    def open_text(self) -> bytes:
+        """For those who have no token."""
+        return prometheus.generate_latest(_WithoutChoices(self.registry))

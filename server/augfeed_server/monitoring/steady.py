@@ -2,35 +2,35 @@
 
 import math
 import time
-from collections.abc import Collection
+from collections.abc import Callable, Collection
+from typing import Any, TypeVar
 
 _SECONDS = 5
 _POINTS = 0.1
 
+Shown = TypeVar("Shown")
+
 
 class Steady:
     def __init__(self) -> None:
-        self._words: dict[str, tuple[str, float]] = {}  # what is shown, and when it last fitted
-        self._shares: dict[str, tuple[float, float]] = {}
+        self._shown: dict[str, tuple[Any, float]] = {}  # by topic, with the time when it last fitted
 
     def words(self, topic: str, best: str, plausible: Collection[str] = ()) -> str:
-        """What was said stays until it has been neither best nor plausible for a while."""
-        shown, fitted_at = self._words.get(topic, (best, -math.inf))
-        if shown == best or shown in plausible:
-            self._words[topic] = shown, time.monotonic()
-        elif time.monotonic() - fitted_at > _SECONDS:
-            self._words[topic] = best, time.monotonic()
-        return self._words[topic][0]
+        return self._hold(topic, best, lambda shown: shown == best or shown in plausible)
 
     def share(self, topic: str, value: float) -> float:
-        """A figure stays until the true one, which the tables have, has been far from it for a while."""
-        shown, fitted_at = self._shares.get(topic, (value, -math.inf))
-        if abs(value - shown) <= _POINTS:
-            self._shares[topic] = shown, time.monotonic()
-        elif time.monotonic() - fitted_at > _SECONDS:
-            self._shares[topic] = value, time.monotonic()
-        return self._shares[topic][0]
+        return self._hold(topic, value, lambda shown: abs(value - shown) <= _POINTS)
 
     def forget(self) -> None:
-        self._words.clear()
-        self._shares.clear()
+        self._shown.clear()
+
+    def _hold(self, topic: str, best: Shown, fits: Callable[[Shown], bool]) -> Shown:
+        """What is shown stays until it has not fitted for a while."""
+        shown: Shown
+        shown, fitted_at = self._shown.get(topic, (best, -math.inf))
+        if fits(shown):
+            fitted_at = time.monotonic()
+        elif time.monotonic() - fitted_at > _SECONDS:
+            shown, fitted_at = best, time.monotonic()
+        self._shown[topic] = shown, fitted_at
+        return shown

@@ -103,7 +103,7 @@ def _fault(activity: Activity) -> str | None:
         return (
             f"No file of {' or '.join(f'feed {name}' for name in unreadable)} can be read: check the storage."
         )
-    if not activity.ready:
+    if activity.state != "serving":
         return _STATES.get(activity.state, "The feeder is not serving.")
     return None
 

@@ -122,7 +122,7 @@ class _Handler(BaseHTTPRequestHandler):
         site, (path, _, query) = self.server.site, self.path.partition("?")
         match path:
             case "/metrics":
-                return Reply(site.metrics.text(), kind="text/plain; version=0.0.4; charset=utf-8")
+                return Reply(site.metrics.open_text(), kind="text/plain; version=0.0.4; charset=utf-8")
             case "/healthz":
                 return Reply("alive\n")
             case "/readyz":

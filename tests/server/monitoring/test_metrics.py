@@ -5,8 +5,10 @@ import pytest
 from augfeed_server.monitoring import metrics as metrics_module
 from augfeed_server.monitoring.activity import Reading
 from augfeed_server.monitoring.metrics import LaneProbe, Metrics
+from augfeed_server.monitoring.remote import grpc_feeders
 from tests.feeders import SAMPLES, take
 from tests.harness import eventually
+from tests.server.monitoring.helpers import TOKEN
 
 
 @pytest.mark.parametrize("transport", ["grpc", "shm"])
@@ -41,6 +43,14 @@ def test_no_cache_never_hits(serve_ssd, connect):
     take(connect(address=feeder.address, batch_size=2 * SAMPLES, subset=":2"), 40)
     assert feeder.metric("augfeed_cache_overflows_total") > 0
     assert feeder.metric("augfeed_cache_hits_total") == feeder.metric("augfeed_cache_bytes") == 0
+
+
+def test_a_jobs_choices_need_the_token(guarded, connect):
+    connect(address=guarded.address, token=TOKEN, trainer="picky", subset="3:9")
+    (remote,), _ = grpc_feeders([guarded.address], TOKEN, None)
+    eventually(lambda: "3:9" in remote.fetch())
+    assert guarded.metric("augfeed_jobs", trainer="picky") == 1
+    assert "3:9" not in str(guarded.samples())
 
 
 def test_build_information(guarded):

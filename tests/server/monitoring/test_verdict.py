@@ -25,7 +25,7 @@ def empty_queue():
 def ready_metrics(device="cpu", workers=1):
     metrics = Metrics()
     metrics.describe_build(device)
-    metrics.ready.set(1)
+    Health(metrics).become("serving")
     metrics.workers.set(workers)
     metrics.rendered.labels("voc")
     return metrics
