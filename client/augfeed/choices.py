@@ -12,7 +12,6 @@ from augfeed.errors import OptionError
 from augfeed_protos.v1 import feeder_pb2 as pb
 
 _MOST_BYTES = 8_000_000  # a feeder takes requests of 8 MiB
-_NEWER = ("validation", "epochs", "classes", "background", "balance")
 
 
 def choose(
@@ -38,7 +37,7 @@ def choose(
         raise OptionError(f"balance is {balance!r}; give a share of images, such as 0.001")
     kinds = _kinds(labels) | ({"oriented_boxes"} if oriented_boxes else set())
     names, has_background = names_by_label(classes, background)
-    # These two have fields of their own, which every feeder knows and stored states record.
+    # These two have fields of their own, which released clients send and stored states record.
     choices = pb.Choices(
         phase=phase or "",
         masks=bool(masks) or "masks" in kinds,
@@ -115,16 +114,6 @@ def _subset(job: pb.Choices | pb.TrainingJob) -> str:
 def _summary(names: list[str]) -> str:
     digest = hashlib.sha256(json.dumps(names).encode()).hexdigest()
     return f"{len(names)} names ({digest[:12]})" if names else ""
-
-
-def require_served(choices: pb.Choices, feed: pb.Feed) -> None:
-    """A feeder ignores a field that it does not know."""
-    if missing := sorted(set(choices.labels) - {spec.name for spec in feed.tensors}):
-        raise OptionError(f"the feeder is too old to serve the labels {', '.join(missing)}: upgrade it")
-    if not feed.HasField("background") and (
-        unknown := [name for name in _NEWER if name in recorded(choices)]
-    ):
-        raise OptionError(f"the feeder is too old for {' and '.join(unknown)}: upgrade it")
 
 
 def _kinds(labels: object) -> set[str]:

@@ -24,7 +24,7 @@ class UnreachableError(FeedError):
 
 
 class RefusedError(FeedError):
-    """The feeder turned the job down: a wrong token, or no room."""
+    """The feeder turned the job down: a wrong token, no room, or too old a feeder."""
 
 
 class MismatchError(FeedError):

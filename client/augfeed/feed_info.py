@@ -52,7 +52,7 @@ class FeedInfo:
     @property
     def background(self) -> bool:
         """Whether label 0 is the background, and so no class."""
-        return self._feed.background or not self._feed.HasField("background")
+        return self._feed.background
 
     @property
     def source_class_ids(self) -> list[str]:

@@ -23,10 +23,8 @@ def by_key(fields: object) -> dict[str, str]:
     raise OptionError(f"fields is {fields!r}; give a list of the annotations' fields, such as ['track_id']")
 
 
-def require_served(fields: Mapping[str, str], feed: pb.Feed) -> None:
+def require_free_keys(fields: Mapping[str, str], feed: pb.Feed) -> None:
     names = {spec.name for spec in feed.tensors}
-    if any(PREFIX + field not in names for field in fields.values()):
-        raise OptionError("the feeder is too old to serve fields: upgrade it")
     for key in sorted(fields.keys() & (names | _RESERVED)):
         raise clash(key, "a batch")
 

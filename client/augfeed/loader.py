@@ -21,7 +21,7 @@ from augfeed.classes import Classes
 from augfeed.epochs import Epochs
 from augfeed.errors import FeedError, OptionError
 from augfeed.feed_info import FeedInfo
-from augfeed.fields import Fields, by_key, require_served
+from augfeed.fields import Fields, by_key, require_free_keys
 from augfeed.replicas.cluster import Cluster
 from augfeed.replicas.discovery import Directory
 from augfeed.stream.assembly import Delivery
@@ -162,10 +162,9 @@ class Loader(FeedInfo, Epochs):
         described = cluster.feed
         self._feed = described
         self._close = weakref.finalize(self, cluster.close)
-        self._scoring = coco.Scoring(cluster, chosen, timeout)
+        self._scoring = coco.Scoring(cluster, chosen)
         try:
-            choices.require_served(chosen, described)
-            require_served(self._fields, described)
+            require_free_keys(self._fields, described)
             self.batch_size = (
                 described.batch_size if batch_size is None else options.whole("batch_size", batch_size, 1)
             )

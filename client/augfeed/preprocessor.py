@@ -26,7 +26,7 @@ class Preprocessor:
         self.fields, self._plugins = fields, plugins
         self.classes: list[str] = fields["classes"]
         self.background: bool = fields["background"]
-        self._phase: Any = None
+        self._renderer: Any = None
 
     @classmethod
     def load(cls, path: StrPath, *, plugins: Sequence[StrPath] = ()) -> Self:
@@ -57,17 +57,17 @@ class Preprocessor:
         """
         if isinstance(photos, str | bytes) or not isinstance(photos, Sequence) or not photos:
             raise OptionError("give a list of one or more photos, as in prepare(['photo.jpg'])")
-        if self._phase is None:
+        if self._renderer is None:
             try:
-                from augfeed_server.preprocessing import TestPhase
+                from augfeed_server.preprocessing import PhotoRenderer
             except ModuleNotFoundError as error:
                 raise OptionError(
                     f"a Preprocessor needs the whole of augfeed, and not only its client ({error})"
                 ) from None
-            self._phase = TestPhase(self.fields, self._plugins)
+            self._renderer = PhotoRenderer(self.fields, self._plugins)
         images = self.fields["images"]
         offset, factor = (_from_numbers(images[name]) for name in ("offset", "factor"))
-        batch: Batch = self._phase.batch(
+        batch: Batch = self._renderer.batch(
             photos, Finish(np.dtype(images["dtype"]), images["channels"] == "rgb", offset, factor)
         )
         return batch

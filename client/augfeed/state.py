@@ -31,7 +31,7 @@ class Identity(NamedTuple):
 
 
 def save(identity: Identity, cursor: Cursor) -> dict[str, Any]:
-    """In the oldest version that holds it all, so that older clients can read as much as possible."""
+    """A job with nothing more to record gets the flat form of version 1, as the manual promises."""
     version = 2 if identity.choices or identity.step_size else 1
     values = copy.deepcopy(identity._asdict()) | cursor._asdict()
     return {"version": version, **{name: values[name] for name in _FIELDS[version]}}

@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 from augfeed_protos.v1 import feeder_pb2 as pb
 
+MINOR_VERSION = 1  # of DescribeResponse
 STREAM_METHOD = "/augfeed.v1.Feeder/Stream"
 # Larger chunks cost less Python, but a client whose allocator gives each one fresh pages moves them slowly.
 CHUNK_BYTES, BULK_CHUNK_BYTES = 1 << 20, 3 << 20

@@ -40,10 +40,8 @@ _NO_BOXES = Boxes(
 _LABELS = ("to_source", "out_sizes", "windows")
 
 
-class TestPhase:
+class PhotoRenderer:
     """Raises OptionError."""
-
-    __test__ = False
 
     def __init__(self, fields: Mapping[str, Any], plugins: Sequence[str | os.PathLike[str]]) -> None:
         try:

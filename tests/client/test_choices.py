@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 from augfeed import Loader, MismatchError, OptionError, RefusedError
+from augfeed_protos import wire
 from augfeed_protos.v1 import feeder_pb2 as pb
 from augfeed_protos.v1 import feeder_pb2_grpc as rpc
 from tests.feeders import SAMPLES, SMALL_SSD, digests, ids, take
@@ -145,7 +146,7 @@ def test_a_refusal_is_not_tried_again(stack, code, error, message):
 
     class Refusing(rpc.FeederServicer):
         def Describe(self, request, context):
-            return pb.DescribeResponse(feeds=[pb.Feed(name="only")])
+            return pb.DescribeResponse(feeds=[pb.Feed(name="only")], minor_version=wire.MINOR_VERSION)
 
         def Derive(self, request, context):
             calls.append(request)

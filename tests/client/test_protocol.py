@@ -6,7 +6,7 @@ import grpc
 import numpy as np
 import pytest
 
-from augfeed import Loader
+from augfeed import Loader, RefusedError
 from augfeed_protos import wire
 from augfeed_protos.v1 import feeder_pb2 as pb
 from augfeed_protos.v1 import feeder_pb2_grpc
@@ -18,6 +18,8 @@ RANDOM = np.random.default_rng(0)
 class OneBatch(feeder_pb2_grpc.FeederServicer):
     """Each piece is a mapping of planes, which travel in chunks of the given numbers of elements."""
 
+    minor_version = wire.MINOR_VERSION
+
     def __init__(self, specs, pieces, chunks):
         self._specs, self._pieces, self._chunks = specs, pieces, chunks
         self._rows = [len(next(iter(planes.values()))) for planes in pieces]
@@ -27,7 +29,7 @@ class OneBatch(feeder_pb2_grpc.FeederServicer):
         rows = sum(self._rows)
         feed = pb.Feed(name="feed", samples=rows, batch_size=rows, pixels=pixels, tensors=self._specs)
         feed.task = pb.TASK_STEREO  # whose images are padded with their edges
-        return pb.DescribeResponse(feeds=[feed], instance="one")
+        return pb.DescribeResponse(feeds=[feed], instance="one", minor_version=self.minor_version)
 
     def Stream(self, requests, context):
         next(requests)
@@ -67,6 +69,12 @@ def batch_from(stack):
 
 def pixels(rows, height=4, width=5):
     return RANDOM.integers(0, 256, (rows, 3, height, width), np.uint8)
+
+
+def test_an_older_feeder_is_refused_since_it_would_ignore_options(batch_from, monkeypatch):
+    monkeypatch.setattr(OneBatch, "minor_version", wire.MINOR_VERSION - 1)
+    with pytest.raises(RefusedError, match="older than this client: upgrade it"):
+        batch_from([pb.TensorSpec(name="images", role=pb.ROLE_IMAGE)], [{"images": pixels(1)}])
 
 
 def test_tensors_are_told_by_their_role_and_not_their_name(batch_from):

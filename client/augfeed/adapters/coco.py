@@ -2,7 +2,6 @@
 
 import base64
 import functools
-import itertools
 import json
 import os
 import zlib
@@ -10,18 +9,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import grpc
 import numpy as np
 
-from augfeed import forking
 from augfeed.batch import Array
-from augfeed.errors import OptionError, UnreachableError, from_status
+from augfeed.errors import OptionError
 from augfeed.replicas.cluster import Cluster
-from augfeed.replicas.discovery import Endpoint
-from augfeed.replicas.retrying import RetryBudget
-from augfeed.threads import call_aside
 from augfeed_protos.v1 import feeder_pb2 as pb
-from augfeed_protos.v1.feeder_pb2_grpc import FeederStub
 
 Fields = Mapping[str, Any]
 Record = dict[str, Any]
@@ -39,8 +32,8 @@ _SCORED = {"bbox": "boxes", "segm": "masks", "keypoints": "keypoints"}
 class Scoring:
     """The feeder chooses the ids, for results and ground truth alike."""
 
-    def __init__(self, cluster: Cluster, choices: pb.Choices, timeout: float) -> None:
-        self._cluster, self._choices, self._timeout = cluster, choices, timeout
+    def __init__(self, cluster: Cluster, choices: pb.Choices) -> None:
+        self._cluster, self._choices = cluster, choices
         # From the fingerprint's first part, which is the data's. It is short enough to survive as a float.
         self.data_id = zlib.crc32(cluster.feed.fingerprint.partition("-")[0].encode()) >> 8
 
@@ -100,8 +93,7 @@ class Scoring:
         )
 
     def _export(self, *, without_annotations: bool = False, as_arrays: bool = False) -> bytes:
-        forking.require_unforked()
-        feed, budget, tries = self._cluster.feed, RetryBudget(self._timeout), itertools.count()
+        feed = self._cluster.feed
         request = pb.ExportCocoRequest(
             feed=feed.name,
             fingerprint=feed.fingerprint,
@@ -109,15 +101,11 @@ class Scoring:
             without_annotations=without_annotations,
             as_arrays=as_arrays,
         )
-        while True:
-            replicas = self._cluster.replicas
-            endpoint = replicas[next(tries) % len(replicas)].endpoint
-            try:
-                return call_aside(_download, endpoint, request)
-            except grpc.RpcError as status:
-                if not isinstance(error := from_status(endpoint.address, status), UnreachableError):
-                    raise error from None
-                budget.pause_after(error)
+        return self._cluster.ask(
+            lambda stub, metadata: b"".join(
+                piece.json for piece in stub.ExportCoco(request, metadata=metadata)
+            )
+        )
 
 
 def _columns(found: Fields, target: Fields, iou_type: str | None) -> dict[str, list[Any]]:
@@ -190,9 +178,3 @@ def _compressed(runs: Array) -> str:
             value >>= 5
         text.append(48 + (value & 31))
     return text.decode()
-
-
-def _download(endpoint: Endpoint, request: pb.ExportCocoRequest) -> bytes:
-    with endpoint.channel() as channel:
-        pieces = FeederStub(channel).ExportCoco(request, metadata=endpoint.metadata)
-        return b"".join(piece.json for piece in pieces)

@@ -11,7 +11,7 @@ from typing import Any
 
 import grpc
 
-from augfeed.errors import FeedError, MismatchError, OptionError, UnreachableError, from_status
+from augfeed.errors import FeedError, MismatchError, OptionError, RefusedError, UnreachableError, from_status
 from augfeed.private_feeder import PrivateAddress
 from augfeed.security import Metadata, found_metadata
 from augfeed.state import differing_parts
@@ -87,6 +87,8 @@ class Replica:
         self, name: str | None, choices: pb.Choices, seconds: float, fingerprint: str = "", revision: str = ""
     ) -> pb.Feed:
         """The feed under a job's choices. A running job says which it has, to keep it after a reload."""
+        if self.description.minor_version < wire.MINOR_VERSION:  # it would ignore what it does not know
+            raise RefusedError(f"the feeder at {self.endpoint.address} is older than this client: upgrade it")
         described = {(feed.name, feed.fingerprint, feed.revision) for feed in self.description.feeds}
         if not choices.ByteSize() and (not fingerprint or (name, fingerprint, revision) in described):
             return self.feed(name)

@@ -94,8 +94,6 @@ class CudaBuffers:
         raise AssertionError("rows are finished as they are copied out of the feeder's memory")
 
     def unpack_masks(self, table: Array, spans: Array, size: tuple[int, ...]) -> Any:
-        if spans.dtype != np.uint16:
-            raise FeedError("this feeder is too old for masks with transport='cuda': upgrade it")
         gpu, masks = self.gpu, self.empty((len(table), *size), np.dtype(bool))
         if len(table):
             masks.data.memset_async(0, masks.nbytes, gpu.stream)

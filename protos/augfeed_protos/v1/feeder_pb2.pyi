@@ -530,8 +530,13 @@ class DescribeResponse(google.protobuf.message.Message):
     SHARED_MEMORY_FIELD_NUMBER: builtins.int
     INSTANCE_FIELD_NUMBER: builtins.int
     GPUS_FIELD_NUMBER: builtins.int
+    MINOR_VERSION_FIELD_NUMBER: builtins.int
     instance: builtins.str
     """Random for each start of a feeder, so that two addresses of one feeder can be told from two feeders."""
+    minor_version: builtins.int
+    """Rises with each release that adds to v1. A feeder ignores the fields that it does not know, so a client
+    should refuse one whose number is lower than that of the fields which it sends.
+    """
     @property
     def feeds(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Feed]: ...
     @property
@@ -545,9 +550,10 @@ class DescribeResponse(google.protobuf.message.Message):
         shared_memory: global___SharedMemory | None = ...,
         instance: builtins.str = ...,
         gpus: collections.abc.Iterable[global___GpuMemory] | None = ...,
+        minor_version: builtins.int = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["shared_memory", b"shared_memory"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["feeds", b"feeds", "gpus", b"gpus", "instance", b"instance", "shared_memory", b"shared_memory"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["feeds", b"feeds", "gpus", b"gpus", "instance", b"instance", "minor_version", b"minor_version", "shared_memory", b"shared_memory"]) -> None: ...
 
 global___DescribeResponse = DescribeResponse
 
@@ -655,7 +661,7 @@ class Feed(google.protobuf.message.Message):
     with one fingerprint and different revisions have the same truth only if DigestTruth says so.
     """
     background: builtins.bool
-    """Whether label 0 is the background. A feeder that leaves this out knows no Choices past `labels`."""
+    """Whether label 0 is the background."""
     draws_recent: builtins.bool
     """True if neighbouring samples share their sources, so that replicas should be given `Open.runs`."""
     @property
@@ -703,13 +709,12 @@ class Feed(google.protobuf.message.Message):
         draws_per_step: builtins.bool = ...,
         problems: collections.abc.Iterable[global___Problem] | None = ...,
         revision: builtins.str = ...,
-        background: builtins.bool | None = ...,
+        background: builtins.bool = ...,
         corrections: collections.abc.Iterable[global___Correction] | None = ...,
         draws_recent: builtins.bool = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["_background", b"_background", "background", b"background", "pixels", b"pixels"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_background", b"_background", "background", b"background", "batch_size", b"batch_size", "classes", b"classes", "corrections", b"corrections", "datasets", b"datasets", "decoder", b"decoder", "device", b"device", "draws_per_step", b"draws_per_step", "draws_recent", b"draws_recent", "fingerprint", b"fingerprint", "name", b"name", "pixels", b"pixels", "problems", b"problems", "revision", b"revision", "samples", b"samples", "shuffle", b"shuffle", "source_class_ids", b"source_class_ids", "task", b"task", "tensors", b"tensors", "training", b"training", "truth_scale", b"truth_scale"]) -> None: ...
-    def WhichOneof(self, oneof_group: typing.Literal["_background", b"_background"]) -> typing.Literal["background"] | None: ...
+    def HasField(self, field_name: typing.Literal["pixels", b"pixels"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["background", b"background", "batch_size", b"batch_size", "classes", b"classes", "corrections", b"corrections", "datasets", b"datasets", "decoder", b"decoder", "device", b"device", "draws_per_step", b"draws_per_step", "draws_recent", b"draws_recent", "fingerprint", b"fingerprint", "name", b"name", "pixels", b"pixels", "problems", b"problems", "revision", b"revision", "samples", b"samples", "shuffle", b"shuffle", "source_class_ids", b"source_class_ids", "task", b"task", "tensors", b"tensors", "training", b"training", "truth_scale", b"truth_scale"]) -> None: ...
 
 global___Feed = Feed
 

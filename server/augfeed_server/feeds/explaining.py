@@ -13,17 +13,13 @@ from augfeed_protos.v1 import feeder_pb2 as pb
 from augfeed_server.feeds.blocks import BlockKey
 from augfeed_server.feeds.feed import Feed
 from augfeed_server.feeds.rendering import render_block
-from augfeed_server.system.errors import SetupError
 from augfeed_server.system.text import printable
-
-_MOST_SAMPLES = 2**62  # epochs times their length must fit an int64
 
 
 def locate_sample(feed: Feed, request: pb.ExplainRequest) -> tuple[BlockKey, int]:
     """The sample's block, and its row there. Raises SetupError."""
     samples, (epoch, position) = feed.description.samples, (request.at.epoch, request.at.position)
-    if position >= samples or epoch * samples > _MOST_SAMPLES:
-        raise SetupError(f"there is no position {position} in epoch {epoch} of {samples} samples")
+    feed.require_position(request.at)
     number, row = divmod(epoch * samples + position, feed.program.block_size)
     key = BlockKey(request.seed, request.shuffle, number)
     if feed.program.draws_per_step:

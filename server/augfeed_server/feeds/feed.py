@@ -20,8 +20,10 @@ from augfeed_server.feeds.order import Order, Permutation, Sequential, ids_befor
 from augfeed_server.monitoring.metrics import Metrics
 from augfeed_server.sources.loader import SourceLoader
 from augfeed_server.sources.readers import BlockReader
+from augfeed_server.system.errors import SetupError
 
 _JOBS_REMEMBERED = 1024
+_MOST_SAMPLES = 2**62  # epochs times their length must fit an int64
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,6 +84,11 @@ class Feed:
         """Plain and shuffled."""
         orders: list[Order] = [Sequential(), Permutation(self.description.samples)]
         return [Mixed(self.mix, order) for order in orders] if self.mix else orders
+
+    def require_position(self, at: pb.Cursor) -> None:
+        samples = self.description.samples
+        if at.position >= samples or at.epoch * samples > _MOST_SAMPLES:
+            raise SetupError(f"there is no position {at.position} in epoch {at.epoch} of {samples} samples")
 
     def locate(self, keys: Sequence[BlockKey]) -> tuple[Positions, Ragged]:
         """The samples of blocks that have one seed and one order, and are sorted by their numbers."""

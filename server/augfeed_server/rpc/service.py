@@ -11,6 +11,7 @@ import grpc
 from grpc import ServicerContext, StatusCode
 
 from augfeed_augment.gpu import DeviceError
+from augfeed_protos import wire
 from augfeed_protos.v1 import feeder_pb2 as pb
 from augfeed_server.datasets.truth.digest import truth_of
 from augfeed_server.engine.lane import Lane
@@ -109,6 +110,7 @@ class FeederService:
             shared_memory=self._arena.description,
             instance=self._instance,
             gpus=self._gpu_arenas.offers,
+            minor_version=wire.MINOR_VERSION,
         )
 
     def _derive(self, request: pb.DeriveRequest, context: ServicerContext) -> pb.DeriveResponse:
@@ -193,7 +195,7 @@ class FeederService:
         try:
             check_open(request, feed)
             return self._queue.admit(request, feed, shared=bool(request.shared_memory))
-        except ValueError as error:
+        except SetupError as error:
             _refuse(context, StatusCode.INVALID_ARGUMENT, f"feed {feed.name}: {error}")
         except QueueFullError as error:
             _refuse(context, StatusCode.RESOURCE_EXHAUSTED, str(error))

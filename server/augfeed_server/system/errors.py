@@ -7,4 +7,4 @@ class OneLineError(Exception):
 
 
 class SetupError(OneLineError):
-    """Settings that a feeder cannot start with. The message is one line that names the cause and the fix."""
+    """Settings or a request that a feeder cannot serve. The one line names the cause and the fix."""
