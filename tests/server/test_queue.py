@@ -140,6 +140,29 @@ def test_every_job_that_is_admitted_gets_its_own_rows_in_order(seed):
             assert [thread.result() for thread in engine] == [None] * 3
 
 
+def test_a_late_job_catches_up_with_another_of_its_seed_and_then_shares():
+    """One worker is the limit, and the queue keeps nothing from as far back as the late job starts."""
+    memory = np.zeros(HEADER_BYTES + 10_000, np.uint8)
+    queue = PrefetchQueue(
+        Arena(memory, pb.SharedMemory()), Staffing(1, 1, lambda _: 1, lambda _: 1), 3000, 64, RecentSources()
+    )
+    feed, taken, renders = Numbers(1, 1, 192, is_cached=True), {}, []
+    for turn in range(800):
+        if turn in (0, 200):
+            taken[queue.admit(pb.Open(job=str(turn), batch_size=1, window=2), feed, shared=False)] = 0
+        fill(queue, memory, work := queue.take())
+        renders += [key.number for key in work.slots]
+        for lane in taken:
+            while any(lane.next_pieces()):
+                taken[lane] += sum(map(len, queue.lease(lane)))
+                queue.release(lane)
+                queue.acknowledge(lane, pb.Ack(batches=taken[lane]))
+    early, late = taken.values()
+    assert abs(early - late) < 20
+    assert len(set(renders[-200:])) == 200
+    assert late > 500  # with equal shares of the worker, it would have 300
+
+
 def test_a_second_message_is_sent_before_the_ack_and_each_ack_frees_its_own():
     memory = np.zeros(HEADER_BYTES + 100_000, np.uint8)
     queue = PrefetchQueue(

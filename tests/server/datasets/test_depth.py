@@ -19,7 +19,7 @@ from tests.server.datasets.helpers import (
     write,
     write_image,
 )
-from tests.server.datasets.test_semantic import STEPS, array_file, books_of
+from tests.server.datasets.semantic_helpers import STEPS, array_file, books_of
 
 STORED = (ramp(0) * 32).astype(np.uint16)  # 0, which is unknown, and each value up to 3,199
 DRIVE = "2011_09_26_drive_{:04}_sync"
