@@ -13,6 +13,7 @@ from augfeed_server.datasets import DatasetError
 from augfeed_server.system.resources import usable_cpus
 from benchmarks import frameworks, report
 from benchmarks.contenders import Augfeed, albumentations, decoding_alone, numpy_and_opencv
+from benchmarks.short import require
 from benchmarks.starts import time_starts
 from benchmarks.timing import Contender, Result, race
 from benchmarks.workload import Workload, detection_workload, stereo_workload
@@ -58,12 +59,9 @@ def _with_workers(photos: Workload, workers: int) -> Augfeed:
 def require_honest(name: str, feeder: Augfeed, result: Result) -> None:
     """By the feeder's own metrics. A turn may end with a block or two under way."""
     rendered, decodes = result.counted("rendered"), result.counted("decodes")
-    if rendered < 0.99 * result.samples:
-        raise SystemExit(f"error: {name}: took {result.samples} samples, but only {rendered:g} were rendered")
-    if feeder.cached != (decodes == 0):
-        raise SystemExit(
-            f"error: {name}: {decodes:g} decodes with the cache {'on' if feeder.cached else 'off'}"
-        )
+    require(rendered >= 0.99 * result.samples, f"{name}: {result.samples} samples took {rendered:g} renders")
+    cache = "on" if feeder.cached else "off"
+    require(feeder.cached == (decodes == 0), f"{name}: {decodes:g} decodes with the cache {cache}")
 
 
 def _arguments() -> argparse.Namespace:

@@ -14,11 +14,12 @@ import numpy as np
 
 from augfeed import Batch, Loader
 from benchmarks.peers import AlbumentationsSsd, Array, numpy_dispnet
+from benchmarks.short import sized
 from benchmarks.timing import Stream
 from benchmarks.workload import ENTRIES, Workload
 from tests.harness import FeederProcess, endless
 
-BATCH_SIZES = {"detection": 32, "stereo": 4}
+BATCH_SIZES = {"detection": sized(32, 2), "stereo": sized(4, 1)}
 QUEUE_BYTES = 256 << 20  # room for six batches
 _PREFETCHED = 10  # the feeder's six batches, which include the Loader's, and some to spare
 
@@ -79,7 +80,7 @@ def _warm_up(batches: Iterator[Batch], work: Workload, cached: bool) -> None:
 
     Seeing each file is not enough: DispNet's statistics are kept for each entry.
     """
-    unseen, untouched = ENTRIES if cached else 0, 1.2 * QUEUE_BYTES
+    unseen, untouched = ENTRIES if cached else 0, sized(1.2, 0) * QUEUE_BYTES
     while unseen > 0 or untouched > 0:
         batch = next(batches)
         unseen -= batch["ids"].shape[0]

@@ -17,6 +17,7 @@ from typing import Any, NamedTuple
 from benchmarks import report
 from benchmarks.engine.data import Data
 from benchmarks.engine.measuring import Cost, Job, Run, Side, medians, scratch
+from benchmarks.short import sized
 from benchmarks.steps.data import COPIES
 from benchmarks.workload import ENTRIES
 from tests.harness.cache import ROOT, python_path
@@ -24,7 +25,7 @@ from tests.harness.probes import GilTime
 
 TODAY, OTHER = "today", "other"
 _FREE_GPU = {"CUDA_ON_CPU": "1", "CUDA_ON_CPU_FREE_KERNELS": "1", "CUDA_ON_CPU_FREE_DECODING": "1"}
-_LEAST_BATCHES = 48  # of a turn, which must be long beside a launch of some hundred samples
+_LEAST_BATCHES = sized(48, 2)  # of a turn, which must be long beside a launch of some hundred samples
 
 
 class Case(NamedTuple):
@@ -81,8 +82,8 @@ def main() -> None:
     add("--against", nargs=2, type=os.path.abspath, metavar=("CHECKOUT", "PYTHON"))
     add("--only", nargs="+", choices=CASES, default=CASES, metavar="CASE", help=f"of {', '.join(CASES)}")
     Data.add_arguments(parser)
-    add("--rounds", type=int, default=3)
-    add("--seconds", type=float, default=1, help="timed in each turn")
+    add("--rounds", type=int, default=sized(3, 1))
+    add("--seconds", type=float, default=sized(1, 0.05), help="timed in each turn")
     arguments = parser.parse_args()
     if arguments.rounds < 1 or arguments.seconds <= 0:
         parser.error("--rounds and --seconds must be above 0")

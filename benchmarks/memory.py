@@ -5,7 +5,6 @@ python -m benchmarks.memory [--samples 3000] [--workers 2]
 
 import argparse
 import json
-import sys
 import tempfile
 from pathlib import Path
 from typing import Any
@@ -14,9 +13,10 @@ import cv2
 import numpy as np
 
 from augfeed import Loader
+from benchmarks.short import require, sized
 from tests.harness import FeederProcess, endless
 
-_PICTURES, _HEIGHT, _WIDTH = 64, 480, 640
+_PICTURES, _HEIGHT, _WIDTH = sized(64, 2), 480, 640
 _QUEUE, _CACHE = 1 << 30, 64 << 20
 _PLUGIN = """
 from augfeed_augment.plugins import pixel_step
@@ -60,7 +60,8 @@ def write_dataset(root: Path, kind: str) -> None:
         cv2.imwrite(str(root / f"images/{number}.jpg"), cv2.resize(coarse, (_WIDTH, _HEIGHT)))
         images.append({"id": number, "file_name": f"{number}.jpg", "height": _HEIGHT, "width": _WIDTH})
         objects += [
-            {"id": len(objects) + n, "image_id": number, "category_id": 1, **draw(rng)} for n in range(count)
+            {"id": len(objects) + n, "image_id": number, "category_id": 1, **draw(rng)}
+            for n in range(sized(count, 5))
         ]
     content = {"images": images, "annotations": objects, "categories": [{"id": 1, "name": "thing"}]}
     (root / "annotations.json").write_text(json.dumps(content))
@@ -83,7 +84,7 @@ def peak_bytes(root: Path, kind: str, options: dict[str, Any], samples: int, wor
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--samples", type=int, default=3000)
+    parser.add_argument("--samples", type=int, default=sized(3000, 1))
     parser.add_argument("--workers", type=int, default=2)
     parser.add_argument("--only", default="", help="a part of a case's name")
     arguments, over = parser.parse_args(), []
@@ -99,7 +100,7 @@ def main() -> None:
             peak = peak_bytes(root, kind, options, arguments.samples, arguments.workers)
             print(f"{name}: {peak / 1e6:.0f} MB of {allowed / 1e6:.0f}", flush=True)
             over += [name] * (peak > allowed)
-    sys.exit(f"past the rule: {'; '.join(over)}" if over else 0)
+    require(not over, f"past the rule: {'; '.join(over)}")
 
 
 if __name__ == "__main__":

@@ -16,10 +16,11 @@ from augfeed_augment.recipes import load_recipe
 from augfeed_server.demo import scenes
 from benchmarks import raft_peers, report
 from benchmarks.contenders import served, skipping
+from benchmarks.short import require, sized
 from benchmarks.timing import Contender, Result, Stream, race
 
 # Decoded, the copies are more than a CPU's caches hold. Every preset's batch size divides the entries.
-COPIES, ENTRIES = 40, 120
+COPIES, ENTRIES = sized((40, 120), (2, 24))
 _SOURCES = ("cached", "from files")
 _PEERS = {"plain": raft_peers.plain, "tuned": raft_peers.tuned}
 Files = Sequence[Path]  # two views and their truth
@@ -100,9 +101,9 @@ def measure(listing: Path, preset: str, source: str, rounds: int, seconds: float
 
 def require_work(result: Result, *, cached: bool) -> None:
     rendered, reads, decodes = map(result.counted, ("rendered", "reads", "decodes"))
-    if rendered < 0.9 * result.samples or (reads + decodes > 0 if cached else decodes < 0.9 * result.samples):
-        work = f"{rendered:.0f} renders, {reads:.0f} reads and {decodes:.0f} decodes"
-        raise SystemExit(f"error: {result.samples} samples took {work}")
+    is_read = reads + decodes == 0 if cached else decodes >= 0.9 * result.samples
+    work = f"{rendered:.0f} renders, {reads:.0f} reads and {decodes:.0f} decodes"
+    require(is_read and rendered >= 0.9 * result.samples, f"{result.samples} samples took {work}")
 
 
 def main() -> None:
@@ -111,10 +112,9 @@ def main() -> None:
         flag, usage = f"--{preset.removeprefix('raft-')}", f"two views and a {truth}; otherwise generated"
         parser.add_argument(flag, dest=preset, nargs=3, type=Path, metavar="FILE", help=usage)
     parser.add_argument("--only", choices=list(raft_peers.SETTINGS))
-    parser.add_argument("--short", action="store_true", help="one round, and the page is left alone")
     parser.add_argument("--page", type=Path, default=report.PAGE)
     options = parser.parse_args()
-    rounds, rows, given = 1 if options.short else 5, [], vars(options)
+    rounds, rows, given = 5, [], vars(options)
     for preset in [options.only] if options.only else raft_peers.SETTINGS:
         with tempfile.TemporaryDirectory() as folder:
             listing = write_list(given[preset] or generate(preset, Path(folder, "scenes")), Path(folder))
@@ -123,7 +123,7 @@ def main() -> None:
     header = "Pairs per CPU-second", "augfeed", "Plain", "Tuned", "augfeed's trainer, CPU ms a pair", "Pair"
     setting = f"{report.machine()}. Medians of {rounds} rounds."
     print(text := f"{report.table(header, rows)}\n\n{setting}")
-    if not (options.short or options.only):
+    if not options.only:
         report.rewrite(options.page, {"raft": text})
 
 

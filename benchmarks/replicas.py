@@ -1,6 +1,6 @@
 """What a job gets from replicas that are unequal, hang, or are far away.
 
-python -m benchmarks.replicas [--short]
+python -m benchmarks.replicas
 
 The replicas sleep instead of working, so the machine's load matters little. It fails if a figure is too low.
 """
@@ -19,6 +19,7 @@ from typing import Any
 
 from augfeed import Loader
 from augfeed_server.demo import scenes
+from benchmarks.short import require, sized
 from tests.harness import FeederProcess, endless
 from tests.harness.probes import SlowOpen, slowed_program
 from tests.harness.probes.far_link import far_link
@@ -39,7 +40,7 @@ def rate(addresses: Sequence[str], lead_in: float, seconds: float, **options: An
     options = {"seed": secrets.randbits(32), "batch_size": _BATCH_SIZE} | options
     with Loader(addresses, **options) as loader:
         batches, started = endless(loader), time.monotonic()
-        while time.monotonic() - started < lead_in:
+        while time.monotonic() - started < sized(lead_in, 0):
             next(batches)
         samples, started = 0, time.monotonic()
         while (elapsed := time.monotonic() - started) < seconds:
@@ -70,7 +71,7 @@ def hung(serve: Serve, folder: Path) -> Iterator[Figure]:
         batches = endless(loader)
         next(batches)
         storage.set(hang=".jpg")
-        times = [time.monotonic() for _ in itertools.islice(batches, 60)]
+        times = [time.monotonic() for _ in itertools.islice(batches, sized(60, 2))]
         pause = max(after - before for before, after in itertools.pairwise(times))
         yield f"One replica's storage hangs: the job waits {pause:.1f} s", pause <= 10
     storage.set()
@@ -89,15 +90,11 @@ def distant(serve: Serve, seconds: float) -> Iterator[Figure]:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument(
-        "--short", action="store_true", help="measure for half as long, and only two replicas"
-    )
-    is_short = parser.parse_args().short
-    seconds, failures = 20 if is_short else 40, 0
+    argparse.ArgumentParser(description=__doc__).parse_args()
+    seconds, failures = sized(40, 0.2), 0
     with contextlib.ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-        scenes.write_detection(folder / "voc", 64)
+        scenes.write_detection(folder / "voc", sized(64, 4))
         (folder / "small.yaml").write_text(json.dumps(_RECIPE))
 
         def serve(*more: object, **keywords: Any) -> FeederProcess:
@@ -112,7 +109,7 @@ def main() -> None:
             )
             return stack.enter_context(FeederProcess(*arguments, *more, **keywords))
 
-        mixes = [(1, 4)] if is_short else [(1, 4), (2, 2), (1, 2, 4, 4)]
+        mixes = sized([(1, 4), (2, 2), (1, 2, 4, 4)], [(1, 4)])
         parts = [
             *(unequal(serve, mix, seconds) for mix in mixes),
             hung(serve, folder),
@@ -121,7 +118,7 @@ def main() -> None:
         for line, is_good in itertools.chain.from_iterable(parts):
             print(line if is_good else f"{line}: not enough", flush=True)
             failures += not is_good
-    raise SystemExit(bool(failures))
+    require(not failures, "a figure is too low")
 
 
 if __name__ == "__main__":

@@ -10,6 +10,7 @@ from PIL import Image, ImageDraw, ImageFont
 
 from augfeed_server.system.resources import usable_cpus
 from benchmarks.contenders import BATCH_SIZES
+from benchmarks.short import IS_SHORT
 from benchmarks.starts import Starts
 from benchmarks.timing import Result
 from benchmarks.workload import ENTRIES, Workload
@@ -147,7 +148,8 @@ def rewrite(page: Path, sections: Mapping[str, str]) -> None:
         if not end:
             raise SystemExit(f"error: {page} lacks <!-- {name} figures --> and its <!-- end -->")
         text = f"{before}{marker}\n{section}\n\n{end}{after}"
-    page.write_text(text)
+    if not IS_SHORT:
+        page.write_text(text)
 
 
 def draw_chart(results: Results, path: Path) -> None:
@@ -166,5 +168,6 @@ def draw_chart(results: Results, path: Path) -> None:
             draw.text((left - 14, y), title, "#24292f", font, "rm")
             draw.text((right + 12, y), f"{rate:,.0f}" if rate else "not run", "#24292f", font, "lm")
         y += round(1.6 * line)
-    path.parent.mkdir(exist_ok=True)
-    picture.quantize(64).save(path, optimize=True)
+    if not IS_SHORT:
+        path.parent.mkdir(exist_ok=True)
+        picture.quantize(64).save(path, optimize=True)

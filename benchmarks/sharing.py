@@ -13,11 +13,13 @@ import time
 from pathlib import Path
 
 from augfeed import Loader
+from benchmarks.short import sized
 from benchmarks.workload import detection_workload
 from tests.harness import FeederProcess
 from tests.harness.jobs import JobProcess
 
-_BATCH_SIZE, _BATCHES, _ROUNDS = 32, 100, 3
+_BATCH_SIZE, _BATCHES, _ROUNDS = sized((32, 100, 3), (2, 3, 1))
+_JOBS, _SECONDS = sized((8, 3), (2, 0.3))
 _STEP = 0.08  # seconds of make-believe training, which eight jobs on two cores can keep up with
 _FEEDERS = {"from JPEG": ("0", "1G"), "cached": ("1G", "1G"), "cached, short queue": ("1G", "128M")}
 
@@ -55,11 +57,11 @@ def rate_beside_a_frozen_job(feeder: FeederProcess) -> float:
 
     def rate(jobs: list[JobProcess]) -> int:
         start = time.time()
-        time.sleep(3)
-        return sum(start < entry["time"] <= start + 3 for job in jobs for entry in job.entries())
+        time.sleep(_SECONDS)
+        return sum(start < entry["time"] <= start + _SECONDS for job in jobs for entry in job.entries())
 
     ratios = []
-    for _ in range(5):
+    for _ in range(sized(5, 1)):
         with contextlib.ExitStack() as stack:
             *others, frozen = jobs = start_jobs(stack, feeder.address, 3)
             for job in jobs:
@@ -68,7 +70,7 @@ def rate_beside_a_frozen_job(feeder: FeederProcess) -> float:
             frozen.process.send_signal(signal.SIGSTOP)
             beside = rate(others)
             frozen.kill()
-            ratios.append(beside / rate(others))
+            ratios.append(beside / max(rate(others), 1))
     return statistics.median(ratios)
 
 
@@ -87,7 +89,7 @@ def main() -> None:
                 with Loader(feeder.address) as loader:  # touches the queue's pages, and fills the cache
                     for _ in loader:
                         pass
-                cases = {"1 job": (1, 0.0), "8 jobs": (8, 0.0), "8 jobs, 1 s apart": (8, 1.0)}
+                cases = {"1 job": (1, 0.0), "8 jobs": (_JOBS, 0.0), "8 jobs, 1 s apart": (_JOBS, 1.0)}
                 rounds = [[cost(feeder, *case) for case in cases.values()] for _ in range(_ROUNDS)]
                 for at, name in enumerate(cases):
                     ratio = statistics.median(costs[at][0] / costs[0][0] for costs in rounds)

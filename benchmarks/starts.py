@@ -6,6 +6,7 @@ import time
 from typing import NamedTuple
 
 from augfeed import Loader
+from benchmarks.short import sized
 from benchmarks.workload import Workload
 from tests.harness import FeederProcess
 
@@ -17,7 +18,7 @@ class Starts(NamedTuple):
 
 def time_starts(work: Workload) -> Starts:
     with tempfile.TemporaryDirectory(prefix="augfeed-") as folder:
-        first, *warm = (_time_start(work, folder) for _ in range(4))
+        first, *warm = (_time_start(work, folder) for _ in range(sized(4, 2)))
     return Starts(first, statistics.median(warm))
 
 
@@ -25,7 +26,7 @@ def _time_start(work: Workload, folder: str) -> float:
     options = "--recipe", work.recipe, "--state-dir", folder, "--queue-memory", "1GiB"
     started = time.perf_counter()
     with (
-        FeederProcess(work.listing, *options, env={"NUMBA_CACHE_DIR": folder}) as feeder,
+        FeederProcess(work.listing, *options, env=sized({"NUMBA_CACHE_DIR": folder}, {})) as feeder,
         Loader(feeder.address) as loader,
     ):
         next(iter(loader))

@@ -25,6 +25,7 @@ from augfeed_server.datasets import Source, open_dataset
 from augfeed_server.demo import scenes
 from augfeed_server.system.resources import usable_cpus
 from benchmarks import report
+from benchmarks.short import sized
 from tests.harness import FeederProcess
 from tests.harness.web_store import WebStore
 
@@ -151,7 +152,6 @@ def indexing_table(folder: Path, counts: tuple[int, int]) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--voc", type=Path, nargs=2, metavar=("IMAGES", "LABELS"), help="instead of scenes")
-    parser.add_argument("--short", action="store_true", help="a trial with few samples, which only prints")
     parser.add_argument("--page", type=Path, default=report.PAGE, help="the page whose figures are rewritten")
     parser.add_argument("--only", choices=["serving", "indexing"])
     arguments = parser.parse_args()
@@ -159,20 +159,17 @@ def main() -> None:
         folder, sections = Path(name), {}
         if arguments.only != "indexing":
             if not arguments.voc:
-                scenes.write_detection(folder / "scenes", 100)
+                scenes.write_detection(folder / "scenes", sized(100, 4))
             images, labels = arguments.voc or (folder / "scenes/JPEGImages", folder / "scenes/Annotations")
             photos = sorted(images.glob("*.jpg"))[:100]
             samples = [(photo.read_bytes(), (labels / f"{photo.stem}.xml").read_bytes()) for photo in photos]
-            table = serving_table(folder, samples, *((256, 1) if arguments.short else (6144, 3)))
+            table = serving_table(folder, samples, *sized((6144, 3), (40, 1)))
             source = "real photos" if arguments.voc else "generated scenes"
             sections["stores"] = f"{len(samples)} {source}, repeated, on {usable_cpus()} cores.\n\n{table}"
         if arguments.only != "serving":
-            sections["members"] = indexing_table(
-                folder, (400, 4000) if arguments.short else (10_000, 100_000)
-            )
+            sections["members"] = indexing_table(folder, sized((10_000, 100_000), (400, 800)))
     print(*sections.values(), sep="\n\n")
-    if not arguments.short:
-        report.rewrite(arguments.page, sections)
+    report.rewrite(arguments.page, sections)
 
 
 if __name__ == "__main__":

@@ -6,16 +6,18 @@ import os
 import statistics
 import time
 import traceback
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
+from concurrent.futures import BrokenExecutor, Executor, ProcessPoolExecutor, ThreadPoolExecutor
 from dataclasses import dataclass, field
 
 import cv2
 
+from benchmarks.short import IS_SHORT, sized
 from tests.harness import cpu_seconds
 
 _STILL_SECONDS = 0.12
-_RESTLESS_SECONDS = 30  # after which a contender is taken to poll for ever
+_RESTLESS_SECONDS = sized(30, 0)  # after which a contender is taken to poll for ever
 
 
 @dataclass(frozen=True)
@@ -81,7 +83,7 @@ def race(
     `hurry` is for a machine whose time is short: all contenders are set up at once, and one that fails is
     reported and left out of the results.
     """
-    results = {name: Result() for name in contenders}
+    results, (rounds, seconds) = {name: Result() for name in contenders}, sized((rounds, seconds), (1, 0.01))
 
     @contextlib.contextmanager
     def attempt(name: str) -> Iterator[None]:
@@ -97,9 +99,9 @@ def race(
         processes, openings = {}, {}
         for name, contender in contenders.items():
             print(f"preparing {name}", flush=True)
-            process = stack.enter_context(ProcessPoolExecutor(1, multiprocessing.get_context("spawn")))
-            stack.callback(_ask_to_close, process)
-            processes[name], openings[name] = process, process.submit(_open, contender)
+            process = stack.enter_context(_own_process())
+            stack.callback(_ask_to_close, process, name)
+            processes[name], openings[name] = process, process.submit(_open, name, contender)
             if not hurry:
                 openings[name].result()
         for name, opening in openings.items():
@@ -109,69 +111,74 @@ def race(
             print(f"round {number + 1} of {rounds}", flush=True)
             for name in list(results):
                 with attempt(name):
-                    results[name].turns.append(processes[name].submit(_take_turn, seconds).result())
+                    results[name].turns.append(processes[name].submit(_take_turn, name, seconds).result())
         for name in list(results):
             with attempt(name):
-                results[name].report = processes[name].submit(_report).result()
+                results[name].report = processes[name].submit(_report, name).result()
     return results
 
 
-def _ask_to_close(process: ProcessPoolExecutor) -> None:
+def _own_process() -> Executor:
+    """A short run makes do with a thread, since it would spend most of its time on imports."""
+    return ThreadPoolExecutor(1) if IS_SHORT else ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
+
+
+def _ask_to_close(process: Executor, name: str) -> None:
     with contextlib.suppress(BrokenExecutor):
-        process.submit(_close).exception()
+        process.submit(_close, name).exception()
 
 
 # What follows runs in a contender's process.
-_resources = contextlib.ExitStack()
-_stream: Stream
+_resources: dict[str, contextlib.ExitStack] = defaultdict(contextlib.ExitStack)
+_streams: dict[str, Stream] = {}
 
 
-def _open(contender: Contender) -> None:
-    global _stream
+def _open(name: str, contender: Contender) -> None:
     cv2.setNumThreads(0)  # its pool would add CPU time to a peer's, waiting
-    _stream = _resources.enter_context(contender())
-    next(_stream.batches)
-    _cpu_at_rest()
-    _stream.pause()
+    stream = _streams[name] = _resources[name].enter_context(contender())
+    next(stream.batches)
+    _cpu_at_rest(stream)
+    stream.pause()
 
 
-def _report() -> dict[str, float]:
-    return _stream.report()
+def _report(name: str) -> dict[str, float]:
+    return _streams[name].report()
 
 
-def _close() -> None:
-    _resources.close()
+def _close(name: str) -> None:
+    _resources[name].close()
 
 
-def _take_turn(seconds: float) -> Turn:
+def _take_turn(name: str, seconds: float) -> Turn:
     """CPU time runs from one full queue to the next, so it pays for exactly as many samples as were taken."""
-    counters = _stream.counters()
-    own, helpers = time.process_time(), _helper_seconds()
-    early = sum(next(_stream.batches) for _ in range(_stream.prefetched))
-    _stream.settle()
+    stream = _streams[name]
+    counters = stream.counters()
+    own, helpers = time.process_time(), _helper_seconds(stream)
+    early = sum(next(stream.batches) for _ in range(stream.prefetched))
+    stream.settle()
     started, timed = time.perf_counter(), 0
     while time.perf_counter() - started < seconds:
-        timed += next(_stream.batches)
-    _stream.settle()
+        timed += next(stream.batches)
+    stream.settle()
     per_second = timed / (time.perf_counter() - started)
-    own_end, helpers_end = _cpu_at_rest()
-    counted = {name: value - counters[name] for name, value in _stream.counters().items()}
-    _stream.pause()
+    own_end, helpers_end = _cpu_at_rest(stream)
+    counted = {key: value - counters[key] for key, value in stream.counters().items()}
+    stream.pause()
     return Turn(early + timed, own_end - own, helpers_end - helpers, per_second, counted)
 
 
-def _helper_seconds() -> float:
-    return sum(map(cpu_seconds, _stream.helpers))
+def _helper_seconds(stream: Stream) -> float:
+    return sum(map(cpu_seconds, stream.helpers))
 
 
-def _cpu_at_rest() -> tuple[float, float]:
+def _cpu_at_rest(stream: Stream) -> tuple[float, float]:
     """Our own CPU time and the helpers', once the prefetch has stopped."""
     tick = 1 / os.sysconf("SC_CLK_TCK")
-    last = time.process_time(), _helper_seconds()
+    last = time.process_time(), _helper_seconds(stream)
     deadline = time.monotonic() + _RESTLESS_SECONDS
-    while _stream.prefetched and time.monotonic() < deadline:
+    while stream.prefetched and time.monotonic() < deadline:
         time.sleep(_STILL_SECONDS)
-        before, last = last, (time.process_time(), _helper_seconds())
+        before, last = last, (time.process_time(), _helper_seconds(stream))
         if sum(last) - sum(before) < 1.5 * tick:
             break
     return last

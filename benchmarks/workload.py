@@ -7,10 +7,11 @@ from pathlib import Path
 
 from augfeed_server.datasets import Dataset, Source, Task, open_dataset
 from augfeed_server.demo import scenes
+from benchmarks.short import sized
 
-ENTRIES = 4096
+ENTRIES = sized(4096, 32)
 # Copies, so that the decoded pixels are far more than a CPU's caches hold, as a real dataset's are.
-PHOTOS, PAIRS = 1024, 32
+PHOTOS, PAIRS = sized((1024, 32), (16, 2))
 
 
 @dataclass(frozen=True)
@@ -36,7 +37,7 @@ def detection_workload(folder: Path, voc: tuple[Path, Path] | None) -> Workload:
     """`voc` is a folder of JPEGs and one of their XML files."""
     folder.mkdir(exist_ok=True)
     if voc is None:
-        scenes.write_detection(folder / "scenes", 100)
+        scenes.write_detection(folder / "scenes", sized(100, 4))
     images, labels = voc or (folder / "scenes/JPEGImages", folder / "scenes/Annotations")
     photos = [path for path in sorted(images.glob("*.jpg")) if (labels / f"{path.stem}.xml").exists()][
         :PHOTOS
@@ -55,7 +56,7 @@ def stereo_workload(folder: Path, stereo: Path | None) -> Workload:
     """`stereo` is a SceneFlow folder."""
     folder.mkdir(exist_ok=True)
     if stereo is None:
-        scenes.write_stereo(folder / "scenes", 4)
+        scenes.write_stereo(folder / "scenes", sized(4, 1))
     dataset = _open(stereo or folder / "scenes", "stereo", folder / "state")
     count, names = min(len(dataset.names), PAIRS), ("{0}-left.png", "{0}-right.png", "{0}.pfm")
     for number in range(PAIRS):

@@ -14,6 +14,7 @@ from benchmarks import report
 from benchmarks.engine import cores, large, storage
 from benchmarks.engine.data import Data
 from benchmarks.engine.measuring import Figure, Run, Side
+from benchmarks.short import sized
 from tests.harness.cache import CACHE, ROOT, python_path
 
 ROWS: dict[str, Callable[[Run], list[Figure]]] = {
@@ -36,15 +37,15 @@ def _arguments() -> argparse.Namespace:
     add("--voc", nargs=2, type=Path, metavar=("IMAGES", "LABELS"), help="default: generated")
     add("--stereo", type=Path, metavar="FOLDER", help="of SceneFlow; default: generated")
     add("--only", nargs="+", choices=ROWS, metavar="ROW", help=f"of {', '.join(ROWS)}")
-    add("--rounds", type=int, default=3)
-    add("--seconds", type=float, default=1.5, help="timed in each turn")
-    add("--samples", type=int, default=1_000_000, help="for the last three rows")
+    add("--rounds", type=int, default=sized(3, 1))
+    add("--seconds", type=float, default=sized(1.5, 0.05), help="timed in each turn")
+    add("--samples", type=int, default=sized(1_000_000, 1000), help="for the last three rows")
     add("--work", type=Path, default=CACHE / "engine", help="keeps data, indexes and each row's last figures")
     add("--recall", action="store_true", help="take the rows outside --only from their last run")
     add("--json", action="store_true", help="print JSON instead of the table")
     add("--page", type=Path, default=report.PAGE, help="rewritten if the table has all rows")
     arguments = parser.parse_args()
-    if arguments.rounds < 1 or arguments.seconds <= 0 or arguments.samples < 10_000:
+    if arguments.rounds < 1 or arguments.seconds <= 0 or arguments.samples < sized(10_000, 1000):
         parser.error("--rounds and --seconds must be above 0, and --samples at least 10000")
     if not arguments.page.is_file():
         parser.error(f"--page: there is no {arguments.page}")

@@ -16,11 +16,12 @@ import numpy as np
 
 from augfeed_server.demo import scenes
 from benchmarks import index
+from benchmarks.short import sized
 from benchmarks.steps.data import COPIES, LABELS, write_copies
 from benchmarks.workload import ENTRIES, PAIRS, PHOTOS, Workload, detection_workload, stereo_workload
 from tests.harness.cache import CACHE, made_once
 
-_LARGE_PHOTOS, _LARGE_SIZE = 8, (4000, 3000)
+_LARGE_PHOTOS, _LARGE_SIZE = sized((8, (4000, 3000)), (1, (1200, 900)))
 _GRAIN = 3  # levels of noise, with which a large photo takes a few MB, as a camera's does
 _VERTICES = 32  # about as many as one of COCO's polygons has
 _DISTINCT_PAIRS = 1024
@@ -142,7 +143,9 @@ class Data:
                 cv2.imwrite(str(folder / f"{number}.jpg"), np.clip(image + grain, 0, 255).astype(np.uint8))
             for number in range(_LARGE_PHOTOS, PHOTOS):
                 (folder / f"{number}.jpg").hardlink_to(folder / f"{number % _LARGE_PHOTOS}.jpg")
-            (folder / "boxes.txt").write_text("1 500 400 2500 2000\n2 2000 1200 3600 2800\n")
+            (folder / "boxes.txt").write_text(
+                sized("1 500 400 2500 2000\n2 2000 1200 3600 2800\n", "1 5 5 99 99\n")
+            )
             (folder / "entries.txt").write_text("".join(f"{n}.jpg boxes.txt\n" for n in range(PHOTOS)))
 
         return self._made("large", self.voc, make) / "entries.txt"
@@ -171,7 +174,7 @@ class Data:
 
     def _made(self, name: str, origin: object, make: Callable[[Path], object]) -> Path:
         digest = hashlib.sha1(repr(origin).encode()).hexdigest()[:8]
-        return made_once(self.work / f"{name}-{digest}", make)
+        return made_once(self.work / f"{name}-{digest}{sized('', '-short')}", make)
 
 
 def _ellipses(photos: Path, labels: Path) -> tuple[Path, Path]:

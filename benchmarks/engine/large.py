@@ -4,10 +4,11 @@ from functools import partial
 from statistics import median
 
 from benchmarks.engine.measuring import Figure, Run
+from benchmarks.short import sized
 from tests.harness import FeederProcess
 
-_SEEDS = 36
-_BATCHES_BEFORE_END, _BATCHES_AFTER_END = 40, 8
+_SEEDS = sized(36, 2)
+_BATCHES_BEFORE_END, _BATCHES_AFTER_END = sized((40, 8), (9, 1))
 
 
 def warm_memory(run: Run) -> list[Figure]:
@@ -41,7 +42,9 @@ def many_seeds(run: Run) -> list[Figure]:
             trainer.take(jobs)  # each job's first order is not the steady state
             cpu, rendered = feeder.cpu_seconds(), feeder.metric("augfeed_samples_rendered_total")
             trainer.take(_SEEDS, run.rounds * run.seconds)
-            return (feeder.cpu_seconds() - cpu) / (feeder.metric("augfeed_samples_rendered_total") - rendered)
+            return (feeder.cpu_seconds() - cpu) / (
+                feeder.metric("augfeed_samples_rendered_total") - rendered or 1
+            )
 
     with _warm_feeder(run, "512M") as feeder:
         alone = cpu_a_sample(feeder, 1)

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 from benchmarks.engine.data import Data
+from benchmarks.short import require, sized
 from benchmarks.trainer import Trainer
 from tests.harness import FeederProcess, cpu_seconds
 from tests.harness.probes import GilTime
@@ -49,7 +50,7 @@ class Side:
         )
 
     def trainer(self, feeder: FeederProcess, env: Mapping[str, str] | None = None, **options: Any) -> Trainer:
-        options = {"batch_size": 32, "transport": "shm", "dtype": "uint8", **options}
+        options = {"batch_size": sized(32, 2), "transport": "shm", "dtype": "uint8", **options}
         return Trainer(
             feeder.address, {**self.env, **(env or {})}, python=self.python, token=feeder.token, **options
         )
@@ -121,11 +122,12 @@ class Job:
         rendered_after, decodes_after = self._counts()
         rendered, decodes = rendered_after - rendered, decodes_after - decodes
         # A feeder that refills in large launches may rest a little short of where it began.
-        if rendered < 0.8 * taken:
-            raise SystemExit(f"error: took {taken} samples, but only {rendered:g} were rendered")
-        if self.cached != (decodes == 0):
-            raise SystemExit(f"error: {decodes:g} decodes with the cache {'on' if self.cached else 'off'}")
-        paid_for = min(taken, rendered)
+        require(rendered >= 0.8 * taken, f"took {taken} samples, but only {rendered:g} were rendered")
+        require(
+            self.cached == (decodes == 0),
+            f"{decodes:g} decodes with the cache {'on' if self.cached else 'off'}",
+        )
+        paid_for = min(taken, rendered) or taken
         return Cost(cpu / paid_for, max(feeder_gils) / paid_for, trainer_cpu / taken, trainer_gil / taken)
 
     def _counts(self) -> tuple[float, float]:

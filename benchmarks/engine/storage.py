@@ -6,11 +6,12 @@ from functools import partial
 from statistics import median
 
 from benchmarks.engine.measuring import Figure, Job, Run, medians, scratch
+from benchmarks.short import require, sized
 from tests.harness.probes import SlowOpen
 
 _DELAY_MS = 30
-_FILES, _FILES_TO_OPEN = 16_384, 1500
-_LEAD_IN_SECONDS = 0.5
+_FILES, _FILES_TO_OPEN = sized((16_384, 1500), (64, 8))
+_LEAD_IN_SECONDS = sized(0.5, 0)
 
 
 def slow_reads(run: Run) -> list[Figure]:
@@ -24,8 +25,10 @@ def slow_reads(run: Run) -> list[Figure]:
                 with run.side.trainer(feeder) as trainer:
                     early = trainer.take().samples + trainer.take(seconds=_LEAD_IN_SECONDS).samples
                     taken = trainer.take(2, run.seconds)
-        if early + taken.samples > _FILES:
-            raise SystemExit("error: the job ran into its second epoch, which is cached; lower --seconds")
+        require(
+            early + taken.samples <= _FILES,
+            "the job ran into its second epoch, which is cached; lower --seconds",
+        )
         return taken.samples / taken.seconds
 
     share = median(run.repeated(lambda: rate(_DELAY_MS) / rate(0)))
@@ -65,7 +68,9 @@ def max_side(run: Run) -> list[Figure]:
             stack.enter_context(feeder)
             job = Job(feeder, stack.enter_context(run.side.trainer(feeder, batch_size=8)), cached=False)
             job.warm_up(1)
-            turns[name] = partial(job.cost, max(run.seconds, 8))  # a second holds only a batch or two
+            turns[name] = partial(
+                job.cost, sized(max(run.seconds, 8), 0)
+            )  # a second holds only a batch or two
         costs = medians(run.in_turns(turns), lambda cost: cost.feeder_cpu)
     title = "CPU time a 12-megapixel photo with `max_side=1000`, against without"
     return [Figure(title, costs["with"] / costs["without"], "{:.2f}")]

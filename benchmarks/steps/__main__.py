@@ -8,6 +8,7 @@ from functools import partial
 from pathlib import Path
 
 from benchmarks import report
+from benchmarks.short import require
 from benchmarks.steps import libraries, semantic
 from benchmarks.steps.data import COPIES, write_copies
 from benchmarks.steps.feeder import augfeed
@@ -60,10 +61,11 @@ HEADER = (
 
 def rows_of(workload: str, results: Mapping[str, Result]) -> list[list[str]]:
     ours, rows = results["augfeed"], []
-    if ours.counted("rendered") < 0.9 * ours.samples or ("cached" in workload) == bool(
-        ours.counted("decodes")
-    ):
-        raise SystemExit(f"error: {workload}: the feeder's metrics do not show the work that was to be timed")
+    require(
+        ours.counted("rendered") >= 0.9 * ours.samples
+        and ("cached" in workload) != bool(ours.counted("decodes")),
+        f"{workload}: the feeder's metrics do not show the work that was to be timed",
+    )
     feeder = statistics.median(1e3 * turn.helper_seconds / turn.samples for turn in ours.turns)
     trainer = statistics.median(1e3 * turn.own_seconds / turn.samples for turn in ours.turns)
     for name, result in results.items():
@@ -81,12 +83,11 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("labels", type=Path, help="a COCO instances file")
     parser.add_argument("images", type=Path, help="the folder of its JPEGs")
-    parser.add_argument("--short", action="store_true", help="3 rounds of 1.5 s, instead of 5 of 4 s")
     part = parser.add_mutually_exclusive_group()
     part.add_argument("--only", default="", help="the workloads whose names hold this text")
     part.add_argument("--write", action="store_true", help="put the table in docs/performance.md")
     options = parser.parse_args()
-    (rounds, seconds), rows = (3, 1.5) if options.short else (5, 4), []
+    rounds, seconds, rows = 5, 4, []
     with tempfile.TemporaryDirectory(prefix="augfeed-") as temporary:
         photos = write_copies(folder := Path(temporary, "coco"), options.labels, options.images)
         for workload in (each for each in RACES if options.only in each):

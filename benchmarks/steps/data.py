@@ -11,10 +11,12 @@ from typing import NamedTuple
 import numpy as np
 
 from benchmarks.peers import Array
+from benchmarks.short import sized
 
-COPIES = 512
+COPIES = sized(512, 32)
 BATCH_SIZES = {"rtdetr": 16, "lsj": 4, "yolox": 16, "segformer": 16, "segformer-cityscapes": 4}
-SAMPLES = dict.fromkeys(BATCH_SIZES, COPIES) | {"segformer-cityscapes": 32}
+BATCH_SIZES = {preset: sized(size, 1) for preset, size in BATCH_SIZES.items()}
+SAMPLES = dict.fromkeys(BATCH_SIZES, COPIES) | {"segformer-cityscapes": sized(32, 1)}
 LABELS = "instances.json"
 
 

@@ -46,6 +46,7 @@ def write_label_maps(folder: Path, preset: str) -> Path:
     photos, packing = read_photos(folder), [cv2.IMWRITE_PNG_COMPRESSION, 3]
     for name in ("images", "masks"):
         (root / name).mkdir(parents=True)
+    (root / "classes.txt").write_text("".join(f"class{number}\n" for number in range(103)))
     for n in range(SAMPLES[preset]):
         if preset == "segformer":
             shutil.copyfile(photos[n].path, root / f"images/{n}.jpg")

@@ -11,9 +11,10 @@ import numpy as np
 import psutil
 from prometheus_client.parser import text_string_to_metric_families
 
+from benchmarks.short import sized
 from benchmarks.timing import Stream
 
-BATCH = 16
+BATCH = sized(16, 2)
 _MODELS = {"detect": "yolo11n.yaml", "segment": "yolo11n-seg.yaml"}
 _PREFETCHED = 10  # batches: the feeder's six, and some to spare
 

@@ -9,11 +9,13 @@ from pathlib import Path
 import numpy as np
 import yaml
 
+from benchmarks.short import sized
+
 
 def add_arguments(parser: argparse.ArgumentParser, pictures: int) -> None:
     parser.add_argument("labels", type=Path, help="a COCO file with polygons")
     parser.add_argument("images", type=Path)
-    parser.add_argument("--pictures", type=int, default=pictures)
+    parser.add_argument("--pictures", type=int, default=sized(pictures, 32))
 
 
 def write_photos(root: Path, args: argparse.Namespace, task: str) -> Path:

@@ -6,10 +6,10 @@ python -m benchmarks.yolo.speed INSTANCES.json IMAGES
 import argparse
 import functools
 import os
-import sys
 import tempfile
 from pathlib import Path
 
+from benchmarks.short import require
 from benchmarks.timing import race
 from benchmarks.yolo import loaders, offline, photos
 
@@ -37,8 +37,11 @@ def main() -> None:
     print(f"{'':14} {'stock':>6} {'augfeed':>8} {'ratio':>6} {'decodes':>8} {'trainer':>8}")
     for case in args.cases:
         theirs, ours = results[f"{case} stock"], results[f"{case} augfeed"]
-        if (share := ours.counted("rendered") / ours.samples) < 0.98:
-            sys.exit(f"only {share:.0%} of the samples were rendered in their turns: the machine is too busy")
+        share = ours.counted("rendered") / ours.samples
+        require(
+            share >= 0.98,
+            f"only {share:.0%} of the samples were rendered in their turns: the machine is too busy",
+        )
         rates = f"{theirs.per_cpu_second:6.0f} {ours.per_cpu_second:8.0f}"
         own = sum(turn.own_seconds for turn in ours.turns) / ours.samples
         print(
