@@ -2,16 +2,23 @@ PYTHON ?= python3
 CUDA ?= cuda12
 BIN := .venv/bin
 FLOOR := .venv-floor/bin
+# Tests start many hundred processes. Each would compile what it imports, and start threads that only spin.
+unexport PYTHONDONTWRITEBYTECODE
+export OPENBLAS_NUM_THREADS := 1
 
-.PHONY: demo test test-slow test-old-cpus test-torch test-torch-cuda test-benchmarks test-rfdetr test-ultralytics soak test-cuda test-gpu lint bench protos test-s3 test-ops test-image
+.PHONY: demo kernels test test-slow test-old-cpus test-torch test-torch-cuda test-tables test-benchmarks test-rfdetr test-ultralytics soak test-cuda test-toolkit test-gpu lint bench protos test-s3 test-ops test-image
 
 demo: .venv/.base
 	$(BIN)/augfeed demo
 
+# Compiles the kernels of every preset, as the image's build does.
+kernels: .venv/.base
+	$(BIN)/python docker/image/compile_kernels.py
+
 # These start many feeders, or wait for timeouts to pass.
 SLOW := tests/server/monitoring tests/docs/test_pictures.py $(patsubst %,tests/client/test_%.py,failover local unequal_replicas validation) \
 	$(patsubst %,tests/server/test_%.py,access any_recipe bad_samples changing_truth commands doctor plugins sharing storage streams \
-		recent_partners token)
+		recent_partners token choices label_kinds prototxts yolo_feeds)
 
 test: .venv/.test
 	$(BIN)/pytest --numprocesses=2 $(addprefix --ignore=,$(SLOW))
@@ -28,12 +35,16 @@ test-old-cpus: .venv/.test
 
 # The PyTorch adapter and the examples, in an environment of their own: torch is large.
 test-torch: .venv-torch/.ready
-	.venv-torch/bin/pytest tests/torch_adapter tests/examples
+	OMP_NUM_THREADS=1 .venv-torch/bin/pytest tests/torch_adapter tests/examples
 
 # FeedDataset's choice of transport under the real CuPy, with no GPU. It borrows the torch of test-torch.
 test-torch-cuda: .venv-torch/.ready .venv-$(CUDA)/.on-cpu
 	CUDA_ON_CPU=1 PYTHONPATH=$$(echo .venv-torch/lib/python3*/site-packages) \
 		.venv-$(CUDA)/bin/pytest --gpu tests/torch_adapter/test_devices.py
+
+# A short run of each script behind the manual's tables.
+test-tables: .venv-torch/.ultralytics
+	OMP_NUM_THREADS=1 .venv-torch/bin/pytest tests/benchmarks
 
 # Rehearses benchmarks that need a GPU, on cuda-on-cpu. It takes minutes, so CI leaves it out.
 # CuPy's packages come first, since torch may bring those of another CUDA.
@@ -43,11 +54,11 @@ test-benchmarks: .venv-torch/.ready .venv-$(CUDA)/.on-cpu
 
 # augfeed.ultralytics under the real Ultralytics, which joins the environment of test-torch.
 test-ultralytics: .venv-torch/.ultralytics
-	.venv-torch/bin/pytest --numprocesses=2 --dist=loadfile tests/ultralytics_adapter
+	.venv-torch/bin/pytest tests/ultralytics_adapter
 
 # The preset rfdetr and its example, beside RF-DETR itself.
 test-rfdetr: .venv-rfdetr/.ready
-	.venv-rfdetr/bin/python -m pytest tests/rfdetr_model
+	OMP_NUM_THREADS=1 .venv-rfdetr/bin/python -m pytest tests/rfdetr_model
 
 # 32 clients and 100 kills. SOAK="--clients 6 --kills 14" is a short form.
 soak: .venv/.base
@@ -57,7 +68,17 @@ soak: .venv/.base
 test-cuda: .venv-$(CUDA)/.on-cpu
 	CUDA_ON_CPU=1 .venv-$(CUDA)/bin/pytest --gpu --numprocesses=2
 
-# The same tests on a real GPU.
+# Those of them whose outcome can depend on CUDA's version: each kernel, nvJPEG, IPC and CUDA's errors.
+TOOLKIT := tests/augment tests/client/test_cuda.py $(patsubst %,tests/server/test_%.py,nvjpeg gpu_jpeg gpu_sources) \
+	tests/server/test_doctor.py::test_a_sound_gpu_passes_every_check \
+	tests/server/test_gpu.py::test_running_out_of_memory_shrinks_the_cache_or_is_a_clear_error \
+	tests/server/test_gpu_failures.py::test_auto_goes_on_with_the_cpu_and_says_why \
+	tests/server/test_gpu_failures.py::test_a_lost_gpu_ends_the_feeder_and_a_replica_goes_on \
+	tests/benchmarks/test_tables.py
+test-toolkit: .venv-$(CUDA)/.on-cpu
+	CUDA_ON_CPU=1 .venv-$(CUDA)/bin/pytest --gpu $(TOOLKIT)
+
+# The tests that need CUDA, on a real GPU.
 test-gpu: .venv-$(CUDA)/.ready
 	.venv-$(CUDA)/bin/pytest --gpu
 
@@ -91,21 +112,21 @@ protos: .venv-floor/.ready
 
 .venv/.base: pyproject.toml
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --editable .
+	$(BIN)/pip install --quiet --no-compile --editable .
 	touch $@
 
 # One stamp for each extra of pyproject.toml.
 .venv/.%: .venv/.base
-	$(BIN)/pip install --quiet --editable ".[$*]"
+	$(BIN)/pip install --quiet --no-compile --editable ".[$*]"
 	touch $@
 
 .venv-torch/.ready: pyproject.toml
 	$(PYTHON) -m venv .venv-torch
-	.venv-torch/bin/pip install --quiet --editable ".[test,examples]"
+	.venv-torch/bin/pip install --quiet --no-compile --editable ".[test,examples]"
 	touch $@
 
 .venv-torch/.ultralytics: .venv-torch/.ready
-	.venv-torch/bin/pip install --quiet --editable ".[test-ultralytics]"
+	.venv-torch/bin/pip install --quiet --no-compile --editable ".[test-ultralytics]"
 	touch $@
 
 # RF-DETR wants an older torchmetrics, so it has an environment of its own, which borrows all else.
@@ -127,5 +148,5 @@ protos: .venv-floor/.ready
 
 .venv-floor/.ready: protos/requirements.txt
 	$(PYTHON) -m venv .venv-floor
-	$(FLOOR)/pip install --quiet --requirement $<
+	$(FLOOR)/pip install --quiet --no-compile --requirement $<
 	touch $@

@@ -63,14 +63,12 @@ class Page:
         assert self.ask(MISFITS) == []
 
 
-@pytest.fixture(params=[1200, 390])
-def page(request, stack):
-    return Page(stack.enter_context(chromium()), request.param)
+at_both_widths = pytest.mark.parametrize("page", [1200, 390], indirect=True)
 
 
 @pytest.fixture
-def desktop(stack):
-    return Page(stack.enter_context(chromium()), 1200)
+def page(request, stack):
+    return Page(stack.enter_context(chromium()), getattr(request, "param", 1200))
 
 
 @pytest.fixture
@@ -119,6 +117,7 @@ def test_the_address_in_the_log_opens_the_page_and_leaves_no_token_in_sight(feed
     assert feeder.token not in page.browser.page_source
 
 
+@at_both_widths
 def test_it_says_how_to_connect_and_keeps_long_names_apart(serve_feeds, page, data, stack):
     page.open(feeder := serve_feeds({LONG: feed(data / "ssd.yaml", data / "voc")}))
     page.await_text("#address", feeder.address)
@@ -144,6 +143,7 @@ def test_it_says_how_to_connect_and_keeps_long_names_apart(serve_feeds, page, da
     page.assert_fits()
 
 
+@at_both_widths
 def test_pictures_can_be_read_paused_and_enlarged(serve_feeds, page, data, tmp_path, stack):
     for file in shutil.copytree(data / "voc", tmp_path / "voc").glob("Annotations/*"):
         file.write_text(re.sub("<name>.*</name>", "<name>Waschbär 猫</name>", file.read_text()))
@@ -186,6 +186,7 @@ def test_pictures_can_be_read_paused_and_enlarged(serve_feeds, page, data, tmp_p
     eventually(lambda: shown() != before)
 
 
+@at_both_widths
 def test_a_feeds_problems_are_listed(serve_feeds, page, data, tmp_path):
     sets = {"blemished": write_blemished(tmp_path / "set"), "whole": data / "voc"}
     page.open(serve_feeds({name: feed(data / "ssd.yaml", path) for name, path in sets.items()}))
@@ -215,6 +216,7 @@ def test_the_verdict_measures_first_and_then_keeps_to_one_remedy(serve_ssd, page
     assert causes == {"rendering is the limit"}
 
 
+@at_both_widths
 def test_the_verdict_turns_when_a_feed_can_read_nothing(serve, page, data, tmp_path):
     dataset = shutil.copytree(data / "voc", tmp_path / "voc")
     page.open(feeder := serve(dataset, "--recipe", data / "ssd.yaml", "--name", "lost", "--cache", 0))
@@ -227,34 +229,35 @@ def test_the_verdict_turns_when_a_feed_can_read_nothing(serve, page, data, tmp_p
     page.assert_fits()
 
 
-def test_pictures_and_their_caption_always_agree(serve_feeds, desktop, data, tmp_path):
+def test_pictures_and_their_caption_always_agree(serve_feeds, page, data, tmp_path):
     def await_pictures(caption, width):
         """Both are read at one moment."""
 
         def is_shown():
-            text, *widths = desktop.each(".caption, .grid img", "each.naturalWidth ?? each.textContent")
+            text, *widths = page.each(".caption, .grid img", "each.naturalWidth ?? each.textContent")
             expected = 96 if "yolox" in text else 64 if "ssd.yaml" in text or "reload" in text else 300
             assert set(widths) <= {expected}, text
             return caption in text and widths == [width] * 6
 
         eventually(is_shown)
 
-    desktop.open(feeder := serve_feeds({"voc": feed(data / "ssd.yaml", data / "voc")}))
+    page.open(feeder := serve_feeds({"voc": feed(data / "ssd.yaml", data / "voc")}))
     own = {"recipe": "yolox", "override": {"size": 96, "multi_scale": None}, "trainer": "other"}
     with training(feeder.address, 0.1, **own):
         await_pictures(
             'The last samples of other, with its own feed: recipe="yolox", override={"size": 96', 96
         )
-        desktop.await_text("#jobs", 'voc (recipe="yolox", override={"size": 96')
+        page.await_text("#jobs", 'voc (recipe="yolox", override={"size": 96')
     await_pictures("The feed's first samples, under recipe ssd.yaml.", 64)
     with training(feeder.address, 0.1, trainer="old"):
         write_yaml(tmp_path / "feeds.yaml", {"feeds": {"voc": feed("ssd300", data / "voc")}})
         feeder.process.send_signal(signal.SIGHUP)
-        desktop.await_text("#jobs", "voc (from before a reload)")
-        desktop.await_text(".facts", "Recipe ssd300")
+        page.await_text("#jobs", "voc (from before a reload)")
+        page.await_text(".facts", "Recipe ssd300")
     await_pictures("The feed's first samples, under recipe ssd300.", 300)
 
 
+@at_both_widths
 def test_names_can_be_told_apart_hidden_and_zoomed_past(serve_feeds, page, data, tmp_path):
     write_voc(tmp_path / "one", ("a very long name " * 4, *CAT[1:]))
     feeds = {name: feed("ssd300", tmp_path / "one", phase="test") for name in ("a b", "a  b")}
@@ -279,27 +282,27 @@ def test_names_can_be_told_apart_hidden_and_zoomed_past(serve_feeds, page, data,
     assert page.each("dialog button", "each.getBoundingClientRect().top")[0] > 0
 
 
-def test_each_replica_shows_its_part_of_a_job(serve_ssd, desktop, stack):
+def test_each_replica_shows_its_part_of_a_job(serve_ssd, page, stack):
     replicas = [serve_ssd("--workers", 1) for _ in range(2)]
     stack.enter_context(training([each.address for each in replicas], 0.1, trainer="shared", batch_size=16))
     for replica in replicas:
-        desktop.open(replica)
-        desktop.await_text("#address", replica.address)
-        desktop.await_text("#jobs", "shared")
-        desktop.await_text(".caption", "The last samples of shared")
+        page.open(replica)
+        page.await_text("#address", replica.address)
+        page.await_text("#jobs", "shared")
+        page.await_text(".caption", "The last samples of shared")
 
 
-def test_starved_ranks_are_counted_and_get_one_sentence_for_a_minute(serve_ssd, desktop, stack):
-    desktop.open(feeder := serve_ssd("--workers", 1, program=slowed_program(20)))
-    desktop.await_text("#verdict", "No trainer is connected.")
+def test_starved_ranks_are_counted_and_get_one_sentence_for_a_minute(serve_ssd, page, stack):
+    page.open(feeder := serve_ssd("--workers", 1, program=slowed_program(20)))
+    page.await_text("#verdict", "No trainer is connected.")
     for rank in range(7):
         options = {"rank": rank, "world_size": 8, "batch_size": 2, "trainer": f"node-{rank}"}
         stack.enter_context(training(feeder.address, 0, **options))
-    desktop.await_text("#jobs", "0-6 (7 of 8)")
+    page.await_text("#jobs", "0-6 (7 of 8)")
     time.sleep(15)  # until the figures no longer cover the ranks' arrival
     said = set()
     for _ in range(60):
-        said.update(desktop.each("#verdict"))
+        said.update(page.each("#verdict"))
         time.sleep(1)
     assert len(said) == 1, said
     assert re.match(r"node-0 and 6 more wait \d+% of the time; rendering is the limit", said.pop())
