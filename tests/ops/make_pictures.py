@@ -1,8 +1,12 @@
-"""Redraws the pictures of docs/monitoring.md: .venv-ops/bin/python -m tests.ops.make_pictures. Needs tmux."""
+"""Redraws the pictures of docs/monitoring.md. It needs tmux.
+
+.venv-ops/bin/python -m tests.ops.make_pictures [FOLDER]
+"""
 
 import base64
 import contextlib
 import io
+import sys
 import tempfile
 import time
 from pathlib import Path
@@ -12,13 +16,14 @@ from rich.terminal_theme import MONOKAI
 from rich.text import Text
 
 from augfeed_server.demo import scenes
+from benchmarks.short import sized
 from tests.feeders import feed, write_yaml
 from tests.harness import AUGFEED, FeederProcess
 from tests.ops.browser import chromium
 from tests.ops.helpers import DOCKER, output
 from tests.server.monitoring.helpers import training
 
-PICTURES = DOCKER.parent / "docs/pictures"
+PICTURES = Path(sys.argv[1]) if sys.argv[1:] else DOCKER.parent / "docs/pictures"
 COLUMNS = 96
 TERMINAL = """<meta charset="utf-8"><pre style="display: inline-block; padding: 12px;
 background: {background}; color: {foreground}; font: 15px 'DejaVu Sans Mono', monospace">{code}</pre>"""
@@ -32,8 +37,8 @@ def as_html(screen):
 
 with contextlib.ExitStack() as stack:
     folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-    scenes.write_detection(folder / "voc", 256)
-    scenes.write_stereo(folder / "stereo", 8)
+    scenes.write_detection(folder / "voc", sized(256, 8))
+    scenes.write_stereo(folder / "stereo", sized(8, 1))
     feeds = {"shapes": feed("ssd300", "voc"), "scenes": feed("dispnet", "stereo")}
     config = write_yaml(folder / "feeds.yaml", {"feeds": feeds})
     limits = ("--workers", 1, "--cache", "48M", "--queue-memory", "640M")
@@ -44,9 +49,9 @@ with contextlib.ExitStack() as stack:
     browser.get(feeder.page_url)
     stack.enter_context(training(feeder.address, 0.3, feed="shapes", trainer="trainer-1"))
     stack.enter_context(training(feeder.address, 1, feed="scenes", trainer="stereo-net", transport="grpc"))
-    time.sleep(40)
+    time.sleep(sized(40, 0))
     stack.enter_context(training(feeder.address, 0.04, feed="shapes", trainer="trainer-2", seed=1))
-    time.sleep(25)
+    time.sleep(sized(25, 3))
 
     screen = output(*tmux, "capture-pane", "-e", "-p")
     height = browser.execute_script("return document.body.scrollHeight")
