@@ -32,6 +32,10 @@ class Batch(dict[str, Any]):
         other.data_id, other.step = self.data_id, self.step
         return other
 
+    def has_samples(self, ids: Array, to_source: Array) -> bool:
+        own = self.labels_on_host
+        return np.array_equal(own["ids"], ids) and np.array_equal(own["to_source"], to_source, equal_nan=True)
+
     def caffe_label(self) -> NDArray[np.float32]:
         """The label blob of Caffe's AnnotatedData layer, (1, 1, M, 8).
 

@@ -13,7 +13,7 @@ from accelerate.state import GradientState
 
 from augfeed.adapters.checkpoints import load_missing
 from augfeed.adapters.evaluation import Detections
-from augfeed.adapters.saved_model import name_classes, save_image_processor
+from augfeed.adapters.saved_model import name_classes, remove_image_processor, save_image_processor
 from augfeed.errors import MismatchError, OptionError
 from augfeed.preprocessor import Preprocessor
 from augfeed.torch import FeedDataset
@@ -70,7 +70,7 @@ class FeedTrainer(transformers.Trainer):
         self.remove_callback(_KeepPlace)
         self.add_callback(_KeepPlace(feed))
         try:  # now, so that no checkpoint has to wait for the feeder
-            self._preprocessor = feed.loader.preprocessor()
+            self._preprocessor = feed.preprocessor()
         except OptionError as error:
             log.warning("checkpoints get no preprocessor: %s", error)
         return _Batches(feed, self._inputs_maker())
@@ -137,12 +137,19 @@ class FeedTrainer(transformers.Trainer):
         if prepare:
             name_classes(config, prepare.classes)
         super()._save(output_dir, state_dict)
-        if prepare and self.args.should_save:
-            prepare.save((folder := Path(output_dir or self.args.output_dir)) / "preprocessor.json")
-            # A collator may change the pixels.
-            is_plain = self.data_collator is transformers.default_data_collator
-            if is_plain and self.train_dataset.targets == "hf" and self.processing_class is None:
-                save_image_processor(prepare, getattr(config, "model_type", ""), folder)
+        if not (prepare and self.args.should_save):
+            return
+        prepare.save((folder := Path(output_dir or self.args.output_dir)) / "preprocessor.json")
+        # A collator may change the pixels.
+        is_plain = (
+            self.data_collator is transformers.default_data_collator and self.train_dataset.targets == "hf"
+        )
+        if not (is_plain and save_image_processor(prepare, getattr(config, "model_type", ""), folder)):
+            remove_image_processor(folder)
+            if self.processing_class is not None:
+                log.warning(
+                    "%s: processing_class may differ from the test phase, which preprocessor.json has", folder
+                )
 
     def _load_from_checkpoint(self, resume_from_checkpoint: str, model: Any = None) -> None:
         self._checkpoint = resume_from_checkpoint

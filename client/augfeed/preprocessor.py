@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, Self
 
@@ -29,7 +29,7 @@ class Preprocessor:
         self._renderer: Any = None
 
     @classmethod
-    def load(cls, path: StrPath, *, plugins: Sequence[StrPath] = ()) -> Self:
+    def load(cls, path: StrPath, *, plugins: StrPath | Sequence[StrPath] = ()) -> Self:
         """`plugins` are the files of any steps of your own that the test phase has."""
         try:
             fields = json.loads(Path(path).read_bytes())
@@ -42,7 +42,9 @@ class Preprocessor:
             )
         if missing := sorted(_KEYS - fields.keys()):
             raise OptionError(f"{path} is not a file that Preprocessor.save wrote: it has no {missing[0]}")
-        return cls(fields, plugins)
+        if wrong := next((key for key, is_right in _checks(fields) if not is_right), None):
+            raise OptionError(f"{path}: {wrong} has a value that Preprocessor.save never writes")
+        return cls(fields, [plugins] if isinstance(plugins, str | os.PathLike) else plugins)
 
     def save(self, path: StrPath) -> None:
         Path(path).parent.mkdir(parents=True, exist_ok=True)
@@ -70,6 +72,10 @@ class Preprocessor:
         batch: Batch = self._renderer.batch(
             photos, Finish(np.dtype(images["dtype"]), images["channels"] == "rgb", offset, factor)
         )
+        if multiple := images.get("pad_to_multiple"):
+            below, right = (-side % multiple for side in batch["images"].shape[2:])
+            batch["images"] = np.pad(batch["images"], ((0, 0), (0, 0), (0, below), (0, right)))
+            batch.pop("pixel_mask", None)  # such padding counts as a part of the picture
         return batch
 
     @staticmethod
@@ -88,6 +94,27 @@ def image_fields(finish: Finish) -> dict[str, Any]:
         is_per_channel = values is not None and values.shape[1:] == (1, 1)
         fields[name] = None if values is None else (values.ravel() if is_per_channel else values).tolist()
     return fields
+
+
+def _checks(fields: dict[str, Any]) -> Iterator[tuple[str, bool]]:
+    """Keys that people edit, and whether each is sound. The recipe has checks of its own."""
+
+    def is_whole(value: object, low: int, high: int) -> bool:
+        return type(value) is int and low <= value <= high
+
+    yield "max_side", fields["max_side"] is None or is_whole(fields["max_side"], 1, 1 << 27)
+    yield "image_bits", is_whole(fields["image_bits"], 8, 16)
+    yield "images", isinstance(images := fields["images"], dict)
+    yield "images.channels", images.get("channels") in ("rgb", "bgr")
+    yield "images.pad_to_multiple", is_whole(images.get("pad_to_multiple", 1), 1, 1024)
+    for name in ("offset", "factor"):
+        try:
+            values = _from_numbers(images[name])
+        except (KeyError, ValueError, TypeError, IndexError):
+            values = np.empty(0)
+        yield f"images.{name}", values is None or (values.ndim == 3 and len(values) in (1, 3))
+    is_plain = images["offset"] is images["factor"] is None
+    yield "images.dtype", images.get("dtype") in ("float32", "float16", *["uint8"] * is_plain)
 
 
 def _from_numbers(numbers: list[Any] | None) -> Array | None:

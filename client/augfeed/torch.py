@@ -6,7 +6,6 @@ from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Literal, Self
 
-import numpy as np
 import torch
 import torch.distributed
 import torch.utils.data
@@ -17,14 +16,17 @@ from augfeed.adapters.device_loader import in_group, open_loader
 from augfeed.adapters.epoch_sampler import EpochSampler
 from augfeed.adapters.targets import (
     PLANE_TASKS,
+    STRIDE,
     for_hugging_face,
     for_torchvision,
     loader_options,
+    samples_in,
     with_plane,
 )
 from augfeed.batch import Batch
 from augfeed.errors import FeedError, OptionError
 from augfeed.local import with_feeder
+from augfeed.preprocessor import Preprocessor
 
 _EXPLAINED = 16  # batches; a framework may take some ahead of the training step
 
@@ -102,20 +104,24 @@ class FeedDataset(torch.utils.data.IterableDataset[Any]):
             raise OptionError(
                 "these targets do not say which samples they are: explain a batch without targets"
             )
-        rows = batch[1] if isinstance(batch, tuple | list) and isinstance(batch[-1], list) else batch
-        rows = rows["labels"] if isinstance(rows, Mapping) and "pixel_values" in rows else rows
-        if isinstance(rows, Mapping):
-            ids, maps = rows["ids"].tolist(), rows["to_source"].tolist()
-        else:
-            ids, maps = (
-                [int(each["image_id"]) for each in rows],
-                [each["to_source"].tolist() for each in rows],
+        ids, maps, address = samples_in(batch)
+        alike = [known for known in reversed(self._recent) if known.has_samples(ids, maps)]
+        # Few samples can come alike in several epochs. Then only their memory tells the batches apart.
+        same = [known for known in alike if known.labels_on_host["to_source"].ctypes.data == address]
+        if not alike:
+            raise OptionError(
+                f"explain takes one of the last {_EXPLAINED} batches that this FeedDataset gave"
             )
-        for known in reversed(self._recent):
-            labels = known.labels_on_host
-            if labels["ids"].tolist() == ids and np.array_equal(labels["to_source"], maps, equal_nan=True):
-                return self.loader.explain(known, row)
-        raise OptionError(f"explain takes one of the last {_EXPLAINED} batches that this FeedDataset gave")
+        if not same and len({known.step for known in alike}) > 1:
+            raise OptionError("several recent batches have these samples: explain one that was not copied")
+        return self.loader.explain((same or alike)[0], row)
+
+    def preprocessor(self) -> Preprocessor:
+        """As `Loader.preprocessor`, with the padding that `targets="hf"` adds."""
+        prepare = self.loader.preprocessor()
+        if self.targets == "hf" and self.loader.task == "detection" and not self._pixel_mask:
+            prepare.fields["images"]["pad_to_multiple"] = STRIDE
+        return prepare
 
     def assume_epochs(self, epochs: int | None) -> None:
         """Takes a trainer's count for the option `epochs`, unless that was given.

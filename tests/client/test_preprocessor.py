@@ -57,6 +57,8 @@ def root(tmp_path_factory):
     first = {"mean": None, "recompute_mean": 9, "mean_per_pixel": False}
     train = {"pair": {"first": first | {"crop_width": 64, "crop_height": 32}}}
     write_yaml(root / "mean.yaml", {"preset": "dispnet", "train": train, "test": {"pair": {"first": first}}})
+    feeds["joined"] = feed("yolox", "detection", "detection", phase="test")
+    feeds["joined"]["datasets"][0]["options"] = {"max_side": "100"}
     feeds["mean"] = feed("mean.yaml", "stereo")
     write_yaml(root / "feeds.yaml", {"feeds": feeds})
     return root
@@ -148,6 +150,35 @@ def test_a_photo_is_upright_in_any_form_and_boxes_lead_back_to_it(tmp_path):
 def test_what_is_no_photo_is_refused(photos, message):
     with pytest.raises(OptionError, match=message):
         Preprocessor.load(STORED)(photos)
+
+
+def test_joined_datasets_give_the_rules_that_lose_least(connect):
+    assert connect("joined").preprocessor().fields["max_side"] is None
+
+
+@pytest.mark.parametrize(
+    ("key", "value"),
+    [
+        ("max_side", 0),
+        ("max_side", "100"),
+        ("images", []),
+        ("images.channels", "RGB"),
+        ("images.dtype", "uint8"),
+        ("images.factor", [1, 2]),
+        ("images.offset", 5),
+    ],
+)
+def test_an_edit_that_cannot_work_is_named(tmp_path, key, value):
+    fields = json.loads(STORED.read_text())
+    (fields["images"] if "." in key else fields)[key.rpartition(".")[2]] = value
+    (file := tmp_path / "edited.json").write_text(json.dumps(fields))
+    with pytest.raises(OptionError, match=f"{key} has a value that"):
+        Preprocessor.load(file)
+
+
+def test_one_plug_in_needs_no_list(tmp_path):
+    with pytest.raises(OptionError, match=r"absent\.py"):
+        Preprocessor.load(STORED, plugins=str(tmp_path / "absent.py"))([np.zeros((8, 8, 3), np.uint8)])
 
 
 @pytest.mark.parametrize(

@@ -89,6 +89,22 @@ def for_hugging_face(batch: Batch, tensor: ToTensor, *, masks_padding: bool) -> 
     return {"pixel_values": images, "pixel_mask": pixel_mask, "labels": _rows(columns)}
 
 
+def samples_in(batch: Any) -> tuple[Array, Array, int]:
+    """From a batch in any form, or from its targets: the ids, `to_source`, and where that is in memory."""
+    try:
+        rows = batch[1] if isinstance(batch, tuple | list) and isinstance(batch[-1], list) else batch
+        rows = rows["labels"] if isinstance(rows, Mapping) and "pixel_values" in rows else rows
+        if isinstance(rows, Mapping):
+            ids, maps = rows["ids"].tolist(), rows["to_source"]
+        else:
+            ids, maps = [int(each.get("image_id")) for each in rows], [each["to_source"] for each in rows]
+        return np.array(ids), np.array([each.tolist() for each in maps]), maps[0].data_ptr()
+    except (LookupError, TypeError, AttributeError):
+        raise OptionError(
+            "explain takes a whole batch as this FeedDataset gave it, or all its targets"
+        ) from None
+
+
 class _Boxes:
     """Shares the rows of per-box arrays out among the images. It reads the host's labels, so no GPU waits."""
 

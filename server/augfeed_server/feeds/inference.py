@@ -1,6 +1,7 @@
 """What a Preprocessor needs to know of a job's test phase."""
 
 import json
+import math
 
 from augfeed_augment.recipes.yaml_format import VERSION, to_fields
 from augfeed_protos.v1 import feeder_pb2 as pb
@@ -21,5 +22,8 @@ def export_test_phase(origin: Configured, choices: pb.Choices, most_bytes: int) 
     if design.mean is not None:  # the kernels subtract one for each channel, and the client a mean image
         test.pair.first.ClearField("recompute_mean")
         test.pair.first.mean[:] = design.mean.ravel().tolist() if design.mean.size == 3 else [0, 0, 0]
-    rules = origin.data.dataset.indexes[0].image_rules
-    return json.dumps({"recipe": to_fields(file), "max_side": rules.max_side, "image_bits": rules.bits})
+    # A new photo is of none of the joined datasets, so it gets the rules that lose least.
+    rules = [index.image_rules for index in origin.data.dataset.indexes]
+    max_side = max((each.max_side for each in rules), key=lambda side: side or math.inf)
+    bits = max(each.bits for each in rules)
+    return json.dumps({"recipe": to_fields(file), "max_side": max_side, "image_bits": bits})
