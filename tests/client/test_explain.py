@@ -6,16 +6,18 @@ import shlex
 import numpy as np
 import pytest
 from google.protobuf import json_format
+from typer.testing import CliRunner
 
 from augfeed import OptionError
 from augfeed_protos.v1 import feeder_pb2 as pb
+from augfeed_server.cli import app
 from augfeed_server.commands.preview import preview_rows
 from augfeed_server.datasets import Source
 from augfeed_server.drawing import labels
 from augfeed_server.drawing.samples import with_labels
 from augfeed_server.feeds.opening import FeedConfig, FeedOpener
 from augfeed_server.sources.cache import DecodedCache
-from tests.feeders import augfeed, take
+from tests.feeders import augfeed, feed, take, write_yaml
 
 STEPS = [
     {"resize": {"size": [100, 50]}},
@@ -46,12 +48,12 @@ def test_it_names_the_files_and_what_each_step_did(connect, data):
     assert "vertical_flip:" not in text.rpartition("To draw it")[0]
 
 
-@pytest.mark.parametrize("feed", ["ssd", "stereo"])
-def test_caffes_recipes_give_their_numbers(connect, feed):
-    loader = connect(feed)
+@pytest.mark.parametrize("name", ["ssd", "stereo"])
+def test_caffes_recipes_give_their_numbers(connect, name):
+    loader = connect(name)
     text = loader.explain(next(iter(loader)), 0)
-    assert ("coefficients: " if feed == "stereo" else "mirror: ") in text
-    assert len(text.split("Files:\n")[1].split("Draws:")[0].splitlines()) >= (3 if feed == "stereo" else 1)
+    assert ("coefficients: " if name == "stereo" else "mirror: ") in text
+    assert len(text.split("Files:\n")[1].split("Draws:")[0].splitlines()) >= (3 if name == "stereo" else 1)
 
 
 @pytest.mark.parametrize(
@@ -72,9 +74,9 @@ def test_preview_draws_the_picture_that_the_job_got(connect, data, tmp_path, mon
     assert (given["--sample"], given["--epoch"]) == (loader.sample_names[batch["ids"][2]], "3")
     job = json_format.Parse(given.get("--job", "{}"), pb.ExplainRequest(at=pb.Cursor(epoch=3)))
     config = FeedConfig("preview", str(data / "ssd.yaml"), [Source(data / "voc")])
-    feed = with_labels(FeedOpener(tmp_path, DecodedCache(0)).configure(config), job.choices)
+    drawn = with_labels(FeedOpener(tmp_path, DecodedCache(0)).configure(config), job.choices)
     monkeypatch.setattr(labels, "draw_frames", lambda pixels, *_: pixels)
-    _, (_, (tile,)) = preview_rows(feed, int(given["--seed"]), 1, job, given["--sample"])
+    _, (_, (tile,)) = preview_rows(drawn, int(given["--seed"]), 1, job, given["--sample"])
     np.testing.assert_array_equal(tile[0], batch["images"][2].transpose(1, 2, 0))
 
 
@@ -85,6 +87,26 @@ def test_the_command_takes_those_flags_and_refuses_an_unknown_sample(connect, da
     assert done.returncode == 0, done.stderr
     assert (tmp_path / "one.png").exists()
     assert "there is no sample 'nothing'" in augfeed(*command, "--sample", "nothing").stderr
+
+
+def test_a_config_gives_joined_and_test_feeds_and_another_feed_is_refused(serve, connect, data, tmp_path):
+    feeds = {
+        "joined": feed(data / "ssd.yaml", data / "voc", data / "voc"),
+        "test": feed(data / "ssd.yaml", data / "voc", phase="test"),
+    }
+    config = write_yaml(tmp_path / "feeds.yaml", {"feeds": feeds})
+    training = connect("joined", serve("--config", config).address)
+
+    def preview(loader, *arguments):
+        flags = flags_of(loader.explain(next(iter(loader)), 0))
+        return CliRunner().invoke(app, ["preview", *map(str, (*arguments, "-o", tmp_path / "a.png")), *flags])
+
+    alone = data / "voc", "--recipe", data / "ssd.yaml"
+    assert preview(training, "--config", config).exit_code == 0
+    assert "not the job's feed (a change in the data" in str(preview(training, *alone).exception)
+    with training.validation(feed="test") as validation:
+        assert preview(validation, "--config", config).exit_code == 0
+        assert preview(validation, *alone).exit_code == 0
 
 
 def test_only_a_row_of_its_own_batch_is_explained(connect):

@@ -1,22 +1,24 @@
 """`augfeed preview`: a picture of the first samples that a Loader gets."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Annotated
 
 from google.protobuf import json_format
 
+from augfeed.state import differing_parts
 from augfeed_protos.v1 import feeder_pb2 as pb
 from augfeed_server.commands import options
 from augfeed_server.commands.options import PhaseName, option
 from augfeed_server.datasets import default_state_dir
 from augfeed_server.datasets.problems import quoted
-from augfeed_server.drawing.samples import Drawn, drawn_samples, has_one_tile, with_labels
+from augfeed_server.drawing.samples import Drawn, drawn_samples, has_one_tile, under_choices, with_labels
 from augfeed_server.drawing.sheet import Tile, check_picture_path, contact_sheet, save_picture
+from augfeed_server.feeds.config import read_config
 from augfeed_server.feeds.explaining import locate_sample
 from augfeed_server.feeds.feed import Feed
-from augfeed_server.feeds.opening import FeedConfig, FeedOpener
+from augfeed_server.feeds.opening import Configured, FeedConfig, FeedOpener
 from augfeed_server.sources.cache import DecodedCache
 from augfeed_server.sources.errors import UnavailableError
 from augfeed_server.storage.private import make_private
@@ -24,12 +26,15 @@ from augfeed_server.system.errors import SetupError
 from augfeed_server.system.text import printable
 
 _SAMPLES_IN_A_ROW = 6
-_NAME = "preview"
 
 
 def preview(
-    recipe: Annotated[str, option("--recipe", options.RECIPE_HELP)],
     dataset: options.Dataset = None,
+    recipe: Annotated[str | None, option("--recipe", options.RECIPE_HELP)] = None,
+    config: Annotated[
+        Path | None, option("--config", "A YAML file of feeds, instead of DATASET and --recipe.")
+    ] = None,
+    feed_name: Annotated[str | None, option("--feed", "Which of its feeds.")] = None,
     output: Annotated[Path, option("--output", "A .png or .jpg file.", "-o")] = Path("sheet.png"),
     labels: options.Labels = None,
     split: options.Split = None,
@@ -46,6 +51,7 @@ def preview(
     sample: Annotated[str | None, option("--sample", "Draw only the sample of this name.")] = None,
     epoch: Annotated[int, option("--epoch", "Counted from 0.", min=0, max=2**31 - 1)] = 0,
     job: Annotated[str, option("--job", "A job's own choices, as loader.explain() prints them.")] = "{}",
+    fingerprint: Annotated[str, option("--fingerprint", "Refuse to draw a feed that has another.")] = "",
     state_dir: options.StateDir = None,
 ) -> None:
     """Draw samples as they are stored, and as a Loader with this seed gets them first."""
@@ -54,10 +60,20 @@ def preview(
     source = options.source(dataset, labels, split, format_name, include, dataset_options)
     make_private(state_dir := state_dir or default_state_dir())
     opener = FeedOpener(state_dir, DecodedCache(256 << 20))
-    configured = opener.configure(
-        FeedConfig(_NAME, recipe, [source] if source else [], phase.value, options.class_names(classes))
-    )
+    if recipe is not None:
+        sources, names = [source] if source else [], options.class_names(classes)
+        configured = opener.configure(FeedConfig(feed_name or "preview", recipe, sources, phase.value, names))
+    elif config is not None and source is None:
+        configured = _open_from(read_config(config), feed_name, opener)
+    else:
+        raise SetupError(f"give --config alone, or --recipe: {options.RECIPE_HELP}")
     request = _job(job)
+    own = under_choices(configured, request.choices).description.fingerprint
+    if fingerprint not in ("", own):
+        cause = differing_parts(own, fingerprint)
+        raise SetupError(
+            f"this is not the job's feed ({cause}): give the feeder's --config, or all its options"
+        )
     feed = with_labels(configured, request.choices)
     request.at.epoch = epoch
     try:
@@ -68,14 +84,20 @@ def preview(
     print(printable(f"{feed.dataset.summary}: wrote {output}"))
 
 
+def _open_from(configs: Sequence[FeedConfig], name: str | None, opener: FeedOpener) -> Configured:
+    chosen = [each for each in configs if name in (None, each.name)]
+    if len(chosen) != 1:
+        raise SetupError(f"give --feed, which is one of {', '.join(each.name for each in configs)}")
+    # A test feed takes its class numbers and its mean from the training feeds.
+    training = [each for each in configs if each.phase == "train" and chosen[0].phase == "test"]
+    return opener.open_all([*training, *chosen], ())[-1]
+
+
 def _job(text: str) -> pb.ExplainRequest:
     try:
-        request = json_format.Parse(text, pb.ExplainRequest())
+        return json_format.Parse(text, pb.ExplainRequest())
     except json_format.ParseError as error:
         raise SetupError(f"--job takes what loader.explain() prints: {error}") from None
-    if request.choices.HasField("validates"):
-        request.choices.validates.feed = _NAME
-    return request
 
 
 def _positions(feed: Feed, name: str, request: pb.ExplainRequest) -> list[int]:

@@ -48,10 +48,14 @@ def drawn_samples(feed: Feed, first: BlockKey) -> Iterator[Drawn]:
             yield Drawn(feed.dataset.names[index], source_tiles(feed, index), block_tiles(feed, block, row))
 
 
+def under_choices(origin: Configured, choices: pb.Choices) -> Feed:
+    return derive(origin, choices, _MOST_BYTES) if choices.ByteSize() else origin.feed
+
+
 def with_labels(origin: Configured, choices: pb.Choices | None = None) -> Feed:
     """The feed with those kinds of label that its dataset has, its recipe can serve, and we can draw."""
     choices = choices or pb.Choices()
-    feed, served = derive(origin, choices, _MOST_BYTES) if choices.ByteSize() else origin.feed, list[str]()
+    feed, served = under_choices(origin, choices), list[str]()
     has_steps = any(spec.name == OUT_SIZES.name for spec in feed.description.tensors)
     for name in sorted(feed.dataset.kinds & DRAWINGS.keys()) if has_steps else ():
         try:

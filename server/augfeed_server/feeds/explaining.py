@@ -29,7 +29,7 @@ def locate_sample(feed: Feed, request: pb.ExplainRequest) -> tuple[BlockKey, int
     return key, row
 
 
-def explain(feed: Feed, request: pb.ExplainRequest) -> str:
+def explain(feed: Feed, request: pb.ExplainRequest, configured_phase: str) -> str:
     """It renders the sample again, since only that shows a stand-in. Raises UnavailableError."""
     key, row = locate_sample(feed, request)
     with traced() as trace:
@@ -44,8 +44,9 @@ def explain(feed: Feed, request: pb.ExplainRequest) -> str:
     lines += ["Files:", *(f"  {file}" for file in dataset.files(own))]
     lines += [f"  {dataset.place(each)}, as a partner" for each in partners if each >= 0]
     lines += ["Draws:", *(f"  {line}" for line in trace.lines or _recorded(block, row))]
-    lines += ["To draw it, add this to `augfeed preview` with the feeder's dataset and recipe:"]
-    lines += ["  " + shlex.join(_preview_flags(feed, meant, request, key))]
+    lines += ["To draw it, add this to `augfeed preview` with the feeder's --config, or dataset and recipe:"]
+    flags = _preview_flags(feed, meant, request, key) + ["--phase", "test"] * (configured_phase == "test")
+    lines += ["  " + shlex.join(flags)]
     return "\n".join(map(printable, lines))
 
 
@@ -59,6 +60,7 @@ def _recorded(block: dict[str, Array], row: int) -> Iterator[str]:
 
 def _preview_flags(feed: Feed, name: str, request: pb.ExplainRequest, key: BlockKey) -> list[str]:
     flags = ["--sample", name, "--epoch", str(request.at.epoch), "--seed", str(request.seed)]
+    flags += ["--feed", feed.name, "--fingerprint", feed.description.fingerprint]
     job = pb.ExplainRequest(choices=request.choices if request.choices.ByteSize() else None)
     if request.shuffle != feed.description.shuffle:
         job.shuffle = request.shuffle

@@ -127,8 +127,9 @@ class Registry:
         return lambda: self.configured.get(name) is not origin()
 
     def explain(self, feed: Feed, request: pb.ExplainRequest) -> str:
+        phase = self._origin_of(feed).config.phase
         with self._trials:
-            return explain(feed, request)
+            return explain(feed, request, phase)
 
     def tidy(self) -> None:
         """Lets go of the feeds that no job has used for a while."""
