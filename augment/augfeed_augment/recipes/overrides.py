@@ -47,6 +47,11 @@ def override_recipe(recipe: Recipe, override: Mapping[str, object]) -> Recipe:
         for key, value in _plain(override).items():
             names = key.split(".")
             require(len(names) <= _MOST_LEVELS, "a key", key, "name a field of the recipe")
+            # Each such key would add a step of its own.
+            is_split = len(names) > 2 and names[1] in ("before", "after")
+            require(
+                not is_split, "a key", key, f"give the whole new step as the value of {'.'.join(names[:2])}"
+            )
             for name in reversed(names):
                 value = {name: value}
             _refuse_paths(value)

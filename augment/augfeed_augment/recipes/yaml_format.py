@@ -199,6 +199,9 @@ class _Reader:
         elif isinstance(target, MutableMapping):
             for name, (_, item) in self._entries(node, path).items():
                 kept = "text_options" if takes_text(message, name) else field.name
+                if item.tag == _NULL:
+                    getattr(message, kept).pop(name, None)
+                    continue
                 entry = getattr(message, kept).GetEntryClass()()
                 self._set(entry, entry.DESCRIPTOR.fields_by_name["value"], item, f"{path}.{name}")
                 message.MergeFrom(type(message)(**{kept: {name: entry.value}}))

@@ -147,6 +147,7 @@ def test_a_job_overrides_steps_by_name_at_any_depth():
         ({"zoom_out": 0}, "zoom_out"),
         ({"flip.after": "noise"}, "write 'noise: {}' for its defaults"),
         ({"flip.after": {"noise": {"name": "flip"}}}, "that is taken"),
+        ({"flip.after.noise.p": 1}, "the whole new step as the value of flip.after"),
         ({"size": 100_000}, "size is 100000: use 1 to 8192"),
         ({"size": None}, "resize.size is not given"),
         ({"iou_crop.trials": 10**9}, "iou_crop.trials is 1000000000: use 1 to 1000"),

@@ -206,6 +206,7 @@ def test_a_job_gives_only_text_that_the_step_lists_or_the_feed_has():
     changed = override_recipe(recipe, {"flood.options.channel": "blue"})
     assert dict(changed.steps[0].plugin.text_options) == {"channel": "blue", "level": "kept"}
     assert not override_recipe(recipe, {"flood.options": None}).steps[0].plugin.text_options
+    assert override_recipe(changed, {"flood.options.channel": None}) == recipe
     own = plugin("flood", options={"level": "a/path"})
     for override in ({"flood.options.level": "a/path"}, {"flood.after": own}):
         with pytest.raises(RecipeError, match="a job can only give text that the step lists"):
