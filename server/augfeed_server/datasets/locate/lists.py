@@ -7,11 +7,12 @@ from functools import lru_cache
 from itertools import islice
 from pathlib import Path
 
-from augfeed_server.datasets.disk import IMAGE_SUFFIXES
+from augfeed_server.datasets.disk import IMAGE_SUFFIXES, stem
 from augfeed_server.datasets.problems import Fault
 from augfeed_server.datasets.reader import Request
 
 from .finding import forward_slashes
+from .splits import split_kind
 
 _LABEL_SUFFIXES = (".pfm", ".flo", ".npy", ".xml", ".json", ".txt")
 _SUFFIXES = "|".join(suffix[1:] for suffix in (*IMAGE_SUFFIXES, *_LABEL_SUFFIXES))
@@ -107,3 +108,11 @@ class ListRoot:
             return found
         cause = f"no file {listed[:200]} under {self.path}; the option root says where the paths start"
         raise Fault(self._request.path, f"line {line_number}: {cause}")
+
+
+def other_splits(request: Request) -> Iterator[Request]:
+    """A request for each list beside this one, such as val.txt beside train.txt."""
+    if not request.skimming and split_kind(request.path.stem):
+        for name in request.disk.folder(request.root).with_suffix(request.path.suffix.lower()):
+            if name != request.path.name and split_kind(stem(name)):
+                yield request.afresh(path=request.root / name)

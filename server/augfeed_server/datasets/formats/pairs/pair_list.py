@@ -6,8 +6,14 @@ from contextlib import suppress
 from augfeed_server.datasets.decode.headers import FileHeader, probe_file
 from augfeed_server.datasets.disk import stem
 from augfeed_server.datasets.entries import Task
-from augfeed_server.datasets.locate.lists import ListRoot, first_fields, is_image, is_number, list_rows
-from augfeed_server.datasets.locate.splits import split_kind
+from augfeed_server.datasets.locate.lists import (
+    ListRoot,
+    first_fields,
+    is_image,
+    is_number,
+    list_rows,
+    other_splits,
+)
 from augfeed_server.datasets.problems import Fault
 from augfeed_server.datasets.reader import Code, Entry, Listing, Pair, Reader, Request, attempt
 
@@ -44,14 +50,9 @@ def read(request: Request) -> Listing:
 
 
 def _truth_of_other_splits(request: Request) -> Iterator[str]:
-    """As the lists beside this one write it, such as val.txt beside train.txt."""
-    if request.skimming or not split_kind(request.path.stem):
-        return
-    for name in request.disk.folder(request.root).with_suffix(request.path.suffix.lower()):
-        if name != request.path.name and split_kind(stem(name)):
-            with suppress(Fault):
-                rows = list_rows(request.afresh(path=request.root / name))
-                yield from (fields[2] for _, fields in rows if len(fields) > 2)
+    for other in other_splits(request):
+        with suppress(Fault):
+            yield from (fields[2] for _, fields in list_rows(other) if len(fields) > 2)
 
 
 def _entry(line: int, fields: list[str], columns: int, root: ListRoot, request: Request) -> Pair:

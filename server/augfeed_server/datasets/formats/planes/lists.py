@@ -10,9 +10,8 @@ from augfeed_server.datasets.decode.headers import FileHeader, probe_file
 from augfeed_server.datasets.disk import stem
 from augfeed_server.datasets.entries import Task
 from augfeed_server.datasets.formats.pairs.sequences import group_by_folder
-from augfeed_server.datasets.locate.lists import ListRoot, first_fields, list_rows
+from augfeed_server.datasets.locate.lists import ListRoot, first_fields, list_rows, other_splits
 from augfeed_server.datasets.locate.no_photos import has_few_colours
-from augfeed_server.datasets.locate.splits import split_kind
 from augfeed_server.datasets.problems import Fault, counted
 from augfeed_server.datasets.reader import Annotated, Code, Entry, Faulty, Listing, Reader, Request
 
@@ -105,14 +104,9 @@ def _pictures(rows: list[Row], root: ListRoot) -> list[Path]:
 
 
 def _of_other_splits(root: ListRoot, request: Request) -> Iterator[tuple[Path, Path]]:
-    """As the lists beside this one have them, such as val.txt beside train.txt."""
-    if request.skimming or not split_kind(request.path.stem):
-        return
-    for name in request.disk.folder(request.root).with_suffix(request.path.suffix.lower()):
-        if name != request.path.name and split_kind(stem(name)):
-            with suppress(Fault):
-                rows = _rows(request.afresh(path=request.root / name))
-                yield from (_found(*row, root) for row in rows if row[1][1:] and _NO_LABEL not in row[1])
+    for other in other_splits(request):
+        with suppress(Fault):
+            yield from (_found(*row, root) for row in _rows(other) if row[1][1:] and _NO_LABEL not in row[1])
 
 
 def _reader(task: Task, title: str) -> Reader:
