@@ -4,7 +4,8 @@ BIN := .venv/bin
 FLOOR := .venv-floor/bin
 # Tests start many hundred processes. Each would compile what it imports, and start threads that only spin.
 unexport PYTHONDONTWRITEBYTECODE
-export OPENBLAS_NUM_THREADS := 1
+test: export OPENBLAS_NUM_THREADS := 1
+test-%: export OPENBLAS_NUM_THREADS := 1
 
 .PHONY: demo kernels test test-slow test-old-cpus test-torch test-torch-cuda test-tables test-benchmarks test-rfdetr test-ultralytics soak test-cuda test-toolkit test-gpu lint bench protos test-s3 test-ops test-image
 
@@ -69,7 +70,8 @@ test-cuda: .venv-$(CUDA)/.on-cpu
 	CUDA_ON_CPU=1 .venv-$(CUDA)/bin/pytest --gpu --numprocesses=2
 
 # Those of them whose outcome can depend on CUDA's version: each kernel, nvJPEG, IPC and CUDA's errors.
-TOOLKIT := tests/augment tests/client/test_cuda.py $(patsubst %,tests/server/test_%.py,nvjpeg gpu_jpeg gpu_sources) \
+TOOLKIT := tests/augment tests/client/test_cuda.py tests/client/test_step_batches.py \
+	$(patsubst %,tests/server/test_%.py,nvjpeg gpu_jpeg gpu_sources) \
 	tests/server/test_doctor.py::test_a_sound_gpu_passes_every_check \
 	tests/server/test_gpu.py::test_running_out_of_memory_shrinks_the_cache_or_is_a_clear_error \
 	tests/server/test_gpu_failures.py::test_auto_goes_on_with_the_cpu_and_says_why \

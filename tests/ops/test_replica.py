@@ -53,6 +53,7 @@ def test_another_feeder_on_its_port_does_not_count(start, data, feeder):
 def test_a_wrong_flag_is_named_whatever_the_log_format(start, data):
     for more, words in (
         (["--wokers"], "--wokers"),
+        (["--name"], "--name"),
         (["--log-format", "text", "--cache", "much"], "--cache: "),
     ):
         replica = start(free_address(), free_address(), data / "ssd.yaml", *more)

@@ -1,5 +1,6 @@
 """The status page in Chromium, on a desktop and on a phone."""
 
+import os
 import re
 import shutil
 import signal
@@ -9,12 +10,14 @@ import pytest
 from selenium.webdriver import ActionChains, Keys
 
 from augfeed import Loader, SampleError
+from augfeed.batches.finishing import Finish
 from tests.feeders import feed, write_yaml
-from tests.harness import eventually
+from tests.harness import AUGFEED, eventually, free_address
 from tests.harness.probes import SlowOpen, slowed_program
 from tests.ops.browser import chromium
 from tests.server.datasets.helpers import CAT, write_voc
-from tests.server.monitoring.helpers import HOSTILE, TOKEN, training, work_of, write_blemished
+from tests.server.monitoring.helpers import HOSTILE, TOKEN, get, training, work_of, write_blemished
+from tests.server.test_drawn_instances import assert_drawn, picture_at, write_shapes
 
 FEED = "<b>a&b=c</b> #?"
 LONG = "coco2017_train_with_objects365_pseudolabels_and_large_scale_jitter_v2"
@@ -280,6 +283,33 @@ def test_names_can_be_told_apart_hidden_and_zoomed_past(serve_feeds, page, data,
     page.browser.find_element("id", "zoom").send_keys(Keys.END)
     assert page.each("dialog", "(each.scrollTop = 9999, each.scrollTop)")[0] > 0
     assert page.each("dialog button", "each.getBoundingClientRect().top")[0] > 0
+
+
+def test_a_jobs_subset_shows_and_its_pictures_keep_their_masks(serve, page, tmp_path, stack):
+    dataset, recipe = write_shapes(tmp_path)
+    page.open(feeder := serve(dataset, "--recipe", recipe, "--name", "coco"))
+    stack.enter_context(training(feeder.address, 0.2, subset=":1", batch_size=1, trainer="part"))
+    page.await_text("#jobs", 'coco (subset=":1")')
+    page.await_text(".caption", "The last samples of part, with its own feed")
+    assert_drawn(picture_at(page.each(".grid img", "each.src")[0]), mirrored=True)
+
+
+def test_a_job_that_has_uint8_is_not_told_to_take_less(serve_ssd, page, monkeypatch):
+    apply = Finish.apply
+    monkeypatch.setattr(Finish, "apply", lambda *arguments: (time.sleep(0.05), apply(*arguments)))
+    page.open(feeder := serve_ssd())
+    for dtype, remedy in {"float32": "ask for a smaller dtype", "uint8": "give it more CPU time"}.items():
+        with training(feeder.address, 0, dtype=dtype, trainer=dtype):
+            page.await_text("#verdict", f"copy out of shared memory is the limit: {remedy}")
+
+
+def test_a_feeder_that_starts_says_so(page, daemon, data, tmp_path):
+    os.mkfifo(recipe := tmp_path / "ssd.yaml")  # the feed cannot open until this is written
+    ports = "--listen", free_address(), "--metrics", (metrics := free_address()), "--insecure"
+    daemon(*AUGFEED, "serve", data / "voc", "--recipe", recipe, *ports, "--state-dir", tmp_path / "state")
+    eventually(lambda: get(f"http://{metrics}", "/healthz")[0] == 200)
+    page.browser.get(f"http://{metrics}/")
+    page.await_text("#verdict", "The feeder is starting")
 
 
 def test_each_replica_shows_its_part_of_a_job(serve_ssd, page, stack):

@@ -23,8 +23,12 @@ TINT = np.array(class_colour(1)) // 2  # of a black image
 
 @pytest.fixture
 def coco(tmp_path):
+    return write_shapes(tmp_path)
+
+
+def write_shapes(folder):
     """A black image of 200 x 100 with a triangle as a polygon, and a bar as run lengths."""
-    cv2.imwrite(str(tmp_path / "a.png"), np.zeros((100, 200, 3), np.uint8))
+    cv2.imwrite(str(folder / "a.png"), np.zeros((100, 200, 3), np.uint8))
     triangle = {
         "bbox": [10, 10, 80, 80],
         "segmentation": [[10, 10, 90, 90, 10, 90]],
@@ -39,8 +43,8 @@ def coco(tmp_path):
             {"id": n, "image_id": 1, "category_id": 1, **each} for n, each in enumerate([triangle, bar])
         ],
     }
-    (tmp_path / "labels.json").write_text(json.dumps(labels))
-    return tmp_path, write_yaml(tmp_path / "mirror.yaml", {"train": {"steps": [{"flip": {"p": 1}}]}})
+    (folder / "labels.json").write_text(json.dumps(labels))
+    return folder, write_yaml(folder / "mirror.yaml", {"train": {"steps": [{"flip": {"p": 1}}]}})
 
 
 def assert_drawn(image, *, mirrored):
@@ -54,6 +58,10 @@ def assert_drawn(image, *, mirrored):
     # A flip makes the left one the right one.
     assert is_near(70, 30, class_colour(int(mirrored)))
     assert is_near(170, 50, class_colour(int(not mirrored)))
+
+
+def picture_at(url):
+    return cv2.imdecode(np.frombuffer(base64.b64decode(url.partition(",")[2]), np.uint8), cv2.IMREAD_COLOR)
 
 
 def test_in_a_preview(coco, tmp_path_factory):
@@ -70,5 +78,4 @@ def test_on_the_status_page(coco, serve):
     eventually(lambda: ask()[0] == 200)
     sample = json.loads(ask()[1])["samples"][0]
     for part in ("source", "served"):
-        jpeg = base64.b64decode(sample[part][0]["url"].partition(",")[2])
-        assert_drawn(cv2.imdecode(np.frombuffer(jpeg, np.uint8), cv2.IMREAD_COLOR), mirrored=part == "served")
+        assert_drawn(picture_at(sample[part][0]["url"]), mirrored=part == "served")

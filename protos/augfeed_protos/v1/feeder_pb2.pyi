@@ -535,7 +535,7 @@ class DescribeResponse(google.protobuf.message.Message):
     """Random for each start of a feeder, so that two addresses of one feeder can be told from two feeders."""
     minor_version: builtins.int
     """Rises with each release that adds to v1. A feeder ignores the fields that it does not know, so a client
-    should refuse one whose number is lower than that of the fields which it sends.
+    should refuse one whose number is lower than its own.
     """
     @property
     def feeds(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Feed]: ...

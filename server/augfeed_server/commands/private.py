@@ -57,11 +57,11 @@ def private() -> None:
 
 
 def _serve(command: Any, arguments: list[str]) -> None:
-    end = [*arguments, "--"].index("--")  # of the options, of which the last counts
     try:
-        context = command.make_context("serve", [*arguments[:end], "--log-format=json", *arguments[end:]])
+        context = command.make_context("serve", arguments)
     except typer.BadParameter as error:
         raise SetupError(error.format_message()) from None
+    context.params["log_format"] = "json"
     command.invoke(context)
 
 

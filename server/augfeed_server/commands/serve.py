@@ -28,7 +28,7 @@ class OnErrorName(enum.Enum):
     fail = "fail"
 
 
-class LogFormat(enum.Enum):
+class LogFormat(enum.StrEnum):
     text = "text"
     json = "json"
 
@@ -131,7 +131,7 @@ def serve(
     ] = LogFormat.text,
 ) -> None:
     """Serve a dataset under a recipe, or the feeds of a config file."""
-    log_to_stderr(as_json=log_format is LogFormat.json)
+    log_to_stderr(as_json=log_format == LogFormat.json)
     options.load_plugins(plugins)
     source = options.source(dataset, labels, split, format_name, include, dataset_options)
     if config is not None and (source or recipe or name or classes or phase is PhaseName.test):

@@ -104,7 +104,9 @@ def _fault(activity: Activity) -> str | None:
             f"No file of {' or '.join(f'feed {name}' for name in unreadable)} can be read: check the storage."
         )
     if activity.state != "serving":
-        return _STATES.get(activity.state, "The feeder is not serving.")
+        return _STATES.get(
+            activity.state, "The feeder is of another release: upgrade it together with `top`."
+        )
     return None
 
 
