@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 from augfeed import Loader, MismatchError, UnreachableError
-from tests.feeders import SMALL_CROP, SMALL_SSD, digests, epochs, take, write_yaml
+from tests.feeders import SAMPLES, SMALL_CROP, SMALL_SSD, digests, epochs, take, write_yaml
 from tests.harness import endless, eventually, free_address
 from tests.server.monitoring.helpers import name_with_records
 
@@ -76,7 +76,8 @@ def test_replicas_split_the_work_and_stand_in_for_each_other(serve_ssd, connect,
     assert digests(take(listed, 20 * len(listed))) == digests(take(named, 20 * len(named))) == expected
     rendered = one.metric(RENDERED), two.metric(RENDERED)
     assert min(rendered) > 0.2 * len(expected)
-    assert sum(rendered) < 1.2 * len(expected)
+    # The look-ahead is 12 batches of 16, or four epochs: the prefetch, and one for each ten that were taken.
+    assert sum(rendered) <= len(expected) + 4 * SAMPLES
 
     listed.set_epoch(0)
     stream = endless(listed)

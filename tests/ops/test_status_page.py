@@ -57,7 +57,7 @@ class Page:
     def copied(self, button):
         self.click(button)
         self.ask("document.body.append(Object.assign(document.createElement('textarea'), {id: 'pasted'}))")
-        self.click("#pasted")
+        self.ask("document.querySelector('#pasted').focus()")  # a click would miss it as pictures arrive
         ActionChains(self.browser).key_down(Keys.CONTROL).send_keys("v").key_up(Keys.CONTROL).perform()
         return self.each("#pasted", "(each.remove(), each.value)")[0]
 
@@ -266,6 +266,7 @@ def test_names_can_be_told_apart_hidden_and_zoomed_past(serve_feeds, page, data,
     feeds = {name: feed("ssd300", tmp_path / "one", phase="test") for name in ("a b", "a  b")}
     page.open(serve_feeds(feeds | {"stereo": feed(data / "stereo.yaml", data / "stereo")}))
     page.await_text(".facts", "pixels, 1 sample an epoch")
+    page.await_text("figcaption", "Disparity")  # the last feed's, after which nothing moves
     assert page.each(".feed > h3", "each.innerText")[:2] == ["a  b", "a b"]
     assert page.copied(".feed .bar button").endswith("feed='a  b')")
     page.await_text(".hint", "in Python")
@@ -278,7 +279,6 @@ def test_names_can_be_told_apart_hidden_and_zoomed_past(serve_feeds, page, data,
     page.click("dialog .labels")
     assert set(page.each(".tag", shown)) == {False}
     page.click("dialog button")
-    page.await_text("figcaption", "Disparity")
     page.click(".pair")
     page.browser.find_element("id", "zoom").send_keys(Keys.END)
     assert page.each("dialog", "(each.scrollTop = 9999, each.scrollTop)")[0] > 0

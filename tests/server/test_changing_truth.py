@@ -11,6 +11,7 @@ from augfeed import Loader, MismatchError, SampleError
 from augfeed_protos.v1.records_pb2 import Datum
 from tests.feeders import augfeed, feed, write_yaml
 from tests.harness import eventually
+from tests.harness.probes import SlowOpen
 from tests.harness.web_store import WebStore, response
 from tests.server.datasets.helpers import flo, noise, pfm, write, write_lmdb
 from tests.server.storage.helpers import pack
@@ -198,8 +199,11 @@ def sent(feeder):
 
 def test_large_truth_is_compared_while_the_job_runs(start, job, tmp_path, caplog):
     paths = write_pairs(tmp_path / "a"), write_archive(tmp_path / "b"), write_pairs(tmp_path / "c", NEW)
-    first, same, other = feeders = [start(path, program=LARGE) for path in paths]
-    running = job(*feeders)
+    first, same = (start(path, program=LARGE) for path in paths[:2])
+    other = start(paths[2], program=LARGE, env=(storage := SlowOpen(tmp_path)).env)
+    storage.set(hang=".flo")  # or these few files might be read before the job has started
+    running = job(first, same, other)
+    storage.set()
 
     def has_settled():
         assert truth_in(running) == {OLD}
