@@ -31,7 +31,7 @@ _GROUPS = {
             "no zoom-out, one interpolation, colour as one matrix; decodes only the window",
         ),
         ("torchvision", "torchvision v2, DataLoader", "one interpolation"),
-        ("decoding", "Decoding alone", "no augmentation: the ceiling"),
+        ("decoding", "Decoding alone", "no augmentation; by OpenCV"),
     ),
     "SSD300 cached": (
         ("augfeed cached", "augfeed", ""),

@@ -50,7 +50,7 @@ with contextlib.ExitStack() as stack:
     stack.enter_context(training(feeder.address, 0.3, feed="shapes", trainer="trainer-1"))
     stack.enter_context(training(feeder.address, 1, feed="scenes", trainer="stereo-net", transport="grpc"))
     time.sleep(sized(40, 0))
-    stack.enter_context(training(feeder.address, 0.04, feed="shapes", trainer="trainer-2", seed=1))
+    stack.enter_context(training(feeder.address, 0.015, feed="shapes", trainer="trainer-2", seed=1))
     time.sleep(sized(25, 3))
 
     screen = output(*tmux, "capture-pane", "-e", "-p")
