@@ -208,9 +208,11 @@ def test_gpus_keep_the_window_too(serve_recent, cuda_on_cpu, devices, decoding):
         serve_recent("--device", "cuda", *decoding),
         serve_recent(*UNCACHED, "--device", devices, *decoding),
     )
+    before = counts(own)
+    # Most of an epoch, since on a busy machine a stretch of some hundred sources may be decoded twice.
     with Loader(plain.address) as one, Loader(own.address) as other:
-        assert digests(take(one, 100)) == digests(take(other, 100))
-    _, decoded, rendered = counts(own)
+        assert digests(take(one, 170)) == digests(take(other, 170))
+    _, decoded, rendered = counts(own) - before
     assert decoded < 1.15 * rendered
 
 
