@@ -13,7 +13,7 @@ import time
 from pathlib import Path
 
 from augfeed import Loader
-from benchmarks.short import sized
+from benchmarks.short import require, sized
 from benchmarks.workload import detection_workload
 from tests.harness import FeederProcess
 from tests.harness.jobs import JobProcess
@@ -70,7 +70,8 @@ def rate_beside_a_frozen_job(feeder: FeederProcess) -> float:
             frozen.process.send_signal(signal.SIGSTOP)
             beside = rate(others)
             frozen.kill()
-            ratios.append(beside / max(rate(others), 1))
+            require(alone := rate(others), "the other jobs took no batch")
+            ratios.append(beside / max(alone, 1))
     return statistics.median(ratios)
 
 

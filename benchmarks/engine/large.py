@@ -4,7 +4,7 @@ from functools import partial
 from statistics import median
 
 from benchmarks.engine.measuring import Figure, Run
-from benchmarks.short import sized
+from benchmarks.short import require, sized
 from tests.harness import FeederProcess
 
 _SEEDS = sized(36, 2)
@@ -42,9 +42,10 @@ def many_seeds(run: Run) -> list[Figure]:
             trainer.take(jobs)  # each job's first order is not the steady state
             cpu, rendered = feeder.cpu_seconds(), feeder.metric("augfeed_samples_rendered_total")
             trainer.take(_SEEDS, run.rounds * run.seconds)
-            return (feeder.cpu_seconds() - cpu) / (
-                feeder.metric("augfeed_samples_rendered_total") - rendered or 1
-            )
+            cpu = feeder.cpu_seconds() - cpu
+            rendered = feeder.metric("augfeed_samples_rendered_total") - rendered
+            require(rendered, "nothing was rendered while the jobs took batches")
+            return cpu / max(rendered, 1)
 
     with _warm_feeder(run, "512M") as feeder:
         alone = cpu_a_sample(feeder, 1)

@@ -68,8 +68,9 @@ def preview(
     else:
         raise SetupError(f"give --config alone, or --recipe: {options.RECIPE_HELP}")
     request = _job(job)
-    own = under_choices(configured, request.choices).description.fingerprint
-    if fingerprint not in ("", own):
+    if fingerprint and fingerprint != (
+        own := under_choices(configured, request.choices).description.fingerprint
+    ):
         cause = differing_parts(own, fingerprint)
         raise SetupError(
             f"this is not the job's feed ({cause}): give the feeder's --config, or all its options"

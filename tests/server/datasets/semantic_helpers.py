@@ -1,6 +1,7 @@
 import io
 
 import numpy as np
+import pytest
 from PIL import Image
 
 from tests.server.datasets.helpers import (
@@ -15,6 +16,11 @@ from tests.server.datasets.helpers import (
 
 STEPS = ("detection", "semantic", "depth")  # what a step recipe can use
 RED, GREEN, BLACK = (200, 0, 0), (0, 150, 10), (0, 0, 0)
+
+
+@pytest.fixture(name="load")
+def load_for_steps(load):
+    return lambda *paths, tasks=STEPS, **keywords: load(*paths, tasks=tasks, **keywords)
 
 
 def bands(*values, turn=0):

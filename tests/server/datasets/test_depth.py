@@ -19,15 +19,15 @@ from tests.server.datasets.helpers import (
     write,
     write_image,
 )
-from tests.server.datasets.semantic_helpers import STEPS, array_file, books_of
+from tests.server.datasets.semantic_helpers import (
+    STEPS,
+    array_file,
+    books_of,
+    load_for_steps,  # noqa: F401 (a fixture)
+)
 
 STORED = (ramp(0) * 32).astype(np.uint16)  # 0, which is unknown, and each value up to 3,199
 DRIVE = "2011_09_26_drive_{:04}_sync"
-
-
-@pytest.fixture
-def load(load):
-    return lambda *paths, tasks=STEPS, **keywords: load(*paths, tasks=tasks, **keywords)
 
 
 def has_metres(dataset, expected, index=0):

@@ -24,19 +24,14 @@ from tests.server.datasets.helpers import (
 )
 from tests.server.datasets.semantic_helpers import (
     BLACK,
-    STEPS,
     bands,
     books_of,
     codes_of,
     labels_of,
+    load_for_steps,  # noqa: F401 (a fixture)
     paletted,
     write_set,
 )
-
-
-@pytest.fixture
-def load(load):
-    return lambda *paths, tasks=STEPS, **keywords: load(*paths, tasks=tasks, **keywords)
 
 
 @pytest.mark.parametrize(

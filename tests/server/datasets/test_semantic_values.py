@@ -20,21 +20,15 @@ from tests.server.datasets.semantic_helpers import (
     BLACK,
     GREEN,
     RED,
-    STEPS,
     array_file,
     bands,
     books_of,
     codes_of,
     labels_of,
+    load_for_steps,  # noqa: F401 (a fixture)
     paletted,
     write_set,
 )
-
-
-@pytest.fixture
-def load(load):
-    return lambda *paths, tasks=STEPS, **keywords: load(*paths, tasks=tasks, **keywords)
-
 
 INDICES = bands(0, 2, 1)
 
