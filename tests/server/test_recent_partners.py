@@ -63,14 +63,17 @@ def expected(cached):
         return digests(loader)
 
 
-def epoch_of_ranks(address, world=1, **options):
+def epoch_of_ranks(address, world=1, further_epochs=0, **options):
     """The first epoch's samples, from ranks that take each step together."""
     with contextlib.ExitStack() as stack:
         ranks = [
             stack.enter_context(Loader(address, rank=rank, world_size=world, timeout=60, **options))
             for rank in range(world)
         ]
-        return digests(batch for step in zip(*ranks, strict=True) for batch in step)
+        found = digests(batch for step in zip(*ranks, strict=True) for batch in step)
+        for _ in range(further_epochs):
+            list(zip(*ranks, strict=True))
+        return found
 
 
 def counts(*feeders):
@@ -100,6 +103,18 @@ def test_a_sample_costs_about_one_decode(serve_recent, expected, workers):
     read, decoded, _ = counts(own)
     assert read < decoded + READ_AHEAD
     assert_one_decode_each([own], expected, 4, transport="shm" if workers == 1 else "grpc")
+
+
+def test_launches_keep_their_partners_when_the_job_leaves(serve_recent):
+    own, extra = serve_recent(*UNCACHED, "--workers", 2), []
+    for seed in range(7):
+        before = counts(own)
+        with Loader(own.address, seed=seed) as loader:
+            take(loader, 30)
+        _, decoded, rendered = counts(own) - before
+        extra.append(decoded - rendered)
+    # Only the partners from before the first position, unless files happened to arrive out of order.
+    assert np.median(extra) <= WINDOW
 
 
 def await_idle(feeder):
@@ -142,11 +157,11 @@ def test_a_rank_that_stops_holds_up_no_other(serve_recent, expected):
 def test_replicas_get_runs_that_are_long_enough(serve_recent, expected):
     replicas = [serve_recent(*UNCACHED, "--workers", 2) for _ in range(2)]
     addresses = [each.address for each in replicas]
-    with Loader(addresses, transport="grpc") as loader:
-        assert digests(loader) == expected
-    assert epoch_of_ranks(addresses, 4) == expected
-    assert all(counts(each)[2] > 2 * SAMPLES / 5 for each in replicas)
+    # A run of 1,024 starts with some 90 decodes, even if the job leaves early in it. An epoch has only three.
+    assert epoch_of_ranks(addresses, 1, further_epochs=3, transport="grpc") == expected
+    assert epoch_of_ranks(addresses, 4, further_epochs=3) == expected
     _, decoded, rendered = counts(*replicas)
+    assert all(counts(each)[2] > rendered / 5 for each in replicas)
     assert decoded < 1.15 * rendered
 
 
@@ -209,7 +224,6 @@ def test_gpus_keep_the_window_too(serve_recent, cuda_on_cpu, devices, decoding):
         serve_recent(*UNCACHED, "--device", devices, *decoding),
     )
     before = counts(own)
-    # Most of an epoch, since on a busy machine a stretch of some hundred sources may be decoded twice.
     with Loader(plain.address) as one, Loader(own.address) as other:
         assert digests(take(one, 170)) == digests(take(other, 170))
     _, decoded, rendered = counts(own) - before

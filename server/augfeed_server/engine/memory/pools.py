@@ -68,6 +68,8 @@ class Pools:
 
     def lend(self) -> None:
         """Moves the border between the slots and the recent sources towards where it should be."""
+        if any(pool.feed.draws_recent and pool.launches and not pool.lanes for pool in self._pools.values()):
+            return  # the launches of a job that has left would have to decode their partners again
         if any(pool.is_overflowing != wants_recent(pool) for pool in self._pools.values()):
             self.resize()
         if self._recent_bytes or (self._slots.end < self._slots.total):
