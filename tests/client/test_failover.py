@@ -16,9 +16,18 @@ from tests.harness import endless, eventually, free_address
 from tests.server.monitoring.helpers import name_with_records
 
 RENDERED, SERVED = "augfeed_samples_rendered_total", "augfeed_samples_served_total"
+GRACE = "augfeed.replicas.discovery._GRACE_SECONDS"
 
 
-def test_an_absent_feeder_is_one_clear_line():
+@pytest.fixture(autouse=True)
+def _every_replica_is_heard(monkeypatch):
+    """Otherwise a job does without one that answers a second after another."""
+    monkeypatch.setattr(GRACE, 60)
+
+
+def test_an_absent_feeder_is_one_clear_line(monkeypatch):
+    # A try that ran out of time would give another reason.
+    monkeypatch.setattr("augfeed.replicas.retrying.RetryBudget.for_one_try", lambda _: 60)
     address = free_address()
     with pytest.raises(UnreachableError, match=rf"^no answer from {address} .*refused.*gave up after 0.3 s$"):
         Loader(address, timeout=0.3)
@@ -52,14 +61,16 @@ def test_a_dead_feeders_memory_is_let_go_without_the_collector(serve_ssd, connec
     assert first not in mapped()
 
 
-def test_a_loop_that_timed_out_is_taken_up_where_it_was(serve_ssd, connect, feeder):
+def test_a_loop_that_timed_out_is_taken_up_where_it_was(serve_ssd, connect, feeder, monkeypatch):
     own, batches = serve_ssd(), []
-    loader = connect(address=own.address, batch_size=2, timeout=1)
+    loader = connect(address=own.address, batch_size=2)
     stream = iter(loader)
     batches.append(next(stream))
     own.kill()
-    with pytest.raises(UnreachableError):
-        batches.extend(stream)
+    with monkeypatch.context() as patch:  # only for now, as a living feeder may take longer
+        patch.setattr(loader._receiver, "_timeout", 1)
+        with pytest.raises(UnreachableError):
+            batches.extend(stream)
     own.start()
     assert digests(batches + list(loader)) == epochs(feeder.address, 1, feed="ssd")
 
@@ -68,6 +79,7 @@ def test_replicas_split_the_work_and_stand_in_for_each_other(serve_ssd, connect,
     # On a busy machine the shares would move, and a slow round trip would have the feeders render far ahead.
     for module in ("replicas.shares", "stream.window"):
         monkeypatch.setattr(f"augfeed.{module}._REVIEW_SECONDS", float("inf"))
+    monkeypatch.setattr("augfeed.replicas.probes._STALL_SECONDS", 60)  # a probe has its batch rendered twice
     expected, port = epochs(feeder.address, 20, feed="ssd"), free_address().rpartition(":")[2]
     one, two = (serve_ssd("--listen", f"127.0.0.{host}:{port}") for host in (1, 2))
     name_with_records(monkeypatch, "feeders.test", ("127.0.0.1", "127.0.0.2"))
@@ -88,11 +100,12 @@ def test_replicas_split_the_work_and_stand_in_for_each_other(serve_ssd, connect,
     eventually(lambda: next(stream) and two.metric(SERVED))
 
 
-def test_a_full_or_silent_replica_is_done_without(serve_ssd, connect, feeder, caplog):
+def test_a_full_or_silent_replica_is_done_without(serve_ssd, connect, feeder, caplog, monkeypatch):
     own, expected = serve_ssd("--queue-memory", "80K"), epochs(feeder.address, feed="ssd")
     connect(address=own.address)
     assert epochs([own.address, feeder.address], feed="ssd") == expected
     assert "raise --queue-memory; going on without that feeder" in caplog.text
+    monkeypatch.setattr(GRACE, 1)
     own.process.send_signal(signal.SIGSTOP)
     assert epochs([own.address, feeder.address], feed="ssd") == expected
     own.process.send_signal(signal.SIGCONT)

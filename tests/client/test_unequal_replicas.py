@@ -17,6 +17,13 @@ from tests.harness.probes.far_link import far_link
 
 SERVED = "augfeed_samples_served_total"
 LEFT = "does not make a batch that another feeder does"
+GRACE = "augfeed.replicas.discovery._GRACE_SECONDS"
+
+
+@pytest.fixture(autouse=True)
+def _every_replica_is_heard(monkeypatch):
+    """Otherwise a job does without one that answers a second after another."""
+    monkeypatch.setattr(GRACE, 60)
 
 
 class Clock:
@@ -96,13 +103,19 @@ def test_work_moves_off_a_slow_replica_with_the_same_bytes(serve_ssd, connect, f
 @pytest.mark.usefixtures("impatient")
 @pytest.mark.parametrize(("fault", "transport"), [("storage", "shm"), ("frozen", "grpc")])
 def test_a_hung_replica_is_left_and_taken_back(
-    serve_ssd, connect, feeder, tmp_path, caplog, fault, transport
+    serve_ssd, connect, feeder, tmp_path, caplog, monkeypatch, fault, transport
 ):
     storage = SlowOpen(tmp_path)
     own = serve_ssd("--cache", 0, env=storage.env)
     stream = endless(connect(address=[own.address, feeder.address], batch_size=4, transport=transport))
-    batches = [next(stream)]
-    storage.set(hang=".jpg") if fault == "storage" else own.process.send_signal(signal.SIGSTOP)
+    with monkeypatch.context() as patch:  # neither is to be left for a slow start
+        patch.setattr("augfeed.replicas.probes._STALL_SECONDS", 60)
+        batches = [next(stream)]
+    if fault == "storage":
+        storage.set(hang=".jpg")
+    else:
+        monkeypatch.setattr(GRACE, 1)
+        own.process.send_signal(signal.SIGSTOP)
     try:
         batches += itertools.islice(stream, 80)
         assert caplog.text.count(f"{own.address} {LEFT}") == caplog.text.count(LEFT) == 1

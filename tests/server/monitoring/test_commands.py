@@ -7,6 +7,7 @@ import shutil
 import signal
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import pytest
 import typer
@@ -20,6 +21,23 @@ from tests.harness import AUGFEED, eventually, free_address
 from tests.server.monitoring.helpers import HOSTILE, TOKEN, get, name_with_records, training
 from tests.server.test_access import certificate
 
+# After some seconds the feeder would call its files unreadable, and the trainer would go on without it.
+PATIENT_FEEDER = """
+from augfeed_server.__main__ import main
+from augfeed_server.sources import fetch
+fetch.STALL_SECONDS *= 100
+main()
+"""
+PATIENT_TRAINER = """
+import sys, augfeed
+from augfeed.replicas import discovery, probes
+discovery._GRACE_SECONDS *= 100
+probes._STALL_SECONDS *= 100
+loader = augfeed.Loader(sys.argv[1:])
+while True:
+    list(loader)
+"""
+
 
 def run(*arguments):
     result = CliRunner().invoke(
@@ -29,7 +47,17 @@ def run(*arguments):
     return result.stdout
 
 
-def test_top_reads_either_port_and_keeps_names_as_text(guarded, token_file):
+def test_top_reads_either_port_and_keeps_names_as_text(guarded, token_file, monkeypatch):
+    def await_rise(name, amount):
+        goal = guarded.metric(name, trainer=HOSTILE) + amount
+        eventually(lambda: guarded.metric(name, trainer=HOSTILE) >= goal)
+
+    def let_it_train(seconds):
+        """A job that is held up between two readings would have no rate, and no wait."""
+        await_rise("augfeed_trainer_wait_seconds_total", seconds)
+        await_rise("augfeed_samples_served_total", 80)
+
+    monkeypatch.setattr("augfeed_server.commands.top.time", SimpleNamespace(sleep=let_it_train))
     url = guarded.metrics_url
     addresses = [guarded.address, url, url.removesuffix("metrics"), url.split("/")[2]]
     with training(guarded.address, 0, token=TOKEN, trainer=HOSTILE, batch_size=8):
@@ -79,21 +107,14 @@ def test_top_shows_the_living_replicas_and_names_the_missing_ones(guarded, token
 
 def test_a_replica_that_waits_for_another_is_not_blamed(serve, serve_ssd, data, tmp_path, stack):
     dataset = shutil.copytree(data / "voc", tmp_path / "voc")
-    well, stuck = serve_ssd(), serve(dataset, "--recipe", data / "ssd.yaml", "--cache", 0)
+    well, program = serve_ssd(), (sys.executable, "-c", PATIENT_FEEDER)
+    stuck = serve(dataset, "--recipe", data / "ssd.yaml", "--cache", 0, program=program)
     for image in list(dataset.glob("JPEGImages/*")):
         image.unlink()
         os.mkfifo(image)  # a read never returns
     stack.callback(stuck.kill)
     addresses = [well.address, stuck.address]
-    trainer = stack.enter_context(
-        subprocess.Popen(
-            [
-                sys.executable,
-                "-c",
-                f"import augfeed; loader = augfeed.Loader({addresses}); [list(loader) for _ in range(999)]",
-            ]
-        )
-    )
+    trainer = stack.enter_context(subprocess.Popen([sys.executable, "-c", PATIENT_TRAINER, *addresses]))
     stack.callback(trainer.kill)
 
     def verdicts():

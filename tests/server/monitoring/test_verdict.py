@@ -227,7 +227,8 @@ def test_ranks_fold_into_a_row_and_namesakes_are_marked():
     ]
 
 
-def test_a_job_that_was_waiting_for_the_feeder_to_start_is_measured_first():
+def test_a_job_that_was_waiting_for_the_feeder_to_start_is_measured_first(monkeypatch):
+    monkeypatch.setattr("augfeed_server.monitoring.activity._MEASURING_SECONDS", 60)  # the sleep may overrun
     history = History(metrics := ready_metrics())
     account = metrics.trainers.join("voc", "early", 0, LaneProbe("job", empty_queue))
     with history.recording():
