@@ -4,10 +4,14 @@ import os
 import sys
 
 import cv2
+import grpc
 import numpy as np
 import pytest
 
 from augfeed import Loader, MismatchError, SampleError
+from augfeed.replicas import discovery
+from augfeed_protos.v1 import feeder_pb2 as pb
+from augfeed_protos.v1.feeder_pb2_grpc import FeederStub
 from augfeed_protos.v1.records_pb2 import Datum
 from tests.feeders import augfeed, feed, write_yaml
 from tests.harness import eventually
@@ -87,6 +91,14 @@ def reload(feeder):
     return augfeed("reload", feeder.address).stdout.strip().partition(": ")[2]
 
 
+def digested(feeder):
+    """Small truth is read unasked, but a job that starts waits only a second for that."""
+    request = pb.DigestTruthRequest(feed="f", without_reading=True)
+    with grpc.insecure_channel(feeder.address, [("grpc.enable_http_proxy", 0)]) as channel:
+        eventually(lambda: FeederStub(channel).DigestTruth(request, 60, feeder.metadata).digest)
+    return feeder
+
+
 @pytest.fixture
 def start(serve):
     return lambda path, *more, **keywords: serve(
@@ -105,7 +117,8 @@ def start(serve):
 
 
 @pytest.fixture
-def job(stack):
+def job(stack, monkeypatch):
+    monkeypatch.setattr(discovery, "_GRACE_SECONDS", 60)  # or a job would start without a late replica
     return lambda *feeders, **options: stack.enter_context(
         Loader([each.address for each in feeders], **{"timeout": 60, "batch_size": 1, **options})
     )
@@ -165,7 +178,7 @@ def test_a_file_that_is_first_read_after_it_was_rewritten_is_not_served(start, j
 
 
 def test_the_same_truth_written_again_changes_nothing(start, job, tmp_path):
-    running = job(feeder := start(write_pairs(tmp_path / "set"), "--cache", 0))
+    running = job(feeder := digested(start(write_pairs(tmp_path / "set"), "--cache", 0)))
     write_pairs(tmp_path / "set")
     assert truth_in(running) == {OLD}
     feeder.kill()
@@ -175,7 +188,8 @@ def test_the_same_truth_written_again_changes_nothing(start, job, tmp_path):
 
 @pytest.mark.parametrize(("keywords", "cause"), [({}, "has other truth"), ({"program": LARGE}, "truth")])
 def test_a_job_refuses_a_feeder_that_restarts_on_other_truth(start, job, tmp_path, keywords, cause):
-    running = job(feeder := start(write_pairs(tmp_path / "set"), **keywords))
+    feeder = start(write_pairs(tmp_path / "set"), **keywords)
+    running = job(feeder if keywords else digested(feeder))
     feeder.kill()
     feeder.start()
     assert truth_of_epoch(running, 3) == {OLD}
@@ -188,7 +202,7 @@ def test_a_job_refuses_a_feeder_that_restarts_on_other_truth(start, job, tmp_pat
 
 @pytest.mark.parametrize("kind", ["flo", "lmdb"])
 def test_replicas_with_other_truth_are_refused(start, job, tmp_path, kind):
-    feeders = [start(WRITERS[kind](tmp_path / str(value), value)) for value in (OLD, NEW)]
+    feeders = [digested(start(WRITERS[kind](tmp_path / str(value), value))) for value in (OLD, NEW)]
     with pytest.raises(MismatchError, match=f"feed f at {feeders[1].address} has other truth"):
         job(*feeders)
 

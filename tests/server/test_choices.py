@@ -140,7 +140,9 @@ def test_a_wrong_choice_is_named_with_its_feed(connect, choices, message):
         connect(**choices)
 
 
-def test_choices_are_limited_and_leave_nothing_behind(serve_ssd, connect):
+def test_choices_are_limited_and_leave_nothing_behind(serve_ssd, connect, monkeypatch):
+    for module in ("lane", "receiver"):  # a job's place is free only once the feeder has ended its stream
+        monkeypatch.setattr(f"augfeed.stream.{module}.GOODBYE_SECONDS", 30)
     own = serve_ssd("--max-derived-feeds", 2, "--workers", 1)
     held = [connect(address=own.address, trainer="job", override={WIDTH: width}) for width in (8, 9, 9)]
     with pytest.raises(RefusedError, match=r"feed ssd: jobs already use 2 .*--max-derived-feeds"):

@@ -75,7 +75,7 @@ def test_in_a_preview(coco, tmp_path_factory):
 def test_on_the_status_page(coco, serve):
     feeder = serve(coco[0], "--recipe", coco[1], "--name", "coco")
     ask = partial(get, feeder.metrics_url, "/samples.json?feed=coco", Authorization=f"Bearer {feeder.token}")
-    eventually(lambda: ask()[0] == 200)
-    sample = json.loads(ask()[1])["samples"][0]
+    text = eventually(lambda: (answer := ask())[0] == 200 and answer[1])  # a later one may be drawn anew
+    sample = json.loads(text)["samples"][0]
     for part in ("source", "served"):
         assert_drawn(picture_at(sample[part][0]["url"]), mirrored=part == "served")

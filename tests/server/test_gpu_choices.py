@@ -22,6 +22,7 @@ def feeds(data, tmp_path_factory):
     unturned = other | {"override": {"first.rotate": None}}
     return {
         "ssd": feed(data / "ssd.yaml", data / "voc"),
+        "reloaded": feed(data / "ssd.yaml", data / "voc"),  # one test changes it for good
         "raft": {"recipe": str(raft), "datasets": [dense, sparse]},
         "flownet": {"recipe": str(data / "flow.yaml"), "datasets": [dense, unturned]},
     }
@@ -81,16 +82,16 @@ def test_a_job_makes_its_own_choices(cuda, feeders, choices, size):
 
 
 def test_a_reload_serves_its_feeds_and_leaves_a_running_job_its_own(cuda, feeders, feeds, config, data):
-    options = {"feed": "ssd", "batch_size": 5}
+    options = {"feed": "reloaded", "batch_size": 5}
     with Loader(feeders[0].address, transport="grpc", **options) as loader:
         expected = digests(take(loader, 16))
     with Loader(feeders[0].address, transport="cuda", **options) as running:
         stream = map(on_host, endless(running))
         batches = [next(stream)]
         steps = feed(write_yaml(config.with_name("steps.yaml"), STEPS), data / "voc")
-        write_yaml(config, {"feeds": feeds | {"ssd": steps, "old": feeds["ssd"]}})
+        write_yaml(config, {"feeds": feeds | {"reloaded": steps, "old": feeds["reloaded"]}})
         for feeder in feeders:
-            assert augfeed("reload", feeder.address).stdout.endswith("added old; changed ssd\n")
+            assert augfeed("reload", feeder.address).stdout.endswith("added old; changed reloaded\n")
         assert compared(feeders, **options)[0]["images"].shape == (5, 3, 48, 48)
         batches += [next(stream) for _ in range(15)]
     assert digests(batches) == expected
