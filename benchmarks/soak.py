@@ -32,6 +32,7 @@ _RELOAD_SHARE = 0.4  # of the kills
 # What may come and go between two readings without being a leak.
 FEEDER_SLACK = {"MiB": 48, "descriptors": 4, "threads": 8}
 _CLIENT_SLACK = {"MiB": 24, "descriptors": 4, "threads": 8}
+_LINGER_SECONDS = 45  # a feeder keeps idle threads for 20 s, and a replaced feed for 30
 
 
 def usage(pid: int) -> dict[str, int]:
@@ -43,6 +44,15 @@ def usage(pid: int) -> dict[str, int]:
         readings.append((int(status["RssAnon"].split()[0]) >> 10, descriptors, int(status["Threads"])))
         time.sleep(0.2)
     return dict(zip(FEEDER_SLACK, map(min, zip(*readings, strict=True)), strict=True))
+
+
+def lasting_usage(pid: int, before: dict[str, int], slack: dict[str, int]) -> dict[str, int]:
+    """What a reload under way or a burst of reads has taken comes back by itself, and a leak does not."""
+    deadline = time.monotonic() + _LINGER_SECONDS
+    while True:
+        after = usage(pid)
+        if all(after[name] <= before[name] + slack[name] for name in slack) or time.monotonic() > deadline:
+            return after
 
 
 def leaks(who: str, before: dict[str, int], after: dict[str, int], slack: dict[str, int]) -> list[str]:
@@ -105,11 +115,13 @@ def disturb(
         kill_one(False)
     settle(jobs)
     print(f"{kills} kills, {len(feeder_kills)} of them of the feeder; {reloads} reloads")
+    after = lasting_usage(feeder.process.pid, before, FEEDER_SLACK)
+    survived = lasting_usage(jobs[0].process.pid, survivor, _CLIENT_SLACK)
     return [
         *logged,
         *complaints(feeder),
-        *leaks("the feeder", before, usage(feeder.process.pid), FEEDER_SLACK),
-        *leaks("the client that lived", survivor, usage(jobs[0].process.pid), _CLIENT_SLACK),
+        *leaks("the feeder", before, after, FEEDER_SLACK),
+        *leaks("the client that lived", survivor, survived, _CLIENT_SLACK),
     ]
 
 

@@ -10,7 +10,7 @@ from augfeed.torch import FeedDataset
 from examples.detection_scores import boxes_in_source, detect, mean_average_precision
 from examples.detectors import small_ssd
 from tests.examples.helpers import ROOT, TRAINING, annotated_boxes, python
-from tests.harness import free_address
+from tests.torch_adapter.helpers import master_address
 
 
 def test_a_run_resumed_inside_an_epoch_ends_with_the_same_weights(example, scenes_feeder, tmp_path):
@@ -95,11 +95,13 @@ train_ddp.main()
 """
 
 
-def test_two_ranks_share_each_epoch_and_validate_one_model(scenes, scenes_feeder, monkeypatch, tmp_path):
+def test_two_ranks_share_each_epoch_and_validate_one_model(
+    scenes, scenes_feeder, monkeypatch, stack, tmp_path
+):
     (tmp_path / "rank.py").write_text(SAVING_RANK)
     monkeypatch.setenv("PYTHONPATH", str(ROOT), prepend=":")
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
-    host, port = free_address().split(":")
+    host, port = stack.enter_context(master_address())
     torchrun = (
         "torch.distributed.run",
         "--nproc-per-node=2",

@@ -1,10 +1,12 @@
 import re
 
 import torch
+import yaml
 from torch.nn import functional
 
 from augfeed.torch import FeedDataset
 from tests.examples.helpers import TRAINING
+from tests.feeders import write_yaml
 
 
 def errors(output):
@@ -33,13 +35,13 @@ def test_augmented_views_match_best_at_the_served_disparity(scenes_feeder):
     assert mismatch(1, 0) < min(mismatch(0.85, 0), mismatch(1.15, 0), mismatch(1, -1), mismatch(1, 1))
 
 
-def test_a_sweeps_jobs_share_what_is_rendered(example, scenes_feeder):
-    def rendered():
-        return scenes_feeder.metric("augfeed_samples_rendered_total", feed="stereo")
-
-    before = rendered()
-    output = example("sweep", scenes_feeder.address, "--rates", 0, 0.001, "--epochs", 6, "--seed", 7)
+def test_a_sweeps_jobs_share_what_is_rendered(example, scenes, serve):
+    # A shared feeder may still be rendering for an earlier job, and its full queue drops what one job leaves.
+    feeds = yaml.safe_load((scenes / "feeds.yaml").read_text())["feeds"]
+    own = {"feeds": {name: feeds[name] for name in ("stereo", "stereo-test")}}
+    feeder = serve("--config", write_yaml(scenes / "sweep.yaml", own), "--workers", 1)
+    output = example("sweep", feeder.address, "--rates", 0, 0.001, "--epochs", 6, "--seed", 7)
     standing_still, learning = errors(output)
     assert learning < standing_still
-    one_job = 6 * TRAINING
-    assert one_job <= rendered() - before < 1.5 * one_job  # the feeder also renders a little ahead
+    one_job, rendered = 6 * TRAINING, feeder.metric("augfeed_samples_rendered_total", feed="stereo")
+    assert one_job <= rendered < 1.5 * one_job  # the feeder also renders a little ahead

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.harness import eventually
 from tests.ops.helpers import DOCKER, output
 
 
@@ -70,4 +71,4 @@ def test_the_services_work_together_as_plain_processes(serve, data, tmp_path, ha
     for name in ("trainer-1", "trainer-2"):
         said = run(name, "--epochs=1", address=feeder.address)
         assert said == f"epoch 0: {37 if has_dataset else 24} samples over shm\n"
-        assert feeder.metric("augfeed_samples_served_total", trainer=name) > 0
+        eventually(lambda name=name: feeder.metric("augfeed_samples_served_total", trainer=name) > 0)

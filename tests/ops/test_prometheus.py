@@ -2,6 +2,7 @@ import json
 import math
 import re
 import shutil
+from functools import partial
 from urllib.parse import urlencode
 
 import yaml
@@ -78,12 +79,12 @@ def test_a_live_feeder_fills_the_dashboard_and_raises_alerts(
 
     eventually(lambda: values('ALERTS{alertname="AugfeedSampleErrors",alertstate="firing",reason="decode"}'))
     eventually(lambda: values('ALERTS{alertname="AugfeedTrainerStarved",trainer="hungry"}'), 120)
-    assert not values('ALERTS{alertname=~"AugfeedFeedStuck|AugfeedDown"}')
-    assert 0 < values(autoscaler_query())[0] < 1.1
+    # A scrape that takes over a second fails. Until the next, that feeder is down and has no series.
+    eventually(lambda: not values('ALERTS{alertname=~"AugfeedFeedStuck|AugfeedDown"}'))
+    assert 0 < eventually(partial(values, autoscaler_query()))[0] < 1.1
     for query in dashboard_queries():
-        found = values(re.sub(r" or (on \(\) )?vector\(0\)$", "", query))  # which would hide a wrong name
-        assert found, query
-        assert all(map(math.isfinite, found)), query
+        bare = re.sub(r" or (on \(\) )?vector\(0\)$", "", query)  # which would hide a wrong name
+        assert all(map(math.isfinite, eventually(partial(values, bare)))), query
     exposed = get(feeder.metrics_url, "/metrics")[1].decode()
     named = " ".join([*dashboard_queries(), (FILES / "alerts.yml").read_text()])
     assert [name for name in re.findall(r"augfeed_\w+", named) if name not in exposed] == []

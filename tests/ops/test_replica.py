@@ -39,8 +39,9 @@ def test_it_serves_once_its_feeds_are_open(start, data, tmp_path, guard):
 
     recipe.write_text((data / "ssd.yaml").read_text())
     eventually(lambda: replica.state() == (True, ""), 300)
+    assert get(f"http://{metrics}", "/readyz") == (200, b"serving\n")
     if guard == "token":
-        Loader(listen, token="sesame", timeout=0).close()
+        Loader(listen, token="sesame", timeout=60).close()
 
 
 def test_another_feeder_on_its_port_does_not_count(start, data, feeder):

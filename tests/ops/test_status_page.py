@@ -30,6 +30,13 @@ MISFITS = """[...document.querySelectorAll('td, h3, code, p, figcaption')].filte
   const isCut = each.scrollWidth > each.clientWidth + 1 && each.clientWidth;
   return isBroken || isCut || each.getBoundingClientRect().right > document.documentElement.clientWidth;
 }).map((each) => each.textContent)"""
+# Clicks what lies at an element's middle, and says whether that is the element.
+CLICK = """const aim = document.querySelector(arguments[0]);
+aim.scrollIntoView({block: 'nearest'});
+const {x, y, width, height} = aim.getBoundingClientRect();
+const hit = document.elementFromPoint(x + width / 2, y + height / 2);
+hit?.click();
+return aim.contains(hit)"""
 
 
 class Page:
@@ -52,10 +59,15 @@ class Page:
         eventually(lambda: any(text in each for each in self.each(selector)))
 
     def click(self, selector):
-        self.browser.find_element("css selector", selector).click()
+        """In one script, since the page may move between the driver's aim and its click."""
+        assert self.browser.execute_script(CLICK, selector), f"something covers {selector}"
+
+    def enlarge(self, sample):
+        self.click(sample)
+        eventually(lambda: set(self.each("dialog[open] img", "each.complete")) == {True})
 
     def copied(self, button):
-        self.click(button)
+        self.browser.find_element("css selector", button).click()  # only a real click may copy
         self.ask("document.body.append(Object.assign(document.createElement('textarea'), {id: 'pasted'}))")
         self.ask("document.querySelector('#pasted').focus()")  # a click would miss it as pictures arrive
         ActionChains(self.browser).key_down(Keys.CONTROL).send_keys("v").key_up(Keys.CONTROL).perform()
@@ -164,7 +176,8 @@ def test_pictures_can_be_read_paused_and_enlarged(serve_feeds, page, data, tmp_p
     page.await_text("figcaption", "Disparity, 0 to ")
     assert page.each(".pair figcaption")[:2] == ["Left", "Right"]
     assert page.each("figcaption img", "each.naturalWidth > 0") == [True, True]
-    assert [bool(note) for note in page.each(".note")] == [True, False, False]
+    # A sound feed has a note too, while a drawing is slow.
+    eventually(lambda: [bool(note) for note in page.each(".note")] == [True, False, False])
     assert min(page.each(".picture img", "each.width")) >= 150
     page.assert_fits()
     assert work_of(feeder) == before
@@ -179,7 +192,7 @@ def test_pictures_can_be_read_paused_and_enlarged(serve_feeds, page, data, tmp_p
     assert shown() == before
     name = page.each("[data-key=boxes] .sample > :first-child")[0]
     assert re.match(r"0000\d\d", name)
-    page.click("[data-key=boxes] .sample")
+    page.enlarge("[data-key=boxes] .sample")
     assert page.each("dialog[open] :is(h2, h3)") == [name, "Original", "Augmented"]
     original, augmented = page.each("dialog .picture img", "[each.naturalWidth, each.width]")
     assert original[0] >= 375
@@ -245,6 +258,7 @@ def test_pictures_and_their_caption_always_agree(serve_feeds, page, data, tmp_pa
         eventually(is_shown)
 
     page.open(feeder := serve_feeds({"voc": feed(data / "ssd.yaml", data / "voc")}))
+    page.await_text(".facts", "Recipe ssd.yaml")  # until then there is no caption to read
     own = {"recipe": "yolox", "override": {"size": 96, "multi_scale": None}, "trainer": "other"}
     with training(feeder.address, 0.1, **own):
         await_pictures(
@@ -271,7 +285,7 @@ def test_names_can_be_told_apart_hidden_and_zoomed_past(serve_feeds, page, data,
     assert page.copied(".feed .bar button").endswith("feed='a  b')")
     page.await_text(".hint", "in Python")
     page.await_text(".tag", "\N{HORIZONTAL ELLIPSIS}")
-    page.click(".sample")
+    page.enlarge(".sample")
     (width, *_), shown = page.each("dialog .picture img", "each.width"), "each.checkVisibility()"
     page.browser.find_element("id", "zoom").send_keys(Keys.RIGHT * 3)
     assert page.each("dialog .picture img", "each.width")[0] > 3.5 * width
@@ -279,7 +293,7 @@ def test_names_can_be_told_apart_hidden_and_zoomed_past(serve_feeds, page, data,
     page.click("dialog .labels")
     assert set(page.each(".tag", shown)) == {False}
     page.click("dialog button")
-    page.click(".pair")
+    page.enlarge(".pair")
     page.browser.find_element("id", "zoom").send_keys(Keys.END)
     assert page.each("dialog", "(each.scrollTop = 9999, each.scrollTop)")[0] > 0
     assert page.each("dialog button", "each.getBoundingClientRect().top")[0] > 0

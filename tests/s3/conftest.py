@@ -6,6 +6,7 @@ import http.server
 import json
 import os
 import random
+import socket
 import subprocess
 import threading
 import uuid
@@ -14,7 +15,7 @@ import pytest
 from obstore.exceptions import BaseError
 from obstore.store import S3Store
 
-from tests.harness import eventually, free_address
+from tests.harness import eventually
 from tests.server.datasets.conftest import load, refusal, root  # noqa: F401
 
 KEY, SECRET = "KEYOFTHETESTS", "secret-of-the-tests"
@@ -31,9 +32,12 @@ def seaweed(tmp_path_factory):
     folder = tmp_path_factory.mktemp("seaweed")
     user = {"name": "tests", "credentials": [{"accessKey": KEY, "secretKey": SECRET}], "actions": ["Admin"]}
     (folder / "users.json").write_text(json.dumps({"identities": [user]}))
-    ports = {
-        f"{name}.port{kind}": free_address().split(":")[1] for name in SERVICES for kind in ("", ".grpc")
-    }
+    with contextlib.ExitStack() as held:  # all at once, or two might get the same port
+        ports = {
+            f"{name}.port{kind}": held.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1]
+            for name in SERVICES
+            for kind in ("", ".grpc")
+        }
     flags = ports | {
         "ip": "127.0.0.1",
         "ip.bind": "127.0.0.1",
@@ -96,7 +100,22 @@ class RelayServer(http.server.ThreadingHTTPServer):
     def __init__(self, target):
         super().__init__(("127.0.0.1", 0), Relay)
         self.target, self.requests, self.failing, self.failures = target, [], 0, 0
-        self.random = random.Random(0)
+        self.random, self._connections = random.Random(0), set()
+
+    def process_request(self, request, address):
+        self._connections.add(request)
+        super().process_request(request, address)
+
+    def close_request(self, request):
+        super().close_request(request)
+        self._connections.discard(request)
+
+    def await_hang_ups(self):
+        """Until all that a killed feeder had asked for is noted."""
+        with contextlib.closing(http.client.HTTPConnection(*self.server_address)) as last:
+            last.request("OPTIONS", "/")  # is accepted after all earlier connections, and refused
+            last.getresponse().read()
+        eventually(lambda: not self._connections)
 
     def handle_error(self, *_):
         """A feeder that is killed drops its connections."""

@@ -7,7 +7,7 @@ import pytest
 from augfeed import FeedError, Loader
 from augfeed_server.demo import scenes
 from tests.feeders import SAMPLES, augfeed, digests, epochs, take, write_yaml
-from tests.harness import FeederProcess
+from tests.harness import FeederProcess, eventually
 from tests.harness.web_store import WebStore
 from tests.s3.conftest import KEY, SECRET
 from tests.server.datasets.conversions import parquet, webdataset
@@ -162,14 +162,17 @@ def test_a_wrong_key_at_a_restart_is_one_line(root, bucket, tmp_path, serve):
     assert not any(secret in line for secret in ("hunter2", KEY, SECRET))
 
 
-def test_the_disk_cache_survives_a_kill(data, bucket, relay, serve_url, wanted):
+def test_the_disk_cache_survives_a_kill(data, bucket, relay, serve_url, tmp_path, wanted):
     feeder = serve_url(bucket.upload(data / "voc", SET), "--disk-cache", "64M")
     with Loader(feeder.address, batch_size=2) as loader:
         take(loader, 1)
         feeder.kill()
     feeder.start()
     assert epochs(feeder.address, 1) == wanted[:SAMPLES]
+    # The look-ahead fetches the same files, so it may still be writing one, or asking for one.
+    eventually(lambda: {file.stat().st_size > 0 for file in tmp_path.glob("state/cache/*/*")} == {True})
     feeder.kill()
+    relay.await_hang_ups()
     relay.requests.clear()
     feeder.start()
     assert epochs(feeder.address) == wanted
@@ -183,4 +186,4 @@ def test_the_disk_cache_survives_a_full_disk(data, bucket, serve_url, tmp_path, 
         bucket.upload(data / "voc", SET), "--disk-cache", "1G", prefix=[*small_disk, str(tmp_path / "state")]
     )
     assert epochs(feeder.address) == wanted
-    assert feeder.log.count("No space left on device") == 1
+    assert eventually(lambda: feeder.log.count("No space left on device")) == 1

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import socket
 import subprocess
 import sys
 from pathlib import Path
@@ -11,7 +12,7 @@ import transformers
 
 from augfeed import Loader
 from tests.feeders import take
-from tests.harness import free_address, sample_digests
+from tests.harness import sample_digests
 
 BATCH, STEPS = 8, 5  # an epoch of the feed "ssd" has 5 batches, and the last is short
 
@@ -27,11 +28,20 @@ def plain(address, batches, feed="ssd", **options):
         return [sample_digests(batch) for batch in take(loader, batches)]
 
 
+@contextlib.contextmanager
+def master_address():
+    """A host and a port that torch can listen on, but that nobody is given as a free one while it starts."""
+    with socket.socket() as holder:
+        holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, True)
+        holder.bind(("127.0.0.1", 0))
+        yield tuple(map(str, holder.getsockname()))
+
+
 def run_two_processes(module, *arguments):
-    host, _, port = free_address().partition(":")
-    env = os.environ | {"MASTER_ADDR": host, "MASTER_PORT": port, "WORLD_SIZE": "2", "LOCAL_WORLD_SIZE": "2"}
     command, processes = [sys.executable, "-m", module, *arguments], []
-    with contextlib.ExitStack() as stack:
+    with master_address() as (host, port), contextlib.ExitStack() as stack:
+        env = os.environ | {"MASTER_ADDR": host, "MASTER_PORT": port}
+        env |= {"WORLD_SIZE": "2", "LOCAL_WORLD_SIZE": "2"}
         for rank in "01":
             own = env | {"RANK": rank, "LOCAL_RANK": rank, "OMP_NUM_THREADS": "1"}
             processes.append(

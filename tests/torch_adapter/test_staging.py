@@ -192,12 +192,14 @@ def test_what_was_sent_ahead_counts_for_nothing(staged, serve_ssd, connect):
     assert digests(data.loader) == digests(second)  # NumPy's arrays, though the first was sent ahead
 
 
-def test_the_batches_before_a_failure_all_come(staged, serve_ssd, connect):
+def test_the_batches_before_a_failure_all_come(staged, serve_ssd, connect, monkeypatch):
     own = serve_ssd()
     expected = digests(connect(None, own.address, batch_size=1))
-    data, got = staged(own.address, batch_size=1, timeout=0), []
+    data, got = staged(own.address, batch_size=1), []
     loop = iter(data)
     got += next(loop), next(loop)
+    # Only now, since a live feeder would also have had just a second for each answer.
+    monkeypatch.setattr(data.loader._receiver, "_timeout", 0)
     own.kill()
     with pytest.raises(FeedError):
         got.extend(loop)

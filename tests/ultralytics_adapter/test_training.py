@@ -1,5 +1,6 @@
 """The real trainer, from its start to its result."""
 
+import contextlib
 import json
 import os
 import re
@@ -47,7 +48,12 @@ def labelled(data):
 
 
 def feeders():
-    return [each for each in psutil.Process().children(recursive=True) if "private" in each.cmdline()]
+    found = []
+    for child in psutil.Process().children(recursive=True):
+        with contextlib.suppress(psutil.NoSuchProcess):  # their validation's workers may end at any time
+            if "private" in child.cmdline():
+                found.append(child)
+    return found
 
 
 def test_one_process_with_forked_validation_then_a_resume(shapes, tmp_path):
