@@ -81,7 +81,8 @@ def test_the_cache_gives_up_what_only_a_jobs_own_recipe_read(hosted, data):
     hosting.reload(lambda: [FeedConfig("pairs", str(data / "stereo.yaml"), [Source(data / "stereo")])])
     plain = cache.size
     mirrored = pb.Choices(override='{"first.mirror": {"rand_type": "bernoulli", "prob": 0.5}}')
-    with hosting.registry.using("pairs", mirrored, "") as (feed, _):
+    # The lock waits for a tidying that began before this feed was there, and would drop what it reads.
+    with hosting.registry.using("pairs", mirrored, "") as (feed, _), hosting._changing:
         assert "right_disparity" in feed.program.needs
         render_block(feed, BlockKey(0, False, 0))
         assert cache.size > plain

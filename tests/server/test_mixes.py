@@ -14,7 +14,7 @@ from augfeed_server.feeds.opening import FeedOpener
 from augfeed_server.sources.cache import DecodedCache
 from augfeed_server.system.errors import SetupError
 from tests.feeders import PAIRS, SAMPLES, digests, ids, take, write_yaml
-from tests.harness import FeederProcess
+from tests.harness import FeederProcess, eventually
 
 OTHERS = 10
 STEPS = {"size": 48, "train": {"batch_size": 4, "steps": [{"flip": {}}, {"mosaic": {}}, {"resize": {}}]}}
@@ -63,8 +63,11 @@ def test_an_epoch_holds_each_dataset_as_often_as_it_should_and_a_sample_is_decod
 
 
 def test_a_mix_resumes_exactly_and_is_shared(mixed, connect):
-    first = connect("repeated", mixed.address, batch_size=8, seed=3)
+    first = connect("repeated", mixed.address, batch_size=8, seed=3, trainer="first")
     take(first, 11)
+    # Until the rest of this epoch is rendered. After that, only the look-ahead of `first` can be missing.
+    eventually(lambda: mixed.metric("augfeed_samples_served_total", trainer="first") == SAMPLES + 25 + 3 * 8)
+    eventually(lambda: mixed.metric("augfeed_queue_depth_batches", trainer="first") == 6)
     state, expected = first.state_dict(), digests(take(first, 20))
     rendered = mixed.metric("augfeed_samples_rendered_total", feed="repeated")
     second = connect("repeated", mixed.address, batch_size=8, seed=3)

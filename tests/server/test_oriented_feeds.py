@@ -136,8 +136,9 @@ def test_check_counts_them(root):
 
 def test_the_status_page_draws_them(own):
     ask = partial(get, own.metrics_url, "/samples.json?feed=mirror", Authorization=f"Bearer {own.token}")
-    eventually(lambda: ask()[0] == 200)
-    sample = json.loads(ask()[1])["samples"][0]
+    eventually(lambda: own.metric("augfeed_jobs") == 0)  # or it would draw under another test's choices
+    # From the same answer, as a further request may start a new drawing.
+    sample = json.loads(eventually(lambda: (answer := ask())[0] == 200 and answer[1]))["samples"][0]
     for part in ("source", "served"):
         jpeg = base64.b64decode(sample[part][0]["url"].partition(",")[2])
         image = cv2.imdecode(np.frombuffer(jpeg, np.uint8), cv2.IMREAD_COLOR)[

@@ -117,11 +117,12 @@ def test_a_step_cannot_give_the_background_to_a_job_that_has_none(plugged, conne
 
 
 def test_processes_end_when_their_jobs_have_left(plugged):
-    with Loader(plugged.address, feed="own", batch_size=1) as loader:
+    options = {"feed": "own", "batch_size": 1, "seed": 77}  # blocks kept from other tests need no process
+    with Loader(plugged.address, **options) as loader:
         first = digests(take(loader, 3))
         assert len(plugged.pids()) > 1
     eventually(lambda: len(plugged.pids()) == 1)
-    assert epochs(plugged.address, 1, feed="own", batch_size=1)[:3] == first
+    assert epochs(plugged.address, 1, **options)[:3] == first
 
 
 def test_a_client_can_only_name_steps(plugged, connect):
@@ -159,6 +160,13 @@ def install(site, version, level):
     (site / "blanks.py").write_text(BLANK.replace("LEVEL", str(level)))
 
 
+def has_ended(pid):
+    try:
+        return "State:\tZ" in Path(f"/proc/{pid}/status").read_text()
+    except OSError:
+        return True
+
+
 def test_an_installed_step_is_served_until_its_package_changes(serve, data, connect, tmp_path):
     install(site := tmp_path / "site", 1, 7)
     file = write_yaml(tmp_path / "blank.yaml", recipe({"use": "blank"}))
@@ -169,8 +177,9 @@ def test_an_installed_step_is_served_until_its_package_changes(serve, data, conn
     install(site, 2, 7)
     for pid in own.pids()[1:]:
         os.kill(pid, 9)
+        eventually(lambda pid=pid: has_ended(pid))  # or the next job might lose its samples with it
     with pytest.raises(SampleError, match="step blank has changed since the feeder started"):
-        eventually(lambda: take(connect("blank", own.address, seed=1), 1))
+        take(connect("blank", own.address, seed=1), 1)
 
 
 def test_the_fingerprint_covers_source_and_version_but_no_path(tmp_path, monkeypatch):

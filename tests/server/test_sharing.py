@@ -12,32 +12,40 @@ from pathlib import Path
 import pytest
 
 from augfeed import RefusedError
+from augfeed_protos import wire
 from tests.feeders import SAMPLES, digests, epochs, feed, ids, take, write_yaml
-from tests.harness import endless, eventually
+from tests.harness import FeederProcess, endless, eventually
 from tests.harness.jobs import JobProcess, batch_digest
 
 BLOCK = 8 * 3 * 48 * 64 + 64  # the bytes of one buffer of the small SSD feed
 DEPTH, CAPACITY = "augfeed_queue_depth_batches", "augfeed_queue_capacity_batches"
 RENDERED, SERVED = "augfeed_samples_rendered_total", "augfeed_samples_served_total"
+JOBS = "augfeed_jobs"
+
+
+@pytest.fixture(scope="module")
+def quiet(data):
+    """Only for jobs that leave with a full queue. The shared feeder may still render for one that left."""
+    with FeederProcess(data / "voc", "--recipe", data / "ssd.yaml", "--workers", 4) as process:
+        yield process
 
 
 @pytest.mark.parametrize(
     "options", [{}, {"transport": "grpc"}, {"transport": "grpc", "connections": 3}], ids=str
 )
-def test_a_paused_jobs_queue_fills_and_then_nothing_is_rendered(feeder, connect, options, request):
+def test_a_paused_jobs_queue_fills_and_then_nothing_is_rendered(quiet, connect, options, request):
     name, seed = request.node.name, 1000 + len(options)
-    eventually(lambda: feeder.metric(CAPACITY) == 0)
-    before = feeder.metric(RENDERED)
-    stream = iter(connect(trainer=name, seed=seed, batch_size=4, **options))
+    before = quiet.metric(RENDERED)
+    stream = iter(connect(address=quiet.address, trainer=name, seed=seed, batch_size=4, **options))
     next(stream), next(stream)
-    eventually(lambda: feeder.metric(SERVED, trainer=name) == 8 and feeder.metric(DEPTH, trainer=name) == 6)
-    assert feeder.metric(CAPACITY, trainer=name, feed="ssd", rank="0") == 6
-    busy, memory = feeder.metric("augfeed_worker_busy_seconds_total"), feeder.status("VmRSS")
+    eventually(lambda: quiet.metric(SERVED, trainer=name) == 8 and quiet.metric(DEPTH, trainer=name) == 6)
+    assert quiet.metric(CAPACITY, trainer=name, feed="ssd", rank="0") == 6
+    busy, memory = quiet.metric("augfeed_worker_busy_seconds_total"), quiet.status("VmRSS")
     time.sleep(0.5)
-    assert feeder.metric(RENDERED) - before == (2 + 6) * 4
-    assert feeder.metric("augfeed_worker_busy_seconds_total") == busy
-    assert feeder.status("VmRSS") < memory + 4096
-    assert feeder.metric("augfeed_trainer_wait_seconds_total", trainer=name) > 0
+    assert quiet.metric(RENDERED) - before == (2 + 6) * 4
+    assert quiet.metric("augfeed_worker_busy_seconds_total") == busy
+    assert quiet.status("VmRSS") < memory + 4096
+    assert quiet.metric("augfeed_trainer_wait_seconds_total", trainer=name) > 0
 
 
 def test_every_stage_is_timed(feeder, connect):
@@ -47,17 +55,17 @@ def test_every_stage_is_timed(feeder, connect):
     assert feeder.metric("augfeed_workers") == 4
 
 
-def test_four_jobs_get_identical_samples_that_are_rendered_once(feeder, connect):
-    eventually(lambda: feeder.metric(CAPACITY) == 0)
-    before = feeder.metric(RENDERED)
+def test_four_jobs_get_identical_samples_that_are_rendered_once(serve_ssd, connect, monkeypatch):
+    monkeypatch.setattr(wire, "MOST_WINDOW", 2)  # or a slow first answer would widen gRPC's look-ahead
+    own = serve_ssd("--workers", 4, "--queue-memory", "64M")
     jobs = [{"batch_size": 4}, {"batch_size": 7, "transport": "grpc"}, {"batch_size": 16}, {"batch_size": 16}]
-    loaders = [connect(seed=44, **job) for job in jobs]
+    loaders = [connect(address=own.address, seed=44, **job) for job in jobs]
     with ThreadPoolExecutor(4) as threads:
         for _ in range(80):
             epoch = list(threads.map(digests, loaders))
             assert epoch == [epoch[0]] * 4
     # The rest is look-ahead past the last epoch: a tenth of what was consumed, and the prefetch.
-    assert 1 <= (feeder.metric(RENDERED) - before) / (80 * SAMPLES) < 1.15
+    assert 1 <= own.metric(RENDERED) / (80 * SAMPLES) < 1.15
 
 
 def test_feeds_on_the_same_files_decode_them_once(serve, data, tmp_path):
@@ -78,6 +86,7 @@ def test_a_small_pool_serves_large_batches_beside_paused_jobs(serve_ssd, connect
     ]
     for transport in ("shm", "grpc"):
         options = {"batch_size": 200, "rank": 0, "world_size": 2, "transport": transport, "connections": 4}
+        eventually(lambda: own.metric(JOBS) <= 3)  # the last buffer is free again
         assert epochs(own.address, **options) == epochs(feeder.address, feed="ssd", **options)
     for loader in paused:
         assert digests(take(loader, 4)) == epochs(feeder.address, feed="ssd", seed=loader.seed)
@@ -108,6 +117,7 @@ def test_the_number_of_jobs_is_limited(serve_ssd, connect):
     with pytest.raises(RefusedError, match=r"3 jobs.*--max-jobs"):
         connect(address=own.address)
     loaders[0].close()
+    eventually(lambda: own.metric(JOBS) == 2)
     assert take(connect(address=own.address), 1)
 
 
@@ -172,6 +182,10 @@ print(*map(batch_digest, Loader(sys.argv[1], transport="shm")))
 
 def test_memory_taken_from_a_job_frozen_in_a_copy_costs_a_refetch(serve_ssd, connect, stack):
     own = serve_ssd("--queue-memory", 4 * BLOCK)
+    # A first job makes the pool grow. The next is then lent all four buffers, not just the one that is safe.
+    with connect(address=own.address) as loader:
+        expected = [batch_digest(batch) for batch in loader]
+    eventually(lambda: own.metric(JOBS) == 0)
     command = [sys.executable, "-c", FREEZES_WHILE_COPYING, own.address]
     job = stack.enter_context(
         subprocess.Popen(
@@ -186,4 +200,4 @@ def test_memory_taken_from_a_job_frozen_in_a_copy_costs_a_refetch(serve_ssd, con
     job.send_signal(signal.SIGCONT)
     output, log = job.communicate(timeout=60)
     assert "took back memory" in log
-    assert output.split() == [batch_digest(batch) for batch in connect(address=own.address)]
+    assert output.split() == expected

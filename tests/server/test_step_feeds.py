@@ -61,12 +61,14 @@ def test_ranks_have_one_size_in_each_step_and_together_the_batches_of_one_job(st
 
 
 def test_a_job_resumes_exactly_from_the_blocks_of_another(steps, connect):
-    first = connect("yolox", steps.address, batch_size=4, seed=9)
+    first = connect("yolox", steps.address, batch_size=4, seed=9, trainer="first")
     batches = iter(first)
     next(batches), next(batches), next(batches)
     state, rest = first.state_dict(), digests(batches)
     take(first, 10)
-    eventually(lambda: steps.metric("augfeed_queue_depth_batches", feed="yolox") == 6)
+    # The depth counts from the last batch that the feeder has heard of.
+    eventually(lambda: steps.metric("augfeed_samples_served_total", trainer="first") == 2 * SAMPLES)
+    eventually(lambda: steps.metric("augfeed_queue_depth_batches", trainer="first") == 6)
     rendered = steps.metric("augfeed_samples_rendered_total", feed="yolox")
     second = connect("yolox", steps.address, batch_size=4, seed=9)
     second.load_state_dict(state)

@@ -73,7 +73,7 @@ def test_it_is_not_ready_while_nothing_can_be_read(slow, connect):
     slow.storage.set(hang=".jpg")
     loader = connect("hung", slow.address, seed=2)
     eventually(lambda: readiness(slow) == 503)
-    assert slow.metric("augfeed_ready") == 0
+    eventually(lambda: slow.metric("augfeed_ready") == 0)
     slow.storage.set()
     eventually(lambda: readiness(slow) == 200)
     assert digests(loader) == digests(connect(seed=2))

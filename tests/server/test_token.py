@@ -81,7 +81,8 @@ def test_insecure_asks_for_none(serve_ssd):
     assert token_files.find(own.address) is None
 
 
-def test_each_replica_has_its_own_and_a_job_outlasts_a_restart(plain, serve_ssd, stack):
+def test_each_replica_has_its_own_and_a_job_outlasts_a_restart(plain, serve_ssd, stack, monkeypatch):
+    monkeypatch.setattr("augfeed.replicas.discovery._GRACE_SECONDS", 60)  # the job waits for both to answer
     own, expected = serve_ssd("--listen", "localhost:0"), epochs(plain.address)
     assert epochs([plain.address, own.address], transport="grpc") == expected
     assert own.metric("augfeed_samples_rendered_total") > 0
@@ -103,8 +104,9 @@ def test_another_listener_behind_the_same_name_does_not_hear_it(plain, stack, mo
     port = plain.address.rpartition(":")[2]
     other = Listener(stack, f"127.0.0.2:{port}")
     name_with_records(monkeypatch, "both.test", ["127.0.0.1", "127.0.0.2"])
-    Loader(f"both.test:{port}").close()
-    assert set(eventually(lambda: other.heard)) == {None}
+    with Loader(f"both.test:{port}"):  # which asks again, if it gave up its first call to the other
+        eventually(lambda: other.heard)
+    assert set(other.heard) == {None}
     assert token_files.find(f"192.0.2.1:{port}") is None
 
 

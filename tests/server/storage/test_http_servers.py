@@ -100,7 +100,10 @@ def test_a_job_outlasts_a_rate_limit(data, feeder, serve, tmp_path, web):
 
 
 @pytest.mark.parametrize("expiry", ["403 Forbidden", "400 Bad Request", "410 Gone"])
-def test_a_redirect_is_followed_once_until_its_target_expires(root, load, tmp_path, web, stack, expiry):
+def test_a_redirect_is_followed_once_until_its_target_expires(
+    root, load, tmp_path, web, stack, expiry, monkeypatch
+):
+    monkeypatch.setattr("augfeed_server.storage.web._FOLLOW_SECONDS", 60)  # however slow the first read is
     pack(tmp_path / "a.zip", write_set(root, 30))
     front, valid, seen = stack.enter_context(WebStore(tmp_path / "nothing")), ["sig=1%2F"], []
 
