@@ -13,9 +13,9 @@ from augfeed_server.datasets import DatasetError
 from augfeed_server.system.resources import usable_cpus
 from benchmarks import frameworks, report
 from benchmarks.contenders import Augfeed, albumentations, decoding_alone, numpy_and_opencv
-from benchmarks.short import require
+from benchmarks.counters import require_work
 from benchmarks.starts import time_starts
-from benchmarks.timing import Contender, Result, race
+from benchmarks.timing import Contender, add_turn_options, race
 from benchmarks.workload import Workload, detection_workload, stereo_workload
 
 
@@ -56,24 +56,13 @@ def _with_workers(photos: Workload, workers: int) -> Augfeed:
     return Augfeed(photos, cached=False, dtype="uint8", workers=workers)
 
 
-def require_honest(name: str, feeder: Augfeed, result: Result) -> None:
-    """By the feeder's own metrics. A turn may end with a block or two under way."""
-    rendered, decodes = result.counted("rendered"), result.counted("decodes")
-    require(rendered >= 0.99 * result.samples, f"{name}: {result.samples} samples took {rendered:g} renders")
-    cache = "on" if feeder.cached else "off"
-    require(feeder.cached == (decodes == 0), f"{name}: {decodes:g} decodes with the cache {cache}")
-
-
 def _arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--voc", nargs=2, type=Path, metavar=("IMAGES", "LABELS"), help="default: generated")
     parser.add_argument("--stereo", type=Path, metavar="FOLDER", help="of SceneFlow; default: generated")
-    parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument("--seconds", type=float, default=1, help="timed in each turn")
+    add_turn_options(parser, rounds=5, seconds=1)
     parser.add_argument("--page", type=Path, default=report.PAGE, help="the page whose figures are rewritten")
     arguments = parser.parse_args()
-    if arguments.rounds < 1 or arguments.seconds <= 0:
-        parser.error("--rounds and --seconds must be above 0")
     if not arguments.page.is_file():
         parser.error(f"--page: there is no {arguments.page}")
     return arguments
@@ -88,7 +77,9 @@ def main() -> None:
         results = race(contenders, arguments.rounds, arguments.seconds)
         for name, contender in contenders.items():
             if isinstance(contender, Augfeed):
-                require_honest(name, contender, results[name])
+                require_work(
+                    results[name].counted, results[name].samples, cached=contender.cached, least=0.99
+                )
         setting = report.setting(photos, pairs, results)
         print("timing starts", flush=True)
         starts = {work.recipe: time_starts(work) for work in (photos, pairs)}

@@ -13,6 +13,7 @@ import cv2
 import numpy as np
 
 from augfeed import Batch, Loader
+from benchmarks.counters import counters
 from benchmarks.peers import AlbumentationsSsd, Array, numpy_dispnet
 from benchmarks.short import sized
 from benchmarks.timing import Stream
@@ -38,7 +39,7 @@ def served(
             (len(batch["ids"]) for batch in batches),
             _PREFETCHED,
             feeder.pids(),
-            counters=lambda: counters(feeder),
+            counters=lambda: counters(feeder.metrics_url),
             report=lambda: {"budget": cache + QUEUE_BYTES, "resident": feeder.peak_bytes()},
         )
 
@@ -87,14 +88,6 @@ def _warm_up(batches: Iterator[Batch], work: Workload, cached: bool) -> None:
         # In the queue, SSD's pixels are bytes, and a pair is two views of floats.
         image, size = ("images", 1) if "images" in batch else ("left", 8)
         untouched -= size * math.prod(batch[image].shape)
-
-
-def counters(feeder: FeederProcess) -> dict[str, float]:
-    return {
-        "rendered": feeder.metric("augfeed_samples_rendered_total"),
-        "reads": feeder.metric("augfeed_stage_seconds_count", stage="read"),
-        "decodes": feeder.metric("augfeed_stage_seconds_count", stage="decode"),
-    }
 
 
 def shuffled_batches(work: Workload) -> Iterator[list[int]]:

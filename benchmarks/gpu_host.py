@@ -19,7 +19,9 @@ from benchmarks.engine.data import Data
 from benchmarks.engine.measuring import Cost, Job, Run, Side, medians, scratch
 from benchmarks.short import sized
 from benchmarks.steps.data import COPIES
+from benchmarks.timing import add_turn_options, in_turns
 from benchmarks.workload import ENTRIES
+from tests.harness import DEFAULT_QUEUE
 from tests.harness.cache import ROOT, python_path
 from tests.harness.probes import GilTime
 
@@ -55,8 +57,7 @@ def measure(run: Run, sides: Sequence[Side], case: Case) -> dict[str, list[Cost]
     epoch = COPIES if case.dataset is Data.instances else ENTRIES
     with contextlib.ExitStack() as stack:
         gil, turns = GilTime(stack.enter_context(scratch())), {}
-        # An empty variable counts as not set, so the queue has its default size and not the tests'.
-        env = {**_FREE_GPU, **gil.env, "AUGFEED_QUEUE_MEMORY": ""}
+        env = _FREE_GPU | gil.env | DEFAULT_QUEUE
         for side in sides:
             feeder = side.feeder(case.dataset(run.data), *flags, recipe=case.recipe, env=env)
             stack.enter_context(feeder)
@@ -65,7 +66,7 @@ def measure(run: Run, sides: Sequence[Side], case: Case) -> dict[str, list[Cost]
             if "JPEG decoder nvjpeg" not in feeder.log:
                 print(f"warning: {side.name} may not decode on the GPU:\n{feeder.log}", file=sys.stderr)
             turns[side.name] = partial(job.cost, run.seconds, _LEAST_BATCHES)
-        return run.in_turns(turns)
+        return in_turns(turns, run.rounds)
 
 
 def cells(case: Case, costs: Mapping[str, list[Cost]]) -> Iterator[str]:
@@ -82,11 +83,8 @@ def main() -> None:
     add("--against", nargs=2, type=os.path.abspath, metavar=("CHECKOUT", "PYTHON"))
     add("--only", nargs="+", choices=CASES, default=CASES, metavar="CASE", help=f"of {', '.join(CASES)}")
     Data.add_arguments(parser)
-    add("--rounds", type=int, default=sized(3, 1))
-    add("--seconds", type=float, default=sized(1, 0.05), help="timed in each turn")
+    add_turn_options(parser, rounds=sized(5, 1), seconds=sized(1, 0.05))
     arguments = parser.parse_args()
-    if arguments.rounds < 1 or arguments.seconds <= 0:
-        parser.error("--rounds and --seconds must be above 0")
     if sys.version_info[:2] != (3, 11):
         parser.error("the GIL's probe needs Python 3.11")
     checkouts = {TODAY: (ROOT, sys.executable)} | ({OTHER: arguments.against} if arguments.against else {})

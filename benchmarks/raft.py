@@ -16,8 +16,9 @@ from augfeed_augment.recipes import load_recipe
 from augfeed_server.demo import scenes
 from benchmarks import raft_peers, report
 from benchmarks.contenders import served, skipping
-from benchmarks.short import require, sized
-from benchmarks.timing import Contender, Result, Stream, race
+from benchmarks.counters import require_work
+from benchmarks.short import sized
+from benchmarks.timing import Contender, Stream, race
 
 # Decoded, the copies are more than a CPU's caches hold. Every preset's batch size divides the entries.
 COPIES, ENTRIES = sized((40, 120), (2, 24))
@@ -93,17 +94,10 @@ def measure(listing: Path, preset: str, source: str, rounds: int, seconds: float
     with contextlib.redirect_stdout(sys.stderr):
         results = race(contenders, rounds, seconds)
     ours = results.pop("augfeed")
-    require_work(ours, cached=source == "cached")
+    require_work(ours.counted, ours.samples, cached=source == "cached", least=0.9)
     rate, trainer = ours.per_cpu_second, sum(turn.own_seconds for turn in ours.turns) / ours.samples
     peers = [f"{each.per_cpu_second:.0f} ({rate / each.per_cpu_second:.1f}x)" for each in results.values()]
     return [f"`{preset}`, {source}", f"{rate:.0f}", *peers, f"{1000 * trainer:.1f}"]
-
-
-def require_work(result: Result, *, cached: bool) -> None:
-    rendered, reads, decodes = map(result.counted, ("rendered", "reads", "decodes"))
-    is_read = reads + decodes == 0 if cached else decodes >= 0.9 * result.samples
-    work = f"{rendered:.0f} renders, {reads:.0f} reads and {decodes:.0f} decodes"
-    require(is_read and rendered >= 0.9 * result.samples, f"{result.samples} samples took {work}")
 
 
 def main() -> None:

@@ -10,10 +10,12 @@ import signal
 import statistics
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 
 from augfeed import Loader
 from benchmarks.short import require, sized
+from benchmarks.timing import in_turns
 from benchmarks.workload import detection_workload
 from tests.harness import FeederProcess
 from tests.harness.jobs import JobProcess
@@ -21,6 +23,7 @@ from tests.harness.jobs import JobProcess
 _BATCH_SIZE, _BATCHES, _ROUNDS = sized((32, 100, 3), (2, 3, 1))
 _JOBS, _SECONDS = sized((8, 3), (2, 0.3))
 _STEP = 0.08  # seconds of make-believe training, which eight jobs on two cores can keep up with
+_CASES = {"1 job": (1, 0.0), "8 jobs": (_JOBS, 0.0), "8 jobs, 1 s apart": (_JOBS, 1.0)}
 _FEEDERS = {"from JPEG": ("0", "1G"), "cached": ("1G", "1G"), "cached, short queue": ("1G", "128M")}
 
 
@@ -90,11 +93,12 @@ def main() -> None:
                 with Loader(feeder.address) as loader:  # touches the queue's pages, and fills the cache
                     for _ in loader:
                         pass
-                cases = {"1 job": (1, 0.0), "8 jobs": (_JOBS, 0.0), "8 jobs, 1 s apart": (_JOBS, 1.0)}
-                rounds = [[cost(feeder, *case) for case in cases.values()] for _ in range(_ROUNDS)]
-                for at, name in enumerate(cases):
-                    ratio = statistics.median(costs[at][0] / costs[0][0] for costs in rounds)
-                    renders = statistics.median(costs[at][1] for costs in rounds)
+                costs = in_turns(
+                    {name: partial(cost, feeder, *case) for name, case in _CASES.items()}, _ROUNDS
+                )
+                for name, own in costs.items():
+                    ratio = statistics.median(a[0] / b[0] for a, b in zip(own, costs["1 job"], strict=True))
+                    renders = statistics.median(each[1] for each in own)
                     print(
                         f"{source}, {name}: {ratio:.2f} times the CPU of one; {renders:.2f} renders a sample",
                         flush=True,

@@ -15,6 +15,7 @@ import time
 import zipfile
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -26,7 +27,8 @@ from augfeed_server.demo import scenes
 from augfeed_server.system.resources import usable_cpus
 from benchmarks import report
 from benchmarks.short import sized
-from tests.harness import FeederProcess
+from benchmarks.timing import in_turns
+from tests.harness import DEFAULT_QUEUE, FeederProcess
 from tests.harness.web_store import WebStore
 
 DELAY = 0.03
@@ -82,7 +84,7 @@ def count_requests() -> int:
 
 def first_epoch(arguments: list[object], requests: Callable[[], int]) -> Epoch:
     """Of a new feeder, so that every file is read and decoded. The rate is from the first batch on."""
-    with FeederProcess(*arguments, "--recipe", "ssd300", env={"AUGFEED_QUEUE_MEMORY": ""}) as feeder:
+    with FeederProcess(*arguments, "--recipe", "ssd300", env=DEFAULT_QUEUE) as feeder:
         asked, cpu = requests(), feeder.cpu_seconds()
         with Loader(feeder.address, batch_size=32, dtype="uint8") as loader:
             batches = iter(loader)
@@ -106,12 +108,14 @@ def serving_table(folder: Path, samples: list[Sample], count: int, rounds: int) 
             "The same, filling the disk cache": [url, "--disk-cache", "8G"],
             "The same, from the disk cache": [url, "--disk-cache", "8G"],
         }
-        epochs: dict[str, list[Epoch]] = {way: [] for way in ways}
-        for _ in range(rounds):
-            shutil.rmtree(folder / "state/cache", ignore_errors=True)
-            for way, arguments in ways.items():
-                arguments = [*arguments, "--state-dir", folder / "state"]
-                epochs[way].append(first_epoch(arguments, lambda: server.submit(count_requests).result()))
+
+        def turn(way: str) -> Epoch:
+            if "filling" in way:
+                shutil.rmtree(folder / "state/cache", ignore_errors=True)
+            arguments = [*ways[way], "--state-dir", folder / "state"]
+            return first_epoch(arguments, lambda: server.submit(count_requests).result())
+
+        epochs = in_turns({way: partial(turn, way) for way in ways}, rounds)
     rows = []
     for way, own in epochs.items():
         rate, cpu, requests = map(statistics.median, zip(*own, strict=True))

@@ -1,22 +1,28 @@
-"""Times sources of batches in turns, each in a process of its own."""
+"""Runs what a benchmark compares in turns. A source of batches is timed in a process of its own."""
 
+import argparse
 import contextlib
 import multiprocessing
 import os
 import statistics
+import sys
 import time
 import traceback
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import BrokenExecutor, Executor, ProcessPoolExecutor, ThreadPoolExecutor
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, TypeVar
 
 import cv2
 
+from benchmarks.counters import Counters, growth
 from benchmarks.short import IS_SHORT, sized
 from tests.harness import cpu_seconds
 
-_STILL_SECONDS = 0.12
+Value = TypeVar("Value")
+_STILL_SECONDS, _STILL_CPU_SECONDS = 0.12, 0.015  # at rest, processes use no more than this in so long
 _RESTLESS_SECONDS = sized(30, 0)  # after which a contender is taken to poll for ever
 
 
@@ -28,8 +34,8 @@ class Stream:
     prefetched: int = 0  # the most batches that it can have ready
     helpers: Sequence[int] = ()  # other processes whose CPU time counts
     settle: Callable[[], object] = lambda: None  # waits for work that a batch in hand still needs
-    counters: Callable[[], dict[str, float]] = dict
-    report: Callable[[], dict[str, float]] = dict  # asked once, at the end
+    counters: Callable[[], Counters] = dict
+    report: Callable[[], Mapping[str, float]] = dict  # asked once, at the end
     pause: Callable[[], object] = lambda: None  # frees what the others need for their turns
 
 
@@ -42,13 +48,13 @@ class Turn:
     own_seconds: float  # of CPU time
     helper_seconds: float
     per_second: float  # by the clock, past the prefetch
-    counted: dict[str, float]
+    counted: Counters
 
 
-@dataclass
+@dataclass(frozen=True)
 class Result:
-    turns: list[Turn] = field(default_factory=list)
-    report: dict[str, float] = field(default_factory=dict)
+    turns: list[Turn]
+    report: Mapping[str, float]
 
     @property
     def cpu_rates(self) -> list[float]:
@@ -71,51 +77,80 @@ class Result:
     def samples(self) -> int:
         return sum(turn.samples for turn in self.turns)
 
-    def counted(self, name: str) -> float:
-        return sum(turn.counted[name] for turn in self.turns)
+    @property
+    def counted(self) -> Counters:
+        return {name: sum(turn.counted[name] for turn in self.turns) for name in self.turns[0].counted}
+
+
+def add_turn_options(parser: argparse.ArgumentParser, *, rounds: int, seconds: float) -> None:
+    def positive(kind: Callable[[str], float], text: str) -> float:
+        if not (value := kind(text)) > 0:
+            raise argparse.ArgumentTypeError("must be above 0")
+        return value
+
+    parser.add_argument("--rounds", type=partial(positive, int), default=rounds)
+    parser.add_argument(
+        "--seconds", type=partial(positive, float), default=seconds, help="timed in each turn"
+    )
+
+
+def in_turns(turns: Mapping[str, Callable[[], Value]], rounds: int) -> dict[str, list[Value]]:
+    """Every round gives each one turn, so that a slow minute of the machine hits all alike."""
+    results: dict[str, list[Value]] = {name: [] for name in turns}
+    for number in range(rounds):
+        print(f"round {number + 1} of {rounds}", file=sys.stderr, flush=True)
+        for name, turn in turns.items():
+            results[name].append(turn())
+    return results
+
+
+def await_rest(pids: Sequence[int]) -> None:
+    """Until these processes have filled their queues."""
+    deadline, used = time.monotonic() + _RESTLESS_SECONDS, sum(map(cpu_seconds, pids))
+    while True:
+        time.sleep(_STILL_SECONDS)
+        before, used = used, sum(map(cpu_seconds, pids))
+        if used - before < _STILL_CPU_SECONDS or time.monotonic() > deadline:
+            return
 
 
 def race(
     contenders: Mapping[str, Contender], rounds: int, seconds: float, *, hurry: bool = False
 ) -> dict[str, Result]:
-    """Every round gives each contender one turn, so that a slow minute of the machine hits all alike.
+    """`hurry` is for a machine whose time is short.
 
-    `hurry` is for a machine whose time is short: all contenders are set up at once, and one that fails is
-    reported and left out of the results.
+    All contenders are then set up at once, and one that fails is reported and left out of the results.
     """
-    results, (rounds, seconds) = {name: Result() for name in contenders}, sized((rounds, seconds), (1, 0.01))
+    rounds, seconds = sized((rounds, seconds), (1, 0.01))
+    processes: dict[str, Executor] = {}  # of those that have not failed
 
-    @contextlib.contextmanager
-    def attempt(name: str) -> Iterator[None]:
+    def attempt(name: str, result: Callable[[], Value]) -> Value | None:
         try:
-            yield
-        except Exception:
+            return result() if name in processes else None
+        except (Exception, SystemExit):
             if not hurry:
                 raise
             print(f"{name} failed:\n{traceback.format_exc()}", flush=True)
-            del results[name]
+            del processes[name]
+            return None
+
+    def ask(call: Callable[..., Any], name: str, *more: object) -> Any:
+        return attempt(name, lambda: processes[name].submit(call, name, *more).result())
 
     with contextlib.ExitStack() as stack:
-        processes, openings = {}, {}
+        openings = {}
         for name, contender in contenders.items():
             print(f"preparing {name}", flush=True)
-            process = stack.enter_context(_own_process())
-            stack.callback(_ask_to_close, process, name)
-            processes[name], openings[name] = process, process.submit(_open, name, contender)
+            processes[name] = stack.enter_context(_own_process())
+            stack.callback(_ask_to_close, processes[name], name)
+            openings[name] = processes[name].submit(_open, name, contender)
             if not hurry:
                 openings[name].result()
         for name, opening in openings.items():
-            with attempt(name):
-                opening.result()
-        for number in range(rounds):
-            print(f"round {number + 1} of {rounds}", flush=True)
-            for name in list(results):
-                with attempt(name):
-                    results[name].turns.append(processes[name].submit(_take_turn, name, seconds).result())
-        for name in list(results):
-            with attempt(name):
-                results[name].report = processes[name].submit(_report, name).result()
-    return results
+            attempt(name, opening.result)
+        turns = in_turns({name: partial(ask, _take_turn, name, seconds) for name in processes}, rounds)
+        reports = {name: ask(_report, name) for name in turns}
+    return {name: Result(turns[name], reports[name]) for name in processes}
 
 
 def _own_process() -> Executor:
@@ -137,11 +172,11 @@ def _open(name: str, contender: Contender) -> None:
     cv2.setNumThreads(0)  # its pool would add CPU time to a peer's, waiting
     stream = _streams[name] = _resources[name].enter_context(contender())
     next(stream.batches)
-    _cpu_at_rest(stream)
+    _await_prefetch(stream)
     stream.pause()
 
 
-def _report(name: str) -> dict[str, float]:
+def _report(name: str) -> Mapping[str, float]:
     return _streams[name].report()
 
 
@@ -161,24 +196,17 @@ def _take_turn(name: str, seconds: float) -> Turn:
         timed += next(stream.batches)
     stream.settle()
     per_second = timed / (time.perf_counter() - started)
-    own_end, helpers_end = _cpu_at_rest(stream)
-    counted = {key: value - counters[key] for key, value in stream.counters().items()}
+    _await_prefetch(stream)
+    own, helpers = time.process_time() - own, _helper_seconds(stream) - helpers
+    counted = growth(counters, stream.counters())
     stream.pause()
-    return Turn(early + timed, own_end - own, helpers_end - helpers, per_second, counted)
+    return Turn(early + timed, own, helpers, per_second, counted)
 
 
 def _helper_seconds(stream: Stream) -> float:
     return sum(map(cpu_seconds, stream.helpers))
 
 
-def _cpu_at_rest(stream: Stream) -> tuple[float, float]:
-    """Our own CPU time and the helpers', once the prefetch has stopped."""
-    tick = 1 / os.sysconf("SC_CLK_TCK")
-    last = time.process_time(), _helper_seconds(stream)
-    deadline = time.monotonic() + _RESTLESS_SECONDS
-    while stream.prefetched and time.monotonic() < deadline:
-        time.sleep(_STILL_SECONDS)
-        before, last = last, (time.process_time(), _helper_seconds(stream))
-        if sum(last) - sum(before) < 1.5 * tick:
-            break
-    return last
+def _await_prefetch(stream: Stream) -> None:
+    if stream.prefetched:
+        await_rest([os.getpid(), *stream.helpers])

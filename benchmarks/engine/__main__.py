@@ -1,6 +1,6 @@
 """Measures what limits one feeder, and rewrites that table of docs/performance.md.
 
-python -m benchmarks.engine [--voc IMAGES LABELS] [--stereo FOLDER] [--only ROW...]
+python -m benchmarks.engine [--voc IMAGES LABELS] [--only ROW...]
 """
 
 import argparse
@@ -15,6 +15,7 @@ from benchmarks.engine import cores, large, storage
 from benchmarks.engine.data import Data
 from benchmarks.engine.measuring import Figure, Run, Side
 from benchmarks.short import sized
+from benchmarks.timing import add_turn_options
 from tests.harness.cache import CACHE, ROOT, python_path
 
 ROWS: dict[str, Callable[[Run], list[Figure]]] = {
@@ -35,29 +36,26 @@ def _arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.engine", description=__doc__.splitlines()[0])
     add = parser.add_argument
     add("--voc", nargs=2, type=Path, metavar=("IMAGES", "LABELS"), help="default: generated")
-    add("--stereo", type=Path, metavar="FOLDER", help="of SceneFlow; default: generated")
     add("--only", nargs="+", choices=ROWS, metavar="ROW", help=f"of {', '.join(ROWS)}")
-    add("--rounds", type=int, default=sized(3, 1))
-    add("--seconds", type=float, default=sized(1.5, 0.05), help="timed in each turn")
+    add_turn_options(parser, rounds=sized(3, 1), seconds=sized(1.5, 0.05))
     add("--samples", type=int, default=sized(1_000_000, 1000), help="for the last three rows")
     add("--work", type=Path, default=CACHE / "engine", help="keeps data, indexes and each row's last figures")
     add("--recall", action="store_true", help="take the rows outside --only from their last run")
     add("--json", action="store_true", help="print JSON instead of the table")
     add("--page", type=Path, default=report.PAGE, help="rewritten if the table has all rows")
     arguments = parser.parse_args()
-    if arguments.rounds < 1 or arguments.seconds <= 0 or arguments.samples < sized(10_000, 1000):
-        parser.error("--rounds and --seconds must be above 0, and --samples at least 10000")
+    if arguments.samples < sized(10_000, 1000):
+        parser.error("--samples must be at least 10000")
     if not arguments.page.is_file():
         parser.error(f"--page: there is no {arguments.page}")
     return arguments
 
 
 def _run(arguments: argparse.Namespace) -> Run:
-    work = arguments.work.resolve()
-    # Named outright, since the interpreter may have another checkout installed.
-    side = Side("today", work / "state" / "today", {"PYTHONPATH": python_path(ROOT)})
     voc = arguments.voc and (arguments.voc[0].resolve(), arguments.voc[1].resolve())
-    data = Data(work, voc, arguments.stereo and arguments.stereo.resolve())
+    data = Data(arguments.work.resolve(), voc, stereo=None)
+    # Named outright, since the interpreter may have another checkout installed.
+    side = Side("today", data.work / "state" / "today", {"PYTHONPATH": python_path(ROOT)})
     return Run(side, data, arguments.rounds, arguments.seconds, arguments.samples)
 
 
@@ -86,8 +84,7 @@ def main() -> None:
     print(json.dumps(by_row, indent=2, ensure_ascii=False) if arguments.json else table)
     if rows.keys() == ROWS.keys():
         photos = "VOC photos" if arguments.voc else "generated scenes"
-        pairs = "SceneFlow" if arguments.stereo else "generated"
-        setting = f"- Machine: {report.machine()}.\n- Data: {photos}, and {pairs} pairs."
+        setting = f"- Machine: {report.machine()}.\n- Data: {photos}."
         report.rewrite(arguments.page, {"engine": f"{setting}\n\n{table}"})
 
 

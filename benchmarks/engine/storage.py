@@ -7,6 +7,8 @@ from statistics import median
 
 from benchmarks.engine.measuring import Figure, Job, Run, medians, scratch
 from benchmarks.short import require, sized
+from benchmarks.timing import in_turns
+from tests.harness import DEFAULT_QUEUE
 from tests.harness.probes import SlowOpen
 
 _DELAY_MS = 30
@@ -19,8 +21,7 @@ def slow_reads(run: Run) -> list[Figure]:
         """A fresh feeder has nothing cached or read ahead, and the job never lets it catch up."""
         with scratch() as folder:
             slow = SlowOpen(folder)
-            default_queue = {"AUGFEED_QUEUE_MEMORY": ""}
-            with run.side.feeder(run.data.distinct(_FILES), env=slow.env | default_queue) as feeder:
+            with run.side.feeder(run.data.distinct(_FILES), env=slow.env | DEFAULT_QUEUE) as feeder:
                 slow.set(delay_ms)
                 with run.side.trainer(feeder) as trainer:
                     early = trainer.take().samples + trainer.take(seconds=_LEAD_IN_SECONDS).samples
@@ -71,6 +72,6 @@ def max_side(run: Run) -> list[Figure]:
             turns[name] = partial(
                 job.cost, sized(max(run.seconds, 8), 0)
             )  # a second holds only a batch or two
-        costs = medians(run.in_turns(turns), lambda cost: cost.feeder_cpu)
+        costs = medians(in_turns(turns, run.rounds), lambda cost: cost.feeder_cpu)
     title = "CPU time a 12-megapixel photo with `max_side=1000`, against without"
     return [Figure(title, costs["with"] / costs["without"], "{:.2f}")]

@@ -9,40 +9,23 @@ from pathlib import Path
 from typing import Any
 
 from augfeed import Loader
-from benchmarks.contenders import counters
+from benchmarks.counters import counters, require_work_since
 from benchmarks.timing import Stream
-from tests.harness import FeederProcess, endless
+from tests.harness import DEFAULT_QUEUE, FeederProcess, endless
 
 PATIENCE = 120  # seconds for one batch, so that a feeder that hangs fails alone
 _AHEAD = {"detection": 3072, "stereo": 256, "flow": 256}  # samples: more than a feeder makes ahead
-_LEAST_SHARE = 0.8  # a feeder that refills in large launches may rest short of where it began
 
 
 @contextlib.contextmanager
 def serving(dataset: Path, recipe: str, device: str, cached: bool, *flags: object) -> Iterator[FeederProcess]:
     logging.getLogger("augfeed").setLevel(logging.ERROR)  # it would report the files that the data repeats
     flags += "--recipe", recipe, "--device", device, "--state-dir", dataset.parents[1] / "state"
-    # An empty variable counts as not set, so the queue has its default size and not the tests'.
-    with FeederProcess(
-        dataset, *flags, *([] if cached else ["--cache", 0]), env={"AUGFEED_QUEUE_MEMORY": ""}
-    ) as feeder:
+    with FeederProcess(dataset, *flags, *([] if cached else ["--cache", 0]), env=DEFAULT_QUEUE) as feeder:
         try:
             yield feeder
         finally:
             print(f"The log of the feeder with {' '.join(map(str, flags))}:\n{feeder.log}", flush=True)
-
-
-def require_work(
-    feeder: FeederProcess, before: Mapping[str, float], taken: int, cached: bool
-) -> dict[str, float]:
-    """Raises unless its metrics show that it made these samples, from files or from its cache as asked."""
-    done = {name: count - before[name] for name, count in counters(feeder).items()}
-    least = _LEAST_SHARE * taken
-    if done["rendered"] < least or (done["decodes"] > 0 if cached else done["decodes"] < least):
-        raise RuntimeError(
-            f"{taken} samples were taken with the cache {'on' if cached else 'off'}, for {done}"
-        )
-    return done
 
 
 @dataclass(frozen=True)
@@ -74,13 +57,13 @@ class Feeder:
             stream = batches()
             while taken < ahead + self.cached * loader.samples:
                 next(stream)
-            before, taken = counters(feeder), 0
+            before, taken = counters(feeder.metrics_url), 0
             yield Stream(
                 stream,
                 ahead // self.batch_size,
                 feeder.pids(),
                 settle=_wait_for_the_gpu if loader.transport == "cuda" else lambda: None,
-                report=lambda: require_work(feeder, before, taken, self.cached),
+                report=lambda: require_work_since(before, feeder.metrics_url, taken, cached=self.cached),
             )
 
 

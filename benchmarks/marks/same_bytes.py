@@ -7,8 +7,8 @@ from multiprocessing.synchronize import Event
 from pathlib import Path
 
 from augfeed import Loader
-from benchmarks.contenders import counters
-from benchmarks.marks.feeders import PATIENCE, require_work, serving
+from benchmarks.counters import counters, require_work_since
+from benchmarks.marks.feeders import PATIENCE, serving
 from benchmarks.training.trainers import Training
 from tests.harness import eventually, sample_digests
 
@@ -20,14 +20,14 @@ def digests(dataset: Path, recipe: str, cached: bool, samples: int, epochs: int)
         if cached:
             with Loader(feeder.address, seed=1, **options) as loader:
                 sum(1 for _ in loader)
-        before = counters(feeder)
+        before = counters(feeder.metrics_url)
         with Loader(feeder.address, seed=2, **options) as loader:
             batches = (
                 {key: array.get() for key, array in each.items()} for _ in range(epochs) for each in loader
             )
             found = [digest for batch in batches for digest in sample_digests(batch)]
         if cached:
-            require_work(feeder, before, len(found), cached)
+            require_work_since(before, feeder.metrics_url, len(found), cached=True)
     return found
 
 

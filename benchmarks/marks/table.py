@@ -10,7 +10,7 @@ from augfeed_augment.devices import open_gpu
 from augfeed_augment.gpu import DeviceError
 from benchmarks import report
 from benchmarks.engine.data import Data
-from benchmarks.timing import Result
+from benchmarks.timing import Result, add_turn_options
 
 HEADER = "Measure", "Result", "Must", "Goal", "Verdict", "From"
 FAILED = "failed: see the log"
@@ -110,11 +110,7 @@ def parse(parser: argparse.ArgumentParser, *, seconds: float) -> argparse.Namesp
     add(
         "--device", choices=("cuda", "cpu"), default="cuda", help="of PyTorch and DALI; cpu is for rehearsals"
     )
-    add("--rounds", type=int, default=3)
-    add("--seconds", type=float, default=seconds, help="timed in each turn")
+    add_turn_options(parser, rounds=3, seconds=seconds)
     add("--short", action="store_true", help="hardly warms up, to see that it all runs")
     add("--out", type=Path, metavar="FILE", help="also write the tables here")
-    arguments = parser.parse_args()
-    if arguments.rounds < 1 or arguments.seconds <= 0:
-        parser.error("--rounds and --seconds must be above 0")
-    return arguments
+    return parser.parse_args()

@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 
 from benchmarks import report
-from benchmarks.short import require
+from benchmarks.counters import require_work
 from benchmarks.steps import libraries, semantic
 from benchmarks.steps.data import COPIES, write_copies
 from benchmarks.steps.feeder import augfeed
@@ -61,11 +61,7 @@ HEADER = (
 
 def rows_of(workload: str, results: Mapping[str, Result]) -> list[list[str]]:
     ours, rows = results["augfeed"], []
-    require(
-        ours.counted("rendered") >= 0.9 * ours.samples
-        and ("cached" in workload) != bool(ours.counted("decodes")),
-        f"{workload}: the feeder's metrics do not show the work that was to be timed",
-    )
+    require_work(ours.counted, ours.samples, cached="cached" in workload, least=0.9)
     feeder = statistics.median(1e3 * turn.helper_seconds / turn.samples for turn in ours.turns)
     trainer = statistics.median(1e3 * turn.own_seconds / turn.samples for turn in ours.turns)
     for name, result in results.items():

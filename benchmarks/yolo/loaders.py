@@ -1,18 +1,17 @@
 """Each side's training loader as its trainer builds it, with no training."""
 
 import contextlib
-import socket
 import sys
-import urllib.request
 from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
 import psutil
-from prometheus_client.parser import text_string_to_metric_families
 
+from benchmarks.counters import counters
 from benchmarks.short import sized
 from benchmarks.timing import Stream
+from tests.harness import free_address
 
 BATCH = sized(16, 2)
 _MODELS = {"detect": "yolo11n.yaml", "segment": "yolo11n-seg.yaml"}
@@ -59,8 +58,7 @@ def stock(data: Path, task: str, cache: bool) -> Iterator[Stream]:
 @contextlib.contextmanager
 def augfeed(data: Path, task: str, cache: bool) -> Iterator[Stream]:
     """From a private feeder with one worker, up to the dict that the trainer takes."""
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        metrics = f"127.0.0.1:{free.getsockname()[1]}"
+    metrics = free_address()
     trainer = trainer_for(data, task, cache, {"device": "cpu", "metrics": metrics})
     loader = trainer.get_dataloader(trainer.data["train"], BATCH, -1, "train")
 
@@ -75,24 +73,6 @@ def augfeed(data: Path, task: str, cache: bool) -> Iterator[Stream]:
         for _ in range(len(loader) if cache else 2 * _PREFETCHED):
             next(stream)
         feeder = [each.pid for each in psutil.Process().children(recursive=True)]
-        yield Stream(stream, _PREFETCHED, feeder, counters=lambda: _counters(metrics))
+        yield Stream(stream, _PREFETCHED, feeder, counters=lambda: counters(f"http://{metrics}/metrics"))
     finally:
         trainer.close_feeder()
-
-
-def _counters(address: str) -> dict[str, float]:
-    with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(
-        f"http://{address}/metrics"
-    ) as page:
-        families = text_string_to_metric_families(page.read().decode())
-    samples = [each for family in families for each in family.samples]
-
-    def total(name: str, **labels: str) -> float:
-        return sum(
-            each.value for each in samples if each.name == name and labels.items() <= each.labels.items()
-        )
-
-    return {
-        "decodes": total("augfeed_stage_seconds_count", stage="decode"),
-        "rendered": total("augfeed_samples_rendered_total"),
-    }

@@ -9,8 +9,8 @@ import os
 import tempfile
 from pathlib import Path
 
-from benchmarks.short import require
-from benchmarks.timing import race
+from benchmarks.counters import require_work
+from benchmarks.timing import add_turn_options, race
 from benchmarks.yolo import loaders, offline, photos
 
 CASES = {"detect": ("detect", False), "detect-cached": ("detect", True), "segment": ("segment", False)}
@@ -20,8 +20,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     photos.add_arguments(parser, pictures=2048)
     parser.add_argument("--cases", nargs="+", choices=CASES, default=list(CASES))
-    parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument("--seconds", type=float, default=2)
+    add_turn_options(parser, rounds=5, seconds=2)
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
@@ -37,16 +36,12 @@ def main() -> None:
     print(f"{'':14} {'stock':>6} {'augfeed':>8} {'ratio':>6} {'decodes':>8} {'trainer':>8}")
     for case in args.cases:
         theirs, ours = results[f"{case} stock"], results[f"{case} augfeed"]
-        share = ours.counted("rendered") / ours.samples
-        require(
-            share >= 0.98,
-            f"only {share:.0%} of the samples were rendered in their turns: the machine is too busy",
-        )
+        require_work(ours.counted, ours.samples, cached=CASES[case][1], least=0.98)
         rates = f"{theirs.per_cpu_second:6.0f} {ours.per_cpu_second:8.0f}"
         own = sum(turn.own_seconds for turn in ours.turns) / ours.samples
         print(
             f"{case:14} {rates} {ours.per_cpu_second / theirs.per_cpu_second:5.1f}x"
-            f" {ours.counted('decodes') / ours.samples:8.2f} {1000 * own:5.2f} ms"
+            f" {ours.counted['decodes'] / ours.samples:8.2f} {1000 * own:5.2f} ms"
         )
 
 

@@ -21,6 +21,7 @@ from augfeed import Batch, Loader
 
 Value = TypeVar("Value")
 AUGFEED = (sys.executable, "-m", "augfeed_server")
+DEFAULT_QUEUE = {"AUGFEED_QUEUE_MEMORY": ""}  # an empty variable counts as not set
 _PER_BOX = ("boxes", "labels", "difficult", "box_source", "box_index", "masks", "has_mask", "keypoints")
 _HTTP = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
@@ -84,14 +85,10 @@ class FeederProcess:
         return re.findall(r'status page at ([^\s"]+)', self.log)[0]
 
     def samples(self) -> list[Sample]:
-        with _HTTP.open(self.metrics_url, timeout=30) as response:
-            families = text_string_to_metric_families(response.read().decode())
-        return [sample for family in families for sample in family.samples]
+        return _scrape(self.metrics_url)
 
     def metric(self, name: str, **labels: str) -> float:
-        """The sum of the series that have these labels."""
-        named = (sample for sample in self.samples() if sample.name == name)
-        return sum(sample.value for sample in named if labels.items() <= sample.labels.items())
+        return metric(self.metrics_url, name, **labels)
 
     def pids(self) -> list[int]:
         """Its own, and those of any processes that it has started."""
@@ -127,6 +124,18 @@ class FeederProcess:
         self._folder.cleanup()
 
 
+def _scrape(url: str) -> list[Sample]:
+    with _HTTP.open(url, timeout=30) as response:
+        families = text_string_to_metric_families(response.read().decode())
+    return [sample for family in families for sample in family.samples]
+
+
+def metric(url: str, name: str, **labels: str) -> float:
+    """The sum of the series that have these labels."""
+    named = (sample for sample in _scrape(url) if sample.name == name)
+    return sum(sample.value for sample in named if labels.items() <= sample.labels.items())
+
+
 def cpu_seconds(pid: int) -> float:
     """By the process's own clock, as clock_getcpuclockid numbers it: /proc counts only hundredths."""
     return time.clock_gettime(~pid << 3 | 2)
@@ -155,7 +164,9 @@ def eventually(probe: Callable[[], Value | None], seconds: float = 60) -> Value:
 
 
 def free_address() -> str:
-    with socket.create_server(("127.0.0.1", 0)) as probe:
+    """It is left in TIME_WAIT, so for a minute no other process that asks for a free port gets it."""
+    with socket.create_server(("127.0.0.1", 0)) as probe, socket.create_connection(probe.getsockname()):
+        probe.accept()[0].close()
         return f"127.0.0.1:{probe.getsockname()[1]}"
 
 
