@@ -104,10 +104,10 @@ class Workers:
 
     def _fill(self, work: Assignment, device: Device) -> None:
         started, own_started = time.perf_counter(), time.thread_time()
-        results = self._render(work, device)
+        with self._metrics.busy.launch(self._staffing.workers / self._staffing.launches_at_once(work.pool)):
+            results = self._render(work, device)
         work.fetched.clear()
         seconds = time.perf_counter() - started
-        self._metrics.busy.inc(seconds * self._staffing.workers / self._staffing.launches_at_once(work.pool))
         # By the clock, a crowded machine would get ever smaller launches, which cost more for each sample.
         cost = seconds if device.gpu else time.thread_time() - own_started
         if work.pool.feed.has_plugins:  # to wait for a process that starts or hangs keeps no worker busy

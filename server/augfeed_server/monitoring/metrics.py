@@ -13,7 +13,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.registry import Collector
 
 from augfeed_server.monitoring.jobs import JobInfo
-from augfeed_server.monitoring.stages import Stages
+from augfeed_server.monitoring.stages import BusyTime, Stages
 from augfeed_server.system.resources import usable_cpus
 
 # A departed trainer's counters stay for a last scrape, and go on if it comes back.
@@ -148,7 +148,8 @@ class Metrics:
 
         self.rendered = counter("samples_rendered", "Samples rendered", "feed")
         self.errors = counter("sample_errors", "Bad samples, and failed reads", "feed", "reason")
-        self.busy = counter("worker_busy_seconds", "Time that workers worked")
+        self.busy = BusyTime()
+        registry.register(self.busy)
         self.workers = gauge("workers", "Workers: CPU threads, or GPUs")
         gauge("cpus", "CPUs that the feeder may use").set(usable_cpus())
         self.ready = gauge("ready", "1 while the feeds can serve")

@@ -1,11 +1,13 @@
-"""The histogram of time in each stage."""
+"""Where the workers' time goes: to each stage, and to work at all."""
 
 import bisect
+import contextlib
 import itertools
 import threading
+import time
 from collections.abc import Iterator
 
-from prometheus_client.core import HistogramMetricFamily, Metric
+from prometheus_client.core import CounterMetricFamily, HistogramMetricFamily, Metric
 from prometheus_client.registry import Collector
 
 _BOUNDS = (0.0001, 0.0003, 0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 1.0, 3.0)
@@ -38,3 +40,29 @@ class Stages(Collector):
         for name, stage in self.by_name.items():
             family.add_metric([name], *stage.totals())
         yield family
+
+
+class BusyTime(Collector):
+    """It has the launches under way too. Workers would otherwise seem idle for as long as one lasts."""
+
+    def __init__(self) -> None:
+        self.seconds = 0.0  # of the launches that have ended
+        self._under_way: list[tuple[float, float]] = []  # the start of each, and its part of a worker
+        self._lock = threading.Lock()
+
+    @contextlib.contextmanager
+    def launch(self, part: float) -> Iterator[None]:
+        with self._lock:
+            self._under_way.append((started := time.monotonic(), part))
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._under_way.remove((started, part))
+                self.seconds += (time.monotonic() - started) * part
+
+    def collect(self) -> Iterator[Metric]:
+        with self._lock:
+            now = time.monotonic()
+            seconds = self.seconds + sum((now - started) * part for started, part in self._under_way)
+        yield CounterMetricFamily("augfeed_worker_busy_seconds", "Time that workers worked", seconds)

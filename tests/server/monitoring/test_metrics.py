@@ -1,4 +1,5 @@
 import importlib.metadata
+from functools import partial
 
 import pytest
 
@@ -75,3 +76,11 @@ def test_series_of_departed_jobs_are_bounded_and_go_away(monkeypatch):
     assert len(trainers("samples_served_total")) == 1 + 256
     monkeypatch.setattr(metrics_module, "_LINGER_SECONDS", -1)
     assert trainers("samples_served_total") == trainers("trainer_wait_seconds_total") == ["stays"]
+
+
+def test_a_worker_is_busy_before_its_launch_ends():
+    metrics = Metrics()
+    busy = partial(metrics.registry.get_sample_value, "augfeed_worker_busy_seconds_total")
+    with metrics.busy.launch(0.5):
+        assert 0 < (first := busy()) < busy()
+    assert first < busy() == busy()

@@ -58,7 +58,7 @@ def ten_seconds(
     metrics.rendered.labels("voc").inc(samples)
     metrics.count_sent("voc", sent, 1000 * samples)
     metrics.cache_overflows.labels("voc").inc(overflows)
-    metrics.busy.inc(10 * busy * more.get("workers", 1))
+    metrics.busy.seconds += 10 * busy * more.get("workers", 1)
     metrics.read.observe(10 * reads)
     metrics.render.observe(2 * busy)
     getattr(metrics, stage).observe(8 * busy)
@@ -133,7 +133,7 @@ def test_a_newcomer_is_measured_first_and_the_time_before_it_does_not_count():
         metrics.trainers.count(late, 50, 0.5)
         late.empty_seconds += 1
         metrics.rendered.labels("voc").inc(50)
-        metrics.busy.inc(1)
+        metrics.busy.seconds += 1
         metrics.render.observe(1)
     assert verdicts[:4] == ["Measuring."] * 4
     (later,) = set(verdicts[4:])
@@ -187,7 +187,7 @@ def test_figures_that_wander_round_the_thresholds_give_one_sentence_for_a_minute
             metrics.trainers.count(account, 100, rng.uniform(0.75, 0.85))
             account.empty_seconds += 0.5 + swing
         metrics.count_sent("voc", "shm", 1000)
-        metrics.busy.inc(0.8 - swing)
+        metrics.busy.seconds += 0.8 - swing
         metrics.render.observe(0.4 + swing / 4)
         metrics.decode.observe(0.4)
         watch.add(read(metrics, second))
