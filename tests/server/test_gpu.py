@@ -115,9 +115,7 @@ def test_a_later_feed_is_tried_too_and_takes_no_pixels_of_the_other_decoder(
 
 def test_an_engine_that_skips_pictures_changes_no_sample(serve_ssd, cuda_on_cpu):
     faults = {"CUDA_ON_CPU_SKIPPED_PICTURES": "7", "CUDA_ON_CPU_BLACK_PICTURES": "11"}
-    # One slot, so one launch at a time. Others would move the count, and every try of a file might fail.
-    options = "--device", "cuda", "--cache", 0, "--queue-memory", "80K"
-    faulty, sound = (serve_ssd(*options, env=env) for env in (faults, {}))
+    faulty, sound = (serve_ssd("--device", "cuda", "--cache", 0, env=env) for env in (faults, {}))
     assert "decoded on the CPU" not in faulty.log
     assert epochs(faulty.address) == epochs(sound.address)
 

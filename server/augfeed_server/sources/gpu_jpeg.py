@@ -19,7 +19,8 @@ _PICTURE = np.dtype([("file", np.int64), ("length", np.int64), ("size", np.int64
 _JOB = np.dtype([("image", np.int64), ("pixels", np.int64)])  # Job in blank.cu
 _THREADS = (32, 8)
 _MOST_PICTURES = 1024  # in one batch
-_TRIES, _PROOFS = 8, 3  # for one file alone: at most, and until it counts as refused
+# For one file alone: at most, and until it counts as refused. A sound file that did so would get other bytes.
+_TRIES, _PROOFS = 16, 7
 _TRIAL_SIZE = 128, 128
 _FULL_COLOUR = [cv2.IMWRITE_JPEG_SAMPLING_FACTOR, cv2.IMWRITE_JPEG_SAMPLING_FACTOR_444]
 
