@@ -76,15 +76,15 @@ def _run_jobs(
     feeder: Running, loaders: dict[str, Loader], seconds: float, console: Console
 ) -> dict[str, Batch]:
     """Returns each job's first batch."""
-    started, stop = time.monotonic(), threading.Event()
+    started, elapsed, stop = time.monotonic(), 0.0, threading.Event()
     with ThreadPoolExecutor(len(loaders)) as threads, Live(console=console, auto_refresh=False) as live:
         jobs = {
             name: threads.submit(_train, loader, _JOBS[name][2], stop) for name, loader in loaders.items()
         }
         try:
-            while time.monotonic() - started < seconds:
+            while elapsed < seconds:
                 time.sleep(0.25)
-                live.update(_table(feeder, time.monotonic() - started), refresh=True)
+                live.update(_table(feeder, elapsed := time.monotonic() - started), refresh=True)
         finally:
             stop.set()
     console.line(not console.is_terminal)  # rich leaves the table's last line open in a file

@@ -178,11 +178,12 @@ def _run(configs: Configs, settings: Settings) -> Iterator[Running]:
 
         stack.enter_context(watching_gpus(gpus, give_up))
         stack.enter_context(Workers(queue, devices, gpu_arenas, metrics))
-        gate.service = FeederService(hosting.registry, reload, queue, arena, gpu_arenas, metrics).handler()
-        health.become("serving")
-        stack.enter_context(watching_storage(hosting.registry.feeds, health))
-        stack.enter_context(hosting.tidying())
         try:
+            service = FeederService(hosting.registry, reload, queue, arena, gpu_arenas, metrics)
+            gate.service = service.handler()
+            health.become("serving")
+            stack.enter_context(watching_storage(hosting.registry.feeds, health))
+            stack.enter_context(hosting.tidying())
             if token_file:
                 log.info("only this user's trainers find the token, which is in %s", token_file)
             if page:  # a browser sends nobody the part after #

@@ -2,7 +2,7 @@
 
 import itertools
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
@@ -30,19 +30,21 @@ def run_trial(loader: Loader, trainer: str, feeders: Sequence[RemoteFeeder], sec
     ahead = int(max(capacities))
     for _ in range(ahead):
         next(batches)
-    warming = _take(batches, seconds / 5)
+    warm_at = time.perf_counter() + seconds / 5
+    warming = _take(batches, lambda: time.perf_counter() >= warm_at)
     with ThreadPoolExecutor(len(feeders)) as threads:
         watches = [threads.submit(_watch, feeder, seconds) for feeder in feeders]
         started = time.perf_counter()
-        sizes = _take(batches, seconds)
+        # A reading from after the job has stopped taking would show a full queue.
+        sizes = _take(batches, lambda: all(watch.done() for watch in watches))
         elapsed = time.perf_counter() - started
     return Trial(1 + ahead + len(warming), sum(sizes), elapsed, [watch.result() for watch in watches])
 
 
-def _take(batches: Iterator[Batch], seconds: float) -> list[int]:
+def _take(batches: Iterator[Batch], is_over: Callable[[], bool]) -> list[int]:
     """The size of each batch taken."""
-    sizes, end = [], time.perf_counter() + seconds
-    while time.perf_counter() < end:
+    sizes = []
+    while not is_over():
         sizes.append(len(next(batches)["ids"]))
     return sizes
 
