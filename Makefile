@@ -88,9 +88,9 @@ test-gpu: .venv-$(CUDA)/.ready
 test-s3: .venv/.test
 	.ci/s3
 
-# Prometheus, Compose, Kubernetes, Ray and the status page. Installs what those need.
-test-ops: .venv/.test
-	.ci/ops
+# Prometheus, Compose, Kubernetes, Ray and the status page, also with a feeder on cuda-on-cpu. Installs what those need.
+test-ops: .venv/.test .venv-$(CUDA)/.on-cpu
+	CUDA=$(CUDA) .ci/ops
 
 # As root: builds the image with buildah, with no engine or registry, and serves from it.
 # make test-image VOC="IMAGES LABELS"; without them, generated scenes. TARGET=cuda for that image.

@@ -40,15 +40,8 @@ def autoscaler_query():
 
 
 def test_a_live_feeder_fills_the_dashboard_and_raises_alerts(
-    serve,
-    serve_ssd,
-    cuda,
-    data,
-    daemon,
-    stack,
-    tmp_path,
+    serve, gpu_feeder, data, daemon, stack, tmp_path
 ):
-    on_gpu = serve_ssd("--device", cuda)
     dataset = shutil.copytree(data / "voc", tmp_path / "voc")
     feeder = serve(dataset, "--recipe", "ssd300", "--workers", 1, "--cache", 0)
     (dataset / "JPEGImages/000020.jpg").write_bytes(b"no longer a picture")
@@ -61,7 +54,7 @@ def test_a_live_feeder_fills_the_dashboard_and_raises_alerts(
     del job["dns_sd_configs"]
     job["static_configs"] = [
         {"targets": [each.metrics_url.split("/")[2]], "labels": {"pod": pod}}
-        for pod, each in (("a", feeder), ("b", on_gpu))
+        for pod, each in (("a", feeder), ("b", gpu_feeder))
     ]
     address, path = free_address(), write_yaml(tmp_path / "prometheus.yml", config)
     daemon(

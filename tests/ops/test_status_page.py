@@ -326,6 +326,16 @@ def test_a_feeder_that_starts_says_so(page, daemon, data, tmp_path):
     page.await_text("#verdict", "The feeder is starting")
 
 
+def test_a_gpu_feeder_shows_its_device_and_its_pictures(gpu_feeder, page):
+    page.open(gpu_feeder)
+    with training(gpu_feeder.address, 0.1, trainer="on-gpu"):
+        page.await_text("#summary", "device cuda")
+        page.await_text("#jobs", "on-gpu")
+        page.await_text(".caption", "The last samples of on-gpu")
+        eventually(lambda: page.each(".grid img", "each.naturalWidth") == [64] * 6)
+        page.assert_fits()
+
+
 def test_each_replica_shows_its_part_of_a_job(serve_ssd, page, stack):
     replicas = [serve_ssd("--workers", 1) for _ in range(2)]
     stack.enter_context(training([each.address for each in replicas], 0.1, trainer="shared", batch_size=16))
