@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import re
 import subprocess
 
 import pytest
@@ -48,9 +49,12 @@ def epochs(address, count=2, **options):
 
 
 def augfeed(*arguments, **keywords):
-    return subprocess.run(
+    """Its stderr is without the lines of progress, which come only if the machine is slow."""
+    done = subprocess.run(
         [*AUGFEED, *map(str, arguments)], capture_output=True, text=True, timeout=300, **keywords
     )
+    done.stderr = re.sub(r"(?m)^[\d:]+ indexing \S+: (working|[\d,]+ of [\d,]+ .*)\n", "", done.stderr)
+    return done
 
 
 @pytest.fixture(scope="session")

@@ -1,5 +1,7 @@
 """Files that are rewritten, swapped or hard to decode while they are served."""
 
+import contextlib
+import gc
 import shutil
 import threading
 
@@ -117,11 +119,15 @@ def test_a_failed_allocation_never_makes_a_photo_damaged(open_feed, tmp_path, ca
     (tmp_path / "voc/Annotations/000021.xml").write_text("<annotation></annotation>")
     cv2.imwrite(str(file), np.full((7000, 7000, 3), 90, np.uint8))
     render_block(opened := open_feed(), BlockKey(0, False, 0))
-    limits = resource.getrlimit(resource.RLIMIT_AS)
+    gc.collect()  # or garbage might make room later
+    limits, hoard = resource.getrlimit(resource.RLIMIT_AS), []
     with open("/proc/self/statm") as status:  # noqa: PTH123
         mapped = int(status.read().split()[0]) * resource.getpagesize()
     resource.setrlimit(resource.RLIMIT_AS, (mapped + (100 << 20), limits[1]))
     try:
+        with contextlib.suppress(MemoryError):  # the heap may have room that earlier tests left
+            while True:
+                hoard.append(np.empty((7000, 7000, 3), np.uint8))
         with pytest.raises(PendingError, match=r"no memory to decode .*000021"):
             third_block(opened)
     finally:

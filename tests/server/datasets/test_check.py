@@ -5,9 +5,10 @@ import os
 import pty
 import re
 import subprocess
-import sys
 from pathlib import Path
 
+from tests.feeders import augfeed
+from tests.harness import AUGFEED
 from tests.server.datasets.helpers import (
     CAT,
     DOG,
@@ -24,13 +25,11 @@ from tests.server.datasets.helpers import (
     write_voc,
 )
 
-COMMAND = [sys.executable, "-m", "augfeed_server", "check"]
-
 SKIPPING = "train: {skip_empty: true, steps: [{flip: {}}]}"
 
 
 def check(*arguments, **variables):
-    return subprocess.run([*COMMAND, *arguments], capture_output=True, text=True, env=os.environ | variables)
+    return augfeed("check", *arguments, env=os.environ | variables)
 
 
 def test_repairs_alone_are_a_success(root):
@@ -79,7 +78,10 @@ def test_a_terminal_gets_a_progress_bar(root):
     write_voc(root, CAT)
     ours, theirs = pty.openpty()
     subprocess.run(
-        [*COMMAND, root], stdout=subprocess.DEVNULL, stderr=theirs, env=os.environ | {"TERM": "xterm"}
+        [*AUGFEED, "check", root],
+        stdout=subprocess.DEVNULL,
+        stderr=theirs,
+        env=os.environ | {"TERM": "xterm"},
     )
     os.close(theirs)
     shown = os.read(ours, 1 << 16)
