@@ -14,6 +14,7 @@ from tests.harness import AUGFEED, FeederProcess, endless, sample_digests
 
 SAMPLES = 37  # no batch size or block size divides it
 PAIRS = 6
+GRACE = "augfeed.replicas.discovery._GRACE_SECONDS"
 SMALL_SSD = {
     "preset": "ssd300",
     "train": {"detection": {"transform_param": {"resize_param": {"height": 48, "width": 64}}}},
@@ -114,6 +115,12 @@ def connect(stack, feeder):
         return stack.enter_context(Loader(address or feeder.address, feed=feed, **{"timeout": 60, **options}))
 
     return connect
+
+
+@pytest.fixture
+def every_replica_heard(monkeypatch):
+    """Otherwise a job does without one that answers a second after another."""
+    monkeypatch.setattr(GRACE, 60)
 
 
 @pytest.fixture(autouse=True)

@@ -11,18 +11,13 @@ import numpy as np
 import pytest
 
 from augfeed import Loader, MismatchError, UnreachableError
-from tests.feeders import SAMPLES, SMALL_CROP, SMALL_SSD, digests, epochs, take, write_yaml
+from tests.feeders import GRACE, SAMPLES, SMALL_CROP, SMALL_SSD, digests, epochs, take, write_yaml
 from tests.harness import endless, eventually, free_address
 from tests.server.monitoring.helpers import name_with_records
 
 RENDERED, SERVED = "augfeed_samples_rendered_total", "augfeed_samples_served_total"
-GRACE = "augfeed.replicas.discovery._GRACE_SECONDS"
 
-
-@pytest.fixture(autouse=True)
-def _every_replica_is_heard(monkeypatch):
-    """Otherwise a job does without one that answers a second after another."""
-    monkeypatch.setattr(GRACE, 60)
+pytestmark = pytest.mark.usefixtures("every_replica_heard")
 
 
 def test_an_absent_feeder_is_one_clear_line(monkeypatch):

@@ -10,20 +10,15 @@ import pytest
 from augfeed import UnreachableError
 from augfeed.replicas.shares import Shares, share_buckets
 from augfeed.stream.window import Window
-from tests.feeders import digests, epochs, take
+from tests.feeders import GRACE, digests, epochs, take
 from tests.harness import endless, eventually
 from tests.harness.probes import SlowOpen, slowed_program
 from tests.harness.probes.far_link import far_link
 
 SERVED = "augfeed_samples_served_total"
 LEFT = "does not make a batch that another feeder does"
-GRACE = "augfeed.replicas.discovery._GRACE_SECONDS"
 
-
-@pytest.fixture(autouse=True)
-def _every_replica_is_heard(monkeypatch):
-    """Otherwise a job does without one that answers a second after another."""
-    monkeypatch.setattr(GRACE, 60)
+pytestmark = pytest.mark.usefixtures("every_replica_heard")
 
 
 class Clock:

@@ -9,7 +9,6 @@ import numpy as np
 import pytest
 
 from augfeed import Loader, MismatchError, SampleError
-from augfeed.replicas import discovery
 from augfeed_protos.v1 import feeder_pb2 as pb
 from augfeed_protos.v1.feeder_pb2_grpc import FeederStub
 from augfeed_protos.v1.records_pb2 import Datum
@@ -117,8 +116,7 @@ def start(serve):
 
 
 @pytest.fixture
-def job(stack, monkeypatch):
-    monkeypatch.setattr(discovery, "_GRACE_SECONDS", 60)  # or a job would start without a late replica
+def job(stack, every_replica_heard):
     return lambda *feeders, **options: stack.enter_context(
         Loader([each.address for each in feeders], **{"timeout": 60, "batch_size": 1, **options})
     )

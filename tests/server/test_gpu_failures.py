@@ -65,7 +65,7 @@ def failing(serve_ssd, trigger):
 
 @pytest.mark.parametrize("transport", ["cuda", "grpc"])
 def test_a_lost_gpu_ends_the_feeder_and_a_replica_goes_on(
-    serve_ssd, connect, cuda_on_cpu, tmp_path, transport
+    serve_ssd, connect, cuda_on_cpu, tmp_path, transport, every_replica_heard
 ):
     own, replica = failing(serve_ssd, tmp_path / "fault"), serve_ssd("--device", "cuda")
     stream = endless(connect(address=[own.address, replica.address], transport=transport, batch_size=5))

@@ -154,7 +154,7 @@ def test_a_rank_that_stops_holds_up_no_other(serve_recent, expected):
         assert found == [each for at, each in enumerate(expected[:1280]) if at // 16 % 2]
 
 
-def test_replicas_get_runs_that_are_long_enough(serve_recent, expected):
+def test_replicas_get_runs_that_are_long_enough(serve_recent, expected, every_replica_heard):
     replicas = [serve_recent(*UNCACHED, "--workers", 2) for _ in range(2)]
     addresses = [each.address for each in replicas]
     # A run of 1,024 starts with some 90 decodes, even if the job leaves early in it. An epoch has only three.

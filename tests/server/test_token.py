@@ -81,8 +81,7 @@ def test_insecure_asks_for_none(serve_ssd):
     assert token_files.find(own.address) is None
 
 
-def test_each_replica_has_its_own_and_a_job_outlasts_a_restart(plain, serve_ssd, stack, monkeypatch):
-    monkeypatch.setattr("augfeed.replicas.discovery._GRACE_SECONDS", 60)  # the job waits for both to answer
+def test_each_replica_has_its_own_and_a_job_outlasts_a_restart(plain, serve_ssd, stack, every_replica_heard):
     own, expected = serve_ssd("--listen", "localhost:0"), epochs(plain.address)
     assert epochs([plain.address, own.address], transport="grpc") == expected
     assert own.metric("augfeed_samples_rendered_total") > 0
