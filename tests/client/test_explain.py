@@ -3,18 +3,15 @@
 import re
 import shlex
 
+import cv2
 import numpy as np
 import pytest
-from google.protobuf import json_format
 from typer.testing import CliRunner
 
 from augfeed import OptionError
-from augfeed_protos.v1 import feeder_pb2 as pb
 from augfeed_server.cli import app
 from augfeed_server.commands.preview import preview_rows
 from augfeed_server.datasets import Source
-from augfeed_server.drawing import labels
-from augfeed_server.drawing.samples import with_labels
 from augfeed_server.feeds.opening import FeedConfig, FeedOpener
 from augfeed_server.sources.cache import DecodedCache
 from tests.feeders import augfeed, feed, take, write_yaml
@@ -65,19 +62,31 @@ def test_caffes_recipes_give_their_numbers(connect, name):
     ],
     ids=["ranks", "filler", "multi-scale"],
 )
-def test_preview_draws_the_picture_that_the_job_got(connect, data, tmp_path, monkeypatch, options):
+def test_preview_draws_the_picture_that_the_job_got(connect, data, tmp_path, options):
     loader = connect(seed=7, dtype="uint8", channels="bgr", **options)
     loader.set_epoch(3)
     *_, batch = loader
     flags = flags_of(loader.explain(batch, 2))
     given = dict(zip(flags[::2], flags[1::2], strict=True))
     assert (given["--sample"], given["--epoch"]) == (loader.sample_names[batch["ids"][2]], "3")
-    job = json_format.Parse(given.get("--job", "{}"), pb.ExplainRequest(at=pb.Cursor(epoch=3)))
-    config = FeedConfig("preview", str(data / "ssd.yaml"), [Source(data / "voc")])
-    drawn = with_labels(FeedOpener(tmp_path, DecodedCache(0)).configure(config), job.choices)
-    monkeypatch.setattr(labels, "draw_frames", lambda pixels, *_: pixels)
-    _, (_, (tile,)) = preview_rows(drawn, int(given["--seed"]), 1, job, given["--sample"])
-    np.testing.assert_array_equal(tile[0], batch["images"][2].transpose(1, 2, 0))
+    command = "preview", data / "voc", "--recipe", data / "ssd.yaml", "--plain", "-o", tmp_path / "one.png"
+    assert CliRunner().invoke(app, [*map(str, command), *flags]).exit_code == 0
+    np.testing.assert_array_equal(cv2.imread(str(command[-1])), batch["images"][2].transpose(1, 2, 0))
+
+
+def test_a_named_sample_is_drawn_with_the_partners_that_it_shows(connect, data, tmp_path):
+    recipe = {"size": 64, "train": {"steps": [{"mosaic": {}}, STEPS[0], STEPS[-1]]}}
+    loader = connect(recipe=recipe, with_plans=True)
+    own, *partners = (
+        loader.sample_names[each] for each in next(iter(loader))["plans"]["sources"][0] if each >= 0
+    )
+    config = FeedConfig("preview", str(write_yaml(tmp_path / "mosaic.yaml", recipe)), [Source(data / "voc")])
+    rows = dict(preview_rows(FeedOpener(tmp_path, DecodedCache(0)).open(config), 0, 1, sample=own))
+    assert len(partners) > 1
+    assert [tile.caption for tile in rows["Partners"]] == list(dict.fromkeys(partners))
+    assert [tile.image.shape for tile in rows["Partners"]] == [
+        cv2.imread(f"{data}/voc/JPEGImages/{tile.caption}.jpg").shape for tile in rows["Partners"]
+    ]
 
 
 def test_the_command_takes_those_flags_and_refuses_an_unknown_sample(connect, data, tmp_path):

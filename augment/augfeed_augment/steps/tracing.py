@@ -20,12 +20,12 @@ _PAINTED = {
     kinds.BRIGHTNESS: "brightness x {0:.3g}",
     kinds.CONTRAST: "contrast x {0:.3g}",
     kinds.SATURATION: "saturation x {0:.3g}",
-    kinds.HSV: "hue {0:+.3g} of {3:.0f}, saturation {1:+.3g}, value {2:+.3g}",
+    kinds.HSV: "hue {0:+z.3g} of {3:.0f}, saturation {1:+z.3g}, value {2:+z.3g}",
     kinds.GAMMA: "gamma {0:.3g}, gains {1:.3g}, {2:.3g}, {3:.3g}",
-    kinds.LINEAR: "levels x {0:.3g} {1:+.3g}",
+    kinds.LINEAR: "levels x {0:.3g} {1:+z.3g}",
     kinds.SHUFFLE: "channels {0:.0f}, {1:.0f}, {2:.0f}",
     kinds.NOISE: "noise of deviation {0:.3g}",
-    kinds.HSV_GAIN: "hue {turn:+.0f} degrees, saturation x {1:.3g}, value x {2:.3g}",
+    kinds.HSV_GAIN: "hue {turn:+z.0f} degrees, saturation x {1:.3g}, value x {2:.3g}",
 }
 _SAME = 1e-6
 
@@ -82,7 +82,7 @@ def _geometry(size: Array, layers: Array, draft: Draft) -> list[str]:
         changes.append("mirrored left to right" if a < 0 else "mirrored top to bottom")
         a, c = (-a, -c) if a < 0 else (a, c)
     if abs(turn := math.degrees(math.atan2(c, a))) > _SAME:
-        changes.append(f"turned {turn:.3g} degrees clockwise")
+        changes.append(f"turned {abs(turn):.3g} degrees {'clockwise' if turn > 0 else 'anticlockwise'}")
     across, down = math.hypot(a, c), math.hypot(b, d)
     if abs(across - 1) + abs(down - 1) > _SAME:
         changes.append(f"scaled {across:.3g} x {down:.3g}")

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Annotated
 
+import numpy as np
 from google.protobuf import json_format
 
 from augfeed.state import differing_parts
@@ -15,6 +16,7 @@ from augfeed_server.datasets import default_state_dir
 from augfeed_server.datasets.problems import quoted
 from augfeed_server.drawing.samples import Drawn, drawn_samples, has_one_tile, under_choices, with_labels
 from augfeed_server.drawing.sheet import Tile, check_picture_path, contact_sheet, save_picture
+from augfeed_server.drawing.tiles import source_tiles
 from augfeed_server.feeds.config import read_config
 from augfeed_server.feeds.explaining import locate_sample
 from augfeed_server.feeds.feed import Feed
@@ -49,6 +51,9 @@ def preview(
         int | None, option("--count", "By default, 12; for pairs and depth, 3.", min=1, max=64)
     ] = None,
     sample: Annotated[str | None, option("--sample", "Draw only the sample of this name.")] = None,
+    plain: Annotated[
+        bool, option("--plain", "Write only the first served picture, at its own size and without labels.")
+    ] = False,
     epoch: Annotated[int, option("--epoch", "Counted from 0.", min=0, max=2**31 - 1)] = 0,
     job: Annotated[str, option("--job", "A job's own choices, as loader.explain() prints them.")] = "{}",
     fingerprint: Annotated[str, option("--fingerprint", "Refuse to draw a feed that has another.")] = "",
@@ -78,10 +83,14 @@ def preview(
     feed = with_labels(configured, request.choices)
     request.at.epoch = epoch
     try:
-        rows = preview_rows(feed, seed, count or (12 if has_one_tile(feed) else 3), request, sample)
+        if plain:
+            picture = np.hstack(_samples(feed, seed, 1, request, sample)[0].views)
+        else:
+            count = count or (12 if has_one_tile(feed) else 3)
+            picture = contact_sheet(preview_rows(feed, seed, count, request, sample))
     except UnavailableError as error:
         raise SetupError(str(error)) from None
-    save_picture(output, contact_sheet(rows))
+    save_picture(output, picture)
     print(printable(f"{feed.dataset.summary}: wrote {output}"))
 
 
@@ -117,23 +126,36 @@ def _drawn_from(feed: Feed, request: pb.ExplainRequest, position: int) -> Iterat
     return itertools.islice(drawn_samples(feed, key), row, None)
 
 
-def preview_rows(
-    feed: Feed, seed: int, count: int, job: pb.ExplainRequest | None = None, sample: str | None = None
-) -> list[tuple[str, list[Tile]]]:
-    """Rows of sources, each above what became of it. A small dataset goes on into further epochs."""
+def _samples(
+    feed: Feed, seed: int, count: int, job: pb.ExplainRequest | None, sample: str | None
+) -> list[Drawn]:
+    """A small dataset goes on into further epochs."""
     request = pb.ExplainRequest(seed=seed, shuffle=feed.description.shuffle)
     request.MergeFrom(job or pb.ExplainRequest())
     if sample is None:
-        samples = list(itertools.islice(_drawn_from(feed, request, 0), count))
-    else:
-        samples = [next(_drawn_from(feed, request, at)) for at in _positions(feed, sample, request)[:count]]
+        return list(itertools.islice(_drawn_from(feed, request, 0), count))
+    return [next(_drawn_from(feed, request, at)) for at in _positions(feed, sample, request)[:count]]
+
+
+def _named(tiles: Sequence[Tile], name: str) -> Tile:
+    return tiles[0]._replace(caption=name[-24:])  # the end of a name says most
+
+
+def preview_rows(
+    feed: Feed, seed: int, count: int, job: pb.ExplainRequest | None = None, sample: str | None = None
+) -> list[tuple[str, list[Tile]]]:
+    """Rows of sources, each above what became of it. A named sample also has its partners below."""
+    samples = _samples(feed, seed, count, job, sample)
     rows, is_single = [], has_one_tile(feed)
     width = _SAMPLES_IN_A_ROW if is_single else 1
     for first in range(0, len(samples), width):
         row = samples[first : first + width]
-        if is_single:  # the end of a name says most
-            rows.append(("Source", [each.source[0]._replace(caption=each.name[-24:]) for each in row]))
+        if is_single:
+            rows.append(("Source", [_named(each.source, each.name) for each in row]))
         else:
             rows.append((f"Source: {row[0].name[-150:]}", row[0].source))
         rows.append((f"Augmented, seed {seed}", [tile for each in row for tile in each.served]))
+        if sample is not None and (partners := [index for each in row for index in each.partners]):
+            names = feed.dataset.names
+            rows.append(("Partners", [_named(source_tiles(feed, index), names[index]) for index in partners]))
     return rows

@@ -2,16 +2,18 @@
 
 import itertools
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from augfeed_augment.steps.program import OUT_SIZES
 from augfeed_protos.v1 import feeder_pb2 as pb
 from augfeed_server.datasets import DatasetError
 from augfeed_server.drawing.sheet import Tile
-from augfeed_server.drawing.tiles import DRAWINGS, block_tiles, source_tiles
+from augfeed_server.drawing.text import Image
+from augfeed_server.drawing.tiles import DRAWINGS, block_pictures, source_tiles
 from augfeed_server.feeds.blocks import BlockKey
 from augfeed_server.feeds.deriving import derive
+from augfeed_server.feeds.explaining import partners_in
 from augfeed_server.feeds.feed import Feed
 from augfeed_server.feeds.opening import Configured
 from augfeed_server.feeds.rendering import render_block
@@ -26,6 +28,8 @@ class Drawn(NamedTuple):
     name: str
     source: list[Tile]  # of a mosaic, the first
     served: list[Tile]
+    views: Sequence[Image] = ()  # as they are served, with nothing drawn on them
+    partners: Sequence[int] = ()
 
 
 def has_one_tile(feed: Feed) -> bool:
@@ -45,7 +49,10 @@ def drawn_samples(feed: Feed, first: BlockKey) -> Iterator[Drawn]:
             )
         block = render_block(feed, key)
         for row, index in enumerate(block["ids"].tolist()):
-            yield Drawn(feed.dataset.names[index], source_tiles(feed, index), block_tiles(feed, block, row))
+            served, views = block_pictures(feed, block, row)
+            yield Drawn(
+                feed.dataset.names[index], source_tiles(feed, index), served, views, partners_in(block, row)
+            )
 
 
 def under_choices(origin: Configured, choices: pb.Choices) -> Feed:

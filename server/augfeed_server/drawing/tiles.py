@@ -42,7 +42,7 @@ def batch_tiles(
     for spec in feed.tensors:
         if spec.name in arrays:
             by_role[spec.role].append(arrays[spec.name])
-    views = [_image((images[row] + subtracted) * (255 / white)) for images in by_role[pb.ROLE_IMAGE]]
+    views = _views(arrays, row, feed, subtracted, white)
     if (task := pb.Task.Name(feed.task).removeprefix("TASK_").lower()) in PLANE_TILES:
         plane = arrays[task][row]
         return PLANE_TILES[task](views[0], plane.reshape(1, *plane.shape[-2:]), feed.classes)
@@ -86,12 +86,14 @@ def _labelled_tile(
     return Tile(image, tags=draw.box_tags(boxes, labels, classes))
 
 
-def block_tiles(feed: Feed, block: Mapping[str, Array], row: int) -> list[Tile]:
+def block_pictures(feed: Feed, block: Mapping[str, Array], row: int) -> tuple[list[Tile], list[Image]]:
+    """A row's tiles, and its views with nothing drawn on them."""
     pixels = feed.description.pixels
     subtracted = wire.from_tensor(pixels.mean) if pixels.normalised else 0
     if pixels.subtracted_first:
         subtracted = subtracted + np.reshape(pixels.subtracted_first, (3, 1, 1))
-    return batch_tiles(block, row, feed.description, subtracted=subtracted, white=pixels.white)
+    tiles = batch_tiles(block, row, feed.description, subtracted=subtracted, white=pixels.white)
+    return tiles, _views(block, row, feed.description, subtracted, pixels.white)
 
 
 def source_tiles(feed: Feed, index: int) -> list[Tile]:
@@ -119,6 +121,13 @@ def source_tiles(feed: Feed, index: int) -> list[Tile]:
         else:
             values[name] = column[0][own]
     return [_labelled_tile(image, boxes, labels, dataset.boxes.difficult[own], values, dataset.classes)]
+
+
+def _views(
+    arrays: Mapping[str, Array], row: int, feed: pb.Feed, subtracted: Array | float, white: float
+) -> list[Image]:
+    names = [spec.name for spec in feed.tensors if spec.role == pb.ROLE_IMAGE and spec.name in arrays]
+    return [_image((arrays[name][row] + subtracted) * (255 / white)) for name in names]
 
 
 def _image(planes: Array) -> Image:

@@ -40,14 +40,19 @@ def explain(feed: Feed, request: pb.ExplainRequest, configured_phase: str) -> st
     asked = feed.locate([key])[1]
     if (meant := dataset.names[int(asked.values[asked.offsets[row]])]) != name:
         lines.append(f"It stands in for {meant}, which does not decode.")
-    partners = block["plans.sources"][row, 1:].tolist() if "plans.sources" in block else []
     lines += ["Files:", *(f"  {file}" for file in dataset.files(own))]
-    lines += [f"  {dataset.place(each)}, as a partner" for each in partners if each >= 0]
+    lines += [f"  {dataset.place(each)}, as a partner" for each in partners_in(block, row)]
     lines += ["Draws:", *(f"  {line}" for line in trace.lines or _recorded(block, row))]
     lines += ["To draw it, add this to `augfeed preview` with the feeder's --config, or dataset and recipe:"]
     flags = _preview_flags(feed, meant, request, key) + ["--phase", "test"] * (configured_phase == "test")
     lines += ["  " + shlex.join(flags)]
     return "\n".join(map(printable, lines))
+
+
+def partners_in(block: dict[str, Array], row: int) -> list[int]:
+    """Those of a mosaic or mixup that show in the picture, each once."""
+    sources = block["plans.sources"][row, 1:].tolist() if "plans.sources" in block else []
+    return [each for each in dict.fromkeys(sources) if each >= 0]
 
 
 def _recorded(block: dict[str, Array], row: int) -> Iterator[str]:

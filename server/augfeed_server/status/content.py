@@ -79,7 +79,7 @@ def _problems(problems: Sequence[pb.Problem]) -> list[dict[str, Any]]:
 def describe_pictures(pictures: Pictures) -> dict[str, Any]:
     samples = [
         {"name": printable(name), "source": [*map(_tile, source)], "served": [*map(_tile, served)]}
-        for name, source, served in pictures.samples
+        for name, source, served, *_ in pictures.samples
     ]
     return {"caption": printable(pictures.caption), "samples": samples}
 

@@ -130,7 +130,7 @@ class _Painter:
         count = _SINGLES if has_one_tile(feed) else _PAIRS
         samples = [
             Drawn(name, [*map(_small, source)], [*map(_small, served)])
-            for name, source, served in itertools.islice(drawn_samples(feed, key), count)
+            for name, source, served, *_ in itertools.islice(drawn_samples(feed, key), count)
         ]
         return Pictures(caption, samples)
 
