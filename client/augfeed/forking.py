@@ -16,7 +16,10 @@ _owner: int | None = None  # the process that made the first Loader
 
 
 def require_unforked() -> None:
+    """Is called before gRPC is first used."""
     global _owner
+    # gRPC's preparations for a fork now and then hang the parent, and no child of ours needs them.
+    os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
     _owner = _owner or os.getpid()
     if _owner != os.getpid():
         raise FeedError(f"this process was forked after a Loader was made, which gRPC cannot bear: {ADVICE}")

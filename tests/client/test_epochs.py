@@ -218,3 +218,21 @@ def test_a_fork_works_or_explains_itself(feeder):
     before, inherited, opened, unrelated, parent, after = done.stdout.splitlines()
     assert (before, unrelated, parent, done.returncode) == ("2", "unrelated work", "2 2", 0)
     assert all("'spawn'" in line for line in (inherited, opened, after))
+
+
+FORKING_WHILE_RECEIVING = """
+import os, sys
+from augfeed import Loader
+
+for _ in Loader(sys.argv[1], feed="ssd", batch_size=1, transport="grpc"):
+    if not (pid := os.fork()):
+        os._exit(0)
+    os.waitpid(pid, 0)
+"""
+
+
+def test_a_fork_does_not_run_grpcs_handlers_which_can_hang(feeder, monkeypatch):
+    monkeypatch.delenv("GRPC_ENABLE_FORK_SUPPORT", raising=False)
+    command = [sys.executable, "-c", FORKING_WHILE_RECEIVING, feeder.address]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=90, check=True)
+    assert "fork() handlers" not in done.stderr  # which they say whenever they find gRPC busy
