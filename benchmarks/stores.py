@@ -24,7 +24,6 @@ from PIL import Image
 from augfeed import Loader
 from augfeed_server.datasets import Source, open_dataset
 from augfeed_server.demo import scenes
-from augfeed_server.system.resources import usable_cpus
 from benchmarks import report
 from benchmarks.short import sized
 from benchmarks.timing import in_turns
@@ -169,7 +168,8 @@ def main() -> None:
             samples = [(photo.read_bytes(), (labels / f"{photo.stem}.xml").read_bytes()) for photo in photos]
             table = serving_table(folder, samples, *sized((6144, 3), (40, 1)))
             source = "real photos" if arguments.voc else "generated scenes"
-            sections["stores"] = f"{len(samples)} {source}, repeated, on {usable_cpus()} cores.\n\n{table}"
+            setting = f"- Machine: {report.machine()}.\n- Data: {len(samples)} {source}, repeated."
+            sections["stores"] = f"{setting}\n\n{table}"
         if arguments.only != "serving":
             sections["members"] = indexing_table(folder, sized((10_000, 100_000), (400, 800)))
     print(*sections.values(), sep="\n\n")
