@@ -22,7 +22,7 @@ from benchmarks.short import IS_SHORT, sized
 from tests.harness import cpu_seconds
 
 Value = TypeVar("Value")
-_STILL_SECONDS, _STILL_CPU_SECONDS = 0.12, 0.015  # at rest, processes use no more than this in so long
+_STILL_SECONDS = 0.12
 _RESTLESS_SECONDS = sized(30, 0)  # after which a contender is taken to poll for ever
 
 
@@ -83,15 +83,16 @@ class Result:
 
 
 def add_turn_options(parser: argparse.ArgumentParser, *, rounds: int, seconds: float) -> None:
-    def positive(kind: Callable[[str], float], text: str) -> float:
-        if not (value := kind(text)) > 0:
-            raise argparse.ArgumentTypeError("must be above 0")
-        return value
-
-    parser.add_argument("--rounds", type=partial(positive, int), default=rounds)
+    parser.add_argument("--rounds", type=lambda text: _positive(int(text)), default=rounds)
     parser.add_argument(
-        "--seconds", type=partial(positive, float), default=seconds, help="timed in each turn"
+        "--seconds", type=lambda text: _positive(float(text)), default=seconds, help="timed in each turn"
     )
+
+
+def _positive(value: float) -> float:
+    if not value > 0:
+        raise argparse.ArgumentTypeError("must be above 0")
+    return value
 
 
 def in_turns(turns: Mapping[str, Callable[[], Value]], rounds: int) -> dict[str, list[Value]]:
@@ -104,13 +105,13 @@ def in_turns(turns: Mapping[str, Callable[[], Value]], rounds: int) -> dict[str,
     return results
 
 
-def await_rest(pids: Sequence[int]) -> None:
-    """Until these processes have filled their queues."""
+def await_rest(pids: Sequence[int], cores: float) -> None:
+    """Until these processes have filled their queues, and so use less than this part of a core."""
     deadline, used = time.monotonic() + _RESTLESS_SECONDS, sum(map(cpu_seconds, pids))
     while True:
         time.sleep(_STILL_SECONDS)
         before, used = used, sum(map(cpu_seconds, pids))
-        if used - before < _STILL_CPU_SECONDS or time.monotonic() > deadline:
+        if used - before < cores * _STILL_SECONDS or time.monotonic() > deadline:
             return
 
 
@@ -209,4 +210,4 @@ def _helper_seconds(stream: Stream) -> float:
 
 def _await_prefetch(stream: Stream) -> None:
     if stream.prefetched:
-        await_rest([os.getpid(), *stream.helpers])
+        await_rest([os.getpid(), *stream.helpers], 1 / 8)  # some peers poll

@@ -118,4 +118,4 @@ class Job:
         return [self.gil.seconds(pid) if self.gil else 0 for pid in pids]
 
     def _rest(self) -> None:
-        await_rest([self.trainer.pid, *self.feeder.pids()])
+        await_rest([self.trainer.pid, *self.feeder.pids()], 0.02)
