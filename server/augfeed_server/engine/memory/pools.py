@@ -68,10 +68,10 @@ class Pools:
 
     def lend(self) -> None:
         """Moves the border between the slots and the recent sources towards where it should be."""
-        if any(pool.feed.draws_recent and pool.launches and not pool.lanes for pool in self._pools.values()):
-            return  # the launches of a job that has left would have to decode their partners again
         if any(pool.is_overflowing != wants_recent(pool) for pool in self._pools.values()):
             self.resize()
+        if self._recent_bytes < self._recent.capacity and any(map(_has_last_launches, self._pools.values())):
+            return  # they would have to decode their partners again
         if self._recent_bytes or (self._slots.end < self._slots.total):
             end, leased = self._slots.end, functools.cache(_leased)
             for pool in move_border(
@@ -137,6 +137,11 @@ class Pools:
         for other in {slot.pool for slot in in_the_way}:
             self._on_shrinking(other)
         return True
+
+
+def _has_last_launches(pool: Pool) -> bool:
+    """Whether its jobs have left, while launches that draw recent partners are under way."""
+    return pool.feed.draws_recent and pool.launches > 0 and not pool.lanes
 
 
 def _is_at_rest(slot: Slot) -> bool:
