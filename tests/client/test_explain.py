@@ -14,7 +14,7 @@ from augfeed_server.commands.preview import preview_rows
 from augfeed_server.datasets import Source
 from augfeed_server.feeds.opening import FeedConfig, FeedOpener
 from augfeed_server.sources.cache import DecodedCache
-from tests.feeders import augfeed, feed, take, write_yaml
+from tests.feeders import SAMPLES, augfeed, feed, take, write_yaml
 
 STEPS = [
     {"resize": {"size": [100, 50]}},
@@ -72,6 +72,25 @@ def test_preview_draws_the_picture_that_the_job_got(connect, data, tmp_path, opt
     command = "preview", data / "voc", "--recipe", data / "ssd.yaml", "--plain", "-o", tmp_path / "one.png"
     assert CliRunner().invoke(app, [*map(str, command), *flags]).exit_code == 0
     np.testing.assert_array_equal(cv2.imread(str(command[-1])), batch["images"][2].transpose(1, 2, 0))
+
+
+def test_each_repeat_of_a_sample_in_a_mix_is_drawn_as_it_was_served(serve, connect, data, tmp_path):
+    mixed = feed(data / "ssd.yaml", data / "voc")
+    mixed["datasets"][0]["repeat"] = 3
+    config = write_yaml(tmp_path / "feeds.yaml", {"feeds": {"mixed": mixed}})
+    address, output = serve("--config", config).address, tmp_path / "one.png"
+    loader = connect("mixed", address, batch_size=3 * SAMPLES, dtype="uint8", channels="bgr")
+    batch, command = next(iter(loader)), ["preview", "--config", str(config), "--plain", "-o", str(output)]
+    rows = np.flatnonzero(batch["ids"] == batch["ids"][0]).tolist()
+    assert len(rows) == 3
+    for row in rows:
+        assert CliRunner().invoke(app, command + flags_of(loader.explain(batch, row))).exit_code == 0
+        np.testing.assert_array_equal(cv2.imread(str(output)), batch["images"][row].transpose(1, 2, 0))
+    command += "--sample", loader.sample_names[batch["ids"][0]]
+    assert "several times: give --position" in str(CliRunner().invoke(app, command).exception)
+    assert "is not at --position 999" in str(
+        CliRunner().invoke(app, [*command, "--position", "999"]).exception
+    )
 
 
 def test_a_named_sample_is_drawn_with_the_partners_that_it_shows(connect, data, tmp_path):

@@ -72,8 +72,9 @@ def test_a_live_feeder_fills_the_dashboard_and_raises_alerts(
 
     eventually(lambda: values('ALERTS{alertname="AugfeedSampleErrors",alertstate="firing",reason="decode"}'))
     eventually(lambda: values('ALERTS{alertname="AugfeedTrainerStarved",trainer="hungry"}'), 120)
+    assert not values('ALERTS{alertname="AugfeedFeedStuck"}')
     # A scrape that takes over a second fails. Until the next, that feeder is down and has no series.
-    eventually(lambda: not values('ALERTS{alertname=~"AugfeedFeedStuck|AugfeedDown"}'))
+    eventually(lambda: not values('ALERTS{alertname="AugfeedDown"}'))
     assert 0 < eventually(partial(values, autoscaler_query()))[0] < 1.1
     for query in dashboard_queries():
         bare = re.sub(r" or (on \(\) )?vector\(0\)$", "", query)  # which would hide a wrong name

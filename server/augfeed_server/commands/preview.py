@@ -51,8 +51,11 @@ def preview(
         int | None, option("--count", "By default, 12; for pairs and depth, 3.", min=1, max=64)
     ] = None,
     sample: Annotated[str | None, option("--sample", "Draw only the sample of this name.")] = None,
+    position: Annotated[
+        int | None, option("--position", "In the epoch, if a mix has that sample several times.", min=0)
+    ] = None,
     plain: Annotated[
-        bool, option("--plain", "Write only the first served picture, at its own size and without labels.")
+        bool, option("--plain", "Write one served picture, or a pair's two, unscaled and without labels.")
     ] = False,
     epoch: Annotated[int, option("--epoch", "Counted from 0.", min=0, max=2**31 - 1)] = 0,
     job: Annotated[str, option("--job", "A job's own choices, as loader.explain() prints them.")] = "{}",
@@ -61,6 +64,10 @@ def preview(
 ) -> None:
     """Draw samples as they are stored, and as a Loader with this seed gets them first."""
     check_picture_path(output)
+    if position is not None and sample is None:
+        raise SetupError("--position needs --sample")
+    if plain and count:
+        raise SetupError("--plain writes one sample, so it takes no --count")
     options.load_plugins(plugins)
     source = options.source(dataset, labels, split, format_name, include, dataset_options)
     make_private(state_dir := state_dir or default_state_dir())
@@ -84,10 +91,15 @@ def preview(
     request.at.epoch = epoch
     try:
         if plain:
-            picture = np.hstack(_samples(feed, seed, 1, request, sample)[0].views)
+            first, *others = _samples(feed, seed, 1 if sample is None else 2, request, sample, position)
+            if others:
+                raise SetupError(
+                    f"epoch {epoch} has the sample {quoted(first.name)} several times: give --position"
+                )
+            picture = np.hstack(first.views)
         else:
             count = count or (12 if has_one_tile(feed) else 3)
-            picture = contact_sheet(preview_rows(feed, seed, count, request, sample))
+            picture = contact_sheet(preview_rows(feed, seed, count, request, sample, position))
     except UnavailableError as error:
         raise SetupError(str(error)) from None
     save_picture(output, picture)
@@ -110,14 +122,18 @@ def _job(text: str) -> pb.ExplainRequest:
         raise SetupError(f"--job takes what loader.explain() prints: {error}") from None
 
 
-def _positions(feed: Feed, name: str, request: pb.ExplainRequest) -> list[int]:
+def _positions(feed: Feed, name: str, request: pb.ExplainRequest, only: int | None) -> list[int]:
     """A mix can have a sample several times in an epoch."""
     index = next((index for index, each in enumerate(feed.dataset.names) if each == name), None)
     if index is None:
         raise SetupError(f"there is no sample {quoted(name)}; the first is {quoted(feed.dataset.names[0])}")
     if not (positions := feed.positions_of(index, request.seed, request.at.epoch, shuffle=request.shuffle)):
         raise SetupError(f"epoch {request.at.epoch} leaves out the sample {quoted(name)}")
-    return positions
+    if only is not None and only not in positions:
+        raise SetupError(
+            f"the sample {quoted(name)} is not at --position {only}; it is first at {positions[0]}"
+        )
+    return positions if only is None else [only]
 
 
 def _drawn_from(feed: Feed, request: pb.ExplainRequest, position: int) -> Iterator[Drawn]:
@@ -127,14 +143,16 @@ def _drawn_from(feed: Feed, request: pb.ExplainRequest, position: int) -> Iterat
 
 
 def _samples(
-    feed: Feed, seed: int, count: int, job: pb.ExplainRequest | None, sample: str | None
+    feed: Feed, seed: int, count: int, job: pb.ExplainRequest | None, sample: str | None, position: int | None
 ) -> list[Drawn]:
     """A small dataset goes on into further epochs."""
     request = pb.ExplainRequest(seed=seed, shuffle=feed.description.shuffle)
     request.MergeFrom(job or pb.ExplainRequest())
     if sample is None:
         return list(itertools.islice(_drawn_from(feed, request, 0), count))
-    return [next(_drawn_from(feed, request, at)) for at in _positions(feed, sample, request)[:count]]
+    return [
+        next(_drawn_from(feed, request, at)) for at in _positions(feed, sample, request, position)[:count]
+    ]
 
 
 def _named(tiles: Sequence[Tile], name: str) -> Tile:
@@ -142,12 +160,17 @@ def _named(tiles: Sequence[Tile], name: str) -> Tile:
 
 
 def preview_rows(
-    feed: Feed, seed: int, count: int, job: pb.ExplainRequest | None = None, sample: str | None = None
+    feed: Feed,
+    seed: int,
+    count: int,
+    job: pb.ExplainRequest | None = None,
+    sample: str | None = None,
+    position: int | None = None,
 ) -> list[tuple[str, list[Tile]]]:
     """Rows of sources, each above what became of it. A named sample also has its partners below."""
-    samples = _samples(feed, seed, count, job, sample)
+    samples = _samples(feed, seed, count, job, sample, position)
     rows, is_single = [], has_one_tile(feed)
-    width = _SAMPLES_IN_A_ROW if is_single else 1
+    width = _SAMPLES_IN_A_ROW if is_single and sample is None else 1
     for first in range(0, len(samples), width):
         row = samples[first : first + width]
         if is_single:
@@ -155,7 +178,7 @@ def preview_rows(
         else:
             rows.append((f"Source: {row[0].name[-150:]}", row[0].source))
         rows.append((f"Augmented, seed {seed}", [tile for each in row for tile in each.served]))
-        if sample is not None and (partners := [index for each in row for index in each.partners]):
+        if sample is not None and (partners := row[0].partners):
             names = feed.dataset.names
             rows.append(("Partners", [_named(source_tiles(feed, index), names[index]) for index in partners]))
     return rows

@@ -38,8 +38,8 @@ def explain(feed: Feed, request: pb.ExplainRequest, configured_phase: str) -> st
     name, at = dataset.names[own], request.at
     lines = [f"{name}: position {at.position} of epoch {at.epoch}, with seed {request.seed}"]
     asked = feed.locate([key])[1]
-    if (meant := dataset.names[int(asked.values[asked.offsets[row]])]) != name:
-        lines.append(f"It stands in for {meant}, which does not decode.")
+    if (meant := int(asked.values[asked.offsets[row]])) != own:
+        lines.append(f"It stands in for {dataset.names[meant]}, which does not decode.")
     lines += ["Files:", *(f"  {file}" for file in dataset.files(own))]
     lines += [f"  {dataset.place(each)}, as a partner" for each in partners_in(block, row)]
     lines += ["Draws:", *(f"  {line}" for line in trace.lines or _recorded(block, row))]
@@ -50,7 +50,7 @@ def explain(feed: Feed, request: pb.ExplainRequest, configured_phase: str) -> st
 
 
 def partners_in(block: dict[str, Array], row: int) -> list[int]:
-    """Those of a mosaic or mixup that show in the picture, each once."""
+    """The other sources that show in the picture, each once."""
     sources = block["plans.sources"][row, 1:].tolist() if "plans.sources" in block else []
     return [each for each in dict.fromkeys(sources) if each >= 0]
 
@@ -63,8 +63,11 @@ def _recorded(block: dict[str, Array], row: int) -> Iterator[str]:
             yield f"{name.removeprefix('plans.')}: {' '.join(text.split())}"
 
 
-def _preview_flags(feed: Feed, name: str, request: pb.ExplainRequest, key: BlockKey) -> list[str]:
-    flags = ["--sample", name, "--epoch", str(request.at.epoch), "--seed", str(request.seed)]
+def _preview_flags(feed: Feed, sample: int, request: pb.ExplainRequest, key: BlockKey) -> list[str]:
+    flags = ["--sample", feed.dataset.names[sample], "--epoch", str(request.at.epoch)]
+    if len(feed.positions_of(sample, request.seed, request.at.epoch, shuffle=request.shuffle)) > 1:
+        flags += ["--position", str(request.at.position)]
+    flags += ["--seed", str(request.seed)]
     flags += ["--feed", feed.name, "--fingerprint", feed.description.fingerprint]
     job = pb.ExplainRequest(choices=request.choices if request.choices.ByteSize() else None)
     if request.shuffle != feed.description.shuffle:
