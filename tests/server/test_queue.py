@@ -187,3 +187,24 @@ def test_a_second_message_is_sent_before_the_ack_and_each_ack_frees_its_own():
     assert most_under_way == 2
     assert len(rows) > 2 * lane.pool.size  # so slots were reused meanwhile
     assert rows == list(range(len(rows)))
+
+
+def test_an_ack_may_pass_the_batches_of_other_lanes_but_none_of_its_own():
+    memory = np.zeros(HEADER_BYTES + 10_000, np.uint8)
+    queue = PrefetchQueue(
+        Arena(memory, pb.SharedMemory()), Staffing(1, 1, lambda _: 1, lambda _: 1), 3000, 64, RecentSources()
+    )
+    feed = Numbers(1, 1, 192, is_cached=True)
+    lane = queue.admit(pb.Open(batch_size=1, window=2, buckets=[50]), feed, shared=False)
+    with pytest.raises(ValueError, match="never sent"):
+        queue.acknowledge(lane, pb.Ack(batches=51))
+    queue.acknowledge(lane, pb.Ack(batches=50))
+    fill(queue, memory, queue.take())
+    assert [span.key.number for piece in queue.lease(lane) for span, *_ in piece] == [50]
+
+    # This rank meets only bucket 0, so nothing but a limit ends the search for its lane's next rows.
+    feed.description.samples = 251
+    idle = queue.admit(pb.Open(batch_size=1, world_size=251, buckets=[1]), feed, shared=False)
+    queue.acknowledge(idle, pb.Ack(batches=10_000))
+    with pytest.raises(ValueError, match="never sent"):
+        queue.acknowledge(idle, pb.Ack(batches=2**63))

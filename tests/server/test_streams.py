@@ -1,10 +1,14 @@
 """A sample is a function of its place, and its labels fit its pixels."""
 
+import time
+
 import cv2
 import numpy as np
 import pytest
 
+from augfeed.stream.lane import LaneConnection
 from augfeed_augment.dispnet import apply_coefficients
+from augfeed_protos.v1 import feeder_pb2 as pb
 from augfeed_server.demo import scenes
 from tests.feeders import SMALL_CROP, digests, epochs, feed, take, write_yaml
 
@@ -31,6 +35,20 @@ def test_bytes_depend_on_no_setting_of_the_feeder_or_the_job(serve, data, device
             {"batch_size": 11, "transport": "grpc", "connections": 3},
         ):
             assert epochs(four.address, feed=name, **options) == expected
+
+
+def test_a_stream_may_acknowledge_many_batches_of_the_others_at_once(feeder, monkeypatch):
+    """A late thread sends only the newest totals. Here they pass all that its lane had looked ahead to."""
+    expected, requests = epochs(feeder.address, feed="ssd", batch_size=1), LaneConnection._requests
+
+    def late_requests(lane):
+        is_late = pb.StreamRequest.FromString(lane._job).open.lane == 3
+        for request in requests(lane):
+            yield request
+            time.sleep(0.2 * is_late)
+
+    monkeypatch.setattr(LaneConnection, "_requests", late_requests)
+    assert epochs(feeder.address, feed="ssd", batch_size=1, transport="grpc", connections=4) == expected
 
 
 @pytest.mark.parametrize("name", ["ssd", "stereo", "flow"])

@@ -18,6 +18,7 @@ from augfeed_server.engine.schedule import Schedule, Span
 from augfeed_server.feeds.blocks import BlockKey
 
 _MOST_READ_AHEAD = 512  # spans
+_MOST_SKIPPED = 1 << 16  # spans for one Ack; a lane may never have a span of its own
 # The look-ahead grows slowly, so that short jobs waste little.
 _BATCHES_PER_EXTRA_PREFETCH = 10
 # A replica renders its next run while others serve theirs, so it looks this many runs ahead.
@@ -212,6 +213,7 @@ class Lane:
 
     def acknowledge(self, ack: pb.Ack) -> int:
         """Returns the samples consumed since the last one."""
+        self._skip_to(ack.batches)
         copied, most_copied = ack.pieces - self.pieces, len(self._messages) if self.shared else 0
         if not (self.consumed <= ack.batches <= self._first_unsent() and 0 <= copied <= most_copied):
             raise ValueError("an Ack counts what was never sent, or less than the one before")
@@ -233,6 +235,15 @@ class Lane:
         unsent = itertools.islice(self.wanted, self.leased, None)
         missing = next((span for span in unsent if span.key not in self.pool.ready), self._upcoming)
         return min(self.capacity, missing.step.number - self.consumed)
+
+    def _skip_to(self, batch: int) -> None:
+        """Drops other lanes' spans before it, which may take the trainer past this lane's look-ahead."""
+        for _ in range(_MOST_SKIPPED):
+            if (span := self._upcoming).step.number >= batch or self._carries(span.key.number):
+                return
+            (self._read or self._unread).popleft()
+            if not self._unread:
+                self._unread.append(next(self._spans))
 
     def _spans_before(self, batch: int) -> int:
         return bisect.bisect_left(self.wanted, batch, key=_BATCH)
