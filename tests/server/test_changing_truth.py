@@ -215,13 +215,18 @@ def test_large_truth_is_compared_while_the_job_runs(start, job, tmp_path, caplog
     other = start(paths[2], program=LARGE, env=(storage := SlowOpen(tmp_path)).env)
     storage.set(hang=".flo")  # or these few files might be read before the job has started
     running = job(first, same, other)
+
+    def run_until(condition):
+        def has_come():
+            assert truth_in(running) == {OLD}
+            return condition()
+
+        eventually(has_come)
+
+    run_until(lambda: sent(same))
+    assert "has other truth" not in caplog.text
     storage.set()
-
-    def has_settled():
-        assert truth_in(running) == {OLD}
-        return sent(same) and f"{other.address} has other truth" in caplog.text
-
-    eventually(has_settled)
+    run_until(lambda: f"{other.address} has other truth" in caplog.text)
     first.kill()
     assert truth_of_epoch(running, 10_000) == {OLD}
     assert not sent(other)

@@ -23,7 +23,7 @@ def build(name: str) -> Path:
 
 
 class SlowOpen:
-    """Stands in for network storage: a process started with `env` opens .jpg files as `set` last said."""
+    """Stands in for network storage: a process started with `env` opens files as `set` last said."""
 
     def __init__(self, folder: Path) -> None:
         self._control = folder / "slow-open"
@@ -31,7 +31,7 @@ class SlowOpen:
         self.set()
 
     def set(self, delay_ms: int = 0, hang: str = "") -> None:
-        """Each open takes `delay_ms`. Those whose path has `hang` in it wait until it is set otherwise."""
+        """Opening a .jpg takes `delay_ms`. Any path with `hang` in it waits until that is set otherwise."""
         draft = self._control.with_suffix(".new")
         draft.write_text(f"{delay_ms} {hang}")
         draft.replace(self._control)  # at once, since an empty file would free the hung opens

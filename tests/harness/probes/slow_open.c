@@ -1,4 +1,4 @@
-// Makes opening a .jpg file slow, or never return, as network storage does. See __init__.py.
+// Makes opening a .jpg file slow, or opening any file hang, as network storage does. See __init__.py.
 #define _GNU_SOURCE
 #include <fcntl.h>
 #include <stdarg.h>
@@ -21,9 +21,9 @@ static int delay_ms(const char *path, int *hangs) {
 }
 
 static int slow_open(int folder, const char *path, int flags, int mode) {
-  if (getenv("SLOW_OPEN") && strstr(path, ".jpg")) {
-    int hangs;
-    usleep(1000 * delay_ms(path, &hangs));
+  if (getenv("SLOW_OPEN")) {
+    int hangs, ms = delay_ms(path, &hangs);
+    if (strstr(path, ".jpg")) usleep(1000 * ms);
     for (; hangs; delay_ms(path, &hangs)) usleep(200000);
   }
   return syscall(SYS_openat, folder, path, flags, mode);
