@@ -69,7 +69,8 @@ class Stream:
         account = trainers.join(feed.name, lane.request.trainer, lane.request.rank, probe)
         self._metrics.failed.labels(feed.name).set(0)
         level = logging.DEBUG if lane.request.lane else logging.INFO
-        log.log(level, "feed %s: %r joined, rank %d", feed.name, lane.request.trainer, lane.request.rank)
+        title = f"{feed.name} ({choices})" if (choices := self._sender.choices) else feed.name
+        log.log(level, "feed %s: %r joined, rank %d", title, lane.request.trainer, lane.request.rank)
         try:
             threading.Thread(
                 target=self._read_acks, args=(requests, account), name="acks", daemon=True
@@ -88,7 +89,7 @@ class Stream:
             self._queue.dismiss(lane)
             trainers.leave(account, probe)
             self._sender.feed = None
-            log.log(level, "feed %s: %r left, rank %d", feed.name, lane.request.trainer, lane.request.rank)
+            log.log(level, "feed %s: %r left, rank %d", title, lane.request.trainer, lane.request.rank)
 
     def _send(self, pieces: list[list[Lease]]) -> Iterator[bytes]:
         lane, layout, size = self._lane, self._lane.pool.feed.layout, 0

@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -103,6 +104,14 @@ def test_json_logs_hold_one_object_a_line(serve_ssd, connect):
     entries = [json.loads(line) for line in feeder.log.splitlines()]
     assert all(entry.keys() == {"time", "level", "logger", "message"} for entry in entries)
     assert any("second line' joined" in entry["message"] for entry in entries)
+
+
+def test_the_log_tells_a_job_with_its_own_choices_from_a_plain_one(feeder, connect):
+    connect(trainer="plain").close()
+    connect(trainer="scoring", phase="test").close()
+    eventually(lambda: """(phase="test"): 'scoring' left""" in feeder.log)
+    assert """(phase="test"): 'scoring' joined""" in feeder.log
+    assert re.search(r"feed [^ ]+: 'plain' joined", feeder.log)
 
 
 def test_a_failure_to_start_is_json_too():
