@@ -217,6 +217,18 @@ def test_jobs_that_come_and_go_resume_and_share_get_the_same_bytes(serve_recent,
     eventually(lambda: not own.metric(LENT))
 
 
+def test_a_second_seed_takes_room_for_its_sources_from_its_own_feeds_blocks(serve_recent, cached):
+    own = serve_recent("--cache", 0, "--queue-memory", "20M", "--workers", 2)
+    with Loader(cached.address, subset="3:11", seed=1) as loader:
+        wanted = digests(take(loader, 20))
+    with Loader(own.address, subset="3:11") as first:
+        take(first, 300)  # which fills all the slots
+        lent = own.metric(LENT)
+        with Loader(own.address, subset="3:11", seed=1, timeout=20) as second:
+            assert digests(take(second, 20)) == wanted
+            assert own.metric(LENT) > 1.5 * lent
+
+
 @pytest.mark.parametrize(("devices", "decoding"), [("cuda", []), ("cuda:0,cuda:1", ["--cpu-decoding"])])
 def test_gpus_keep_the_window_too(serve_recent, cuda_on_cpu, devices, decoding):
     plain, own = (

@@ -74,10 +74,8 @@ class PrefetchQueue:
             self._make_room(lane)
             self._lanes.append(lane)
             pool.lanes.append(lane)
-            self._pools.resize()
-            self._pools.lend()
             self._reads.add(lane)
-            self._reading.notify()
+            self._share_out()
             self._advance(lane)
             return lane
 
@@ -228,6 +226,12 @@ class PrefetchQueue:
                 )
             self._remove(further[-1])
 
+    def _share_out(self) -> None:
+        """After a lane has come or gone. It may advance any lane, so all lists must agree by then."""
+        self._pools.resize()
+        self._pools.lend()
+        self._reading.notify()
+
     def _advance(self, lane: Lane) -> None:
         if lane.ended:
             return
@@ -253,12 +257,10 @@ class PrefetchQueue:
             lane.end()
             self._lanes.remove(lane)
             lane.pool.lanes.remove(lane)
-            self._pools.resize()
-            self._pools.lend()
             self._reads.remove(lane)
+            self._share_out()
             if lane.pool.feed.draws_recent:  # no worker may ever come for the files that it asked for
                 lane.pool.feed.loader.sharing_reader.clear()
-            self._reading.notify()
             lane.changed.notify()
             self._work.notify()
 
