@@ -17,8 +17,7 @@ from augfeed_server.commands.recipe import recipe
 from augfeed_server.commands.reload import reload
 from augfeed_server.commands.serve import serve
 from augfeed_server.commands.top import top
-from augfeed_server.datasets import DatasetError
-from augfeed_server.system.errors import SetupError
+from augfeed_server.system.errors import OneLineError
 from augfeed_server.system.logs import exit_with, log_to_stderr
 
 app = typer.Typer(
@@ -38,5 +37,5 @@ def main() -> None:
     log_to_stderr()
     try:
         app(prog_name="augfeed")
-    except (SetupError, DatasetError, RecipeError, PluginError, DeviceError, FeedError, OSError) as error:
+    except (OneLineError, RecipeError, PluginError, DeviceError, FeedError, OSError) as error:
         exit_with(error)

@@ -30,7 +30,7 @@ from augfeed_server.engine.memory.gpu_arenas import GpuArenas
 from augfeed_server.engine.queue import PrefetchQueue
 from augfeed_server.engine.readiness import watching_storage
 from augfeed_server.engine.staffing import staffing
-from augfeed_server.engine.workers import Workers
+from augfeed_server.engine.workers import WorkerError, Workers
 from augfeed_server.feeds.opening import FeedConfig, FeedOpener
 from augfeed_server.monitoring.health import Health
 from augfeed_server.monitoring.metrics import Metrics
@@ -169,15 +169,15 @@ def _run(configs: Configs, settings: Settings) -> Iterator[Running]:
         reload = functools.partial(hosting.reload, read_configs)
         failure = Future[None]()
 
-        def give_up(error: GpuLostError) -> None:
+        def give_up(error: GpuLostError | WorkerError) -> None:
             health.become("failed")
             gate.service, gate.absence = None, str(error)
             queue.drain()
-            with contextlib.suppress(InvalidStateError):  # another GPU was lost first
+            with contextlib.suppress(InvalidStateError):  # another failure came first
                 failure.set_exception(error)
 
         stack.enter_context(watching_gpus(gpus, give_up))
-        stack.enter_context(Workers(queue, devices, gpu_arenas, metrics))
+        stack.enter_context(Workers(queue, devices, gpu_arenas, metrics, give_up))
         try:
             service = FeederService(hosting.registry, reload, queue, arena, gpu_arenas, metrics)
             gate.service = service.handler()

@@ -9,7 +9,7 @@ import logging
 import sys
 import threading
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future
 from typing import Self
 
@@ -27,12 +27,17 @@ from augfeed_server.feeds.rendering import render
 from augfeed_server.monitoring.metrics import Metrics
 from augfeed_server.sources.device import Device
 from augfeed_server.sources.fetch import Fetched
+from augfeed_server.system.errors import OneLineError
 from augfeed_server.system.threads import DaemonPool, join_within
 
 log = logging.getLogger(__name__)
 
 _MOST_PLUGIN_SECONDS = 1  # that a block is charged with
 _STOP_SECONDS = 5
+
+
+class WorkerError(OneLineError):
+    """A fault outside any sample, after which the queue may never fill again."""
 
 
 class Workers:
@@ -43,12 +48,20 @@ class Workers:
     """
 
     def __init__(
-        self, queue: PrefetchQueue, devices: Sequence[Device], gpu_arenas: GpuArenas, metrics: Metrics
+        self,
+        queue: PrefetchQueue,
+        devices: Sequence[Device],
+        gpu_arenas: GpuArenas,
+        metrics: Metrics,
+        give_up: Callable[[WorkerError], None],
     ) -> None:
+        self._give_up = give_up
         self._queue, self._gpu_arenas, self._metrics = queue, gpu_arenas, metrics
-        self._threads = [threading.Thread(target=self._read_ahead, name="read-ahead", daemon=True)]
+        self._threads = [
+            threading.Thread(target=self._run, args=(self._read_ahead,), name="read-ahead", daemon=True)
+        ]
         self._threads += [
-            threading.Thread(target=self._work, args=(device,), name="worker", daemon=True)
+            threading.Thread(target=self._run, args=(self._work, device), name="worker", daemon=True)
             for device in devices
             for _ in range(STREAMS if device.gpu else 1)
         ]
@@ -66,6 +79,14 @@ class Workers:
         join_within(self._threads, _STOP_SECONDS)
         self._detached.close(_STOP_SECONDS)
 
+    def _run(self, function: Callable[..., None], *arguments: object) -> None:
+        """Stops the feeder if it raises. Without its threads it would look ready, and serve nothing."""
+        try:
+            function(*arguments)
+        except Exception as error:
+            log.exception("a worker has failed")
+            self._give_up(WorkerError(f"a worker has failed, so the feeder stops: {error!r}"))
+
     def _read_ahead(self) -> None:
         while chosen := self._queue.await_reads():
             try:
@@ -80,7 +101,7 @@ class Workers:
         sizes = dict(zip(keys, reader.added_bytes([needed[key] for key in keys]), strict=True))
         if reads := self._queue.start_reads(lane, sizes):
             ids = np.array([*dict.fromkeys(itertools.chain.from_iterable(map(needed.__getitem__, reads)))])
-            finish = functools.partial(self._finish_reads, lane.pool, reads, needed)
+            finish = functools.partial(self._run, self._finish_reads, lane.pool, reads, needed)
             reader.fetch(ids.astype(np.int64)).add_done_callback(finish)
 
     def _finish_reads(
@@ -97,7 +118,7 @@ class Workers:
     def _work(self, device: Device) -> None:
         while work := self._queue.take():
             if work.is_detached:
-                self._detached.start(self._fill, work, device)
+                self._detached.start(self._run, self._fill, work, device)
             else:
                 self._fill(work, device)
             del work  # an idle worker must not keep a feed alive that has gone

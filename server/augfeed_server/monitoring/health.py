@@ -12,7 +12,7 @@ STATES = ("opening", "serving", "unreadable", "stopping", "failed")
 
 
 class Health:
-    """Goes from "opening" to "serving" to "stopping", or to "failed" with a GPU.
+    """Goes from "opening" to "serving" to "stopping", or to "failed" with a GPU or a worker.
 
     While storage is down, it is "unreadable".
     """

@@ -15,7 +15,7 @@ _STATES = {
     "opening": "The feeder is starting: it opens its feeds, and loads its kernels.",
     "unreadable": "The feeder cannot read its files: check the storage.",
     "stopping": "The feeder is stopping.",
-    "failed": "The feeder's GPU has failed, so it is stopping.",
+    "failed": "The feeder's GPU or a worker has failed, so it is stopping: read its log.",
 }
 _STAGE_NAMES = {"read": "reading files", "decode": "decoding", "plan": "planning", "render": "rendering"}
 _TRANSPORT_LIMITS = {

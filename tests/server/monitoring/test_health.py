@@ -13,7 +13,7 @@ from grpc_reflection.v1alpha import reflection_pb2, reflection_pb2_grpc
 from augfeed_protos import token_files
 from augfeed_protos.v1 import feeder_pb2 as pb
 from augfeed_protos.v1.feeder_pb2_grpc import FeederStub
-from tests.feeders import augfeed
+from tests.feeders import augfeed, digests, take
 from tests.harness import AUGFEED, eventually, free_address
 from tests.server.monitoring.helpers import HOSTILE, TOKEN, get
 
@@ -112,6 +112,27 @@ def test_the_log_tells_a_job_with_its_own_choices_from_a_plain_one(feeder, conne
     eventually(lambda: """(phase="test"): 'scoring' left""" in feeder.log)
     assert """(phase="test"): 'scoring' joined""" in feeder.log
     assert re.search(r"feed [^ ]+: 'plain' joined", feeder.log)
+
+
+@pytest.mark.parametrize("method", ["take", "finish", "await_reads", "finish_reads"])
+def test_a_feeder_whose_worker_fails_exits_and_the_job_goes_on(
+    serve_ssd, connect, feeder, every_replica_heard, method
+):
+    script = f"""
+from augfeed_server.__main__ import main
+from augfeed_server.engine.queue import PrefetchQueue
+sound = PrefetchQueue.{method}
+def broken(*arguments):
+    sound(*arguments)
+    raise KeyError("a fault of ours")
+PrefetchQueue.{method} = broken
+main()
+"""
+    own = serve_ssd("--cache", 0, program=[sys.executable, "-c", script])
+    expected = digests(take(connect(), 12))
+    assert digests(take(connect(address=[own.address, feeder.address]), 12)) == expected
+    assert own.process.wait(60) == 1
+    assert "error: a worker has failed, so the feeder stops: KeyError('a fault of ours')" in own.log
 
 
 def test_a_failure_to_start_is_json_too():
