@@ -7,7 +7,7 @@ unexport PYTHONDONTWRITEBYTECODE
 test: export OPENBLAS_NUM_THREADS := 1
 test-%: export OPENBLAS_NUM_THREADS := 1
 
-.PHONY: demo kernels test test-slow test-old-cpus test-torch test-torch-cuda test-tables test-benchmarks test-rfdetr test-ultralytics soak test-cuda test-toolkit test-gpu lint bench protos test-s3 test-ops test-image
+.PHONY: demo kernels test test-slow test-old-cpus test-torch test-torch-cuda test-tables test-benchmarks test-rfdetr test-ultralytics soak races test-cuda test-toolkit test-gpu lint bench protos test-s3 test-ops test-image
 
 demo: .venv/.base
 	$(BIN)/augfeed demo
@@ -64,6 +64,10 @@ test-rfdetr: .venv-rfdetr/.ready
 # 32 clients and 100 kills. SOAK="--clients 6 --kills 14" is a short form.
 soak: .venv/.base
 	$(BIN)/python -m benchmarks.soak $(SOAK)
+
+# 240 jobs, in three minutes. RACES="--rounds 5" is a short form.
+races: .venv/.base
+	$(BIN)/python -m benchmarks.races $(RACES)
 
 # The tests that need CUDA, under the real CuPy but with no GPU. CUDA=cuda13 for that toolkit.
 test-cuda: .venv-$(CUDA)/.on-cpu

@@ -118,7 +118,7 @@ def main() -> None:
     for name, default in (("--rounds", 40), ("--seed", 0), ("--device", "cpu")):
         parser.add_argument(name, type=type(default), default=default)
     arguments = parser.parse_args()
-    rng, faults = random.Random(arguments.seed), list[str]()
+    rng = random.Random(arguments.seed)
     logging.getLogger("augfeed").setLevel(logging.ERROR)
     with tempfile.TemporaryDirectory() as folder:
         config = write_feeds(Path(folder), for_gpus=True)
@@ -134,10 +134,10 @@ def main() -> None:
                         for _ in range(_FEEDERS)
                     ]
                     for _ in range(min(_ROUNDS_A_START, arguments.rounds - first)):
-                        faults += run_round(feeders, undisturbed, rng)
-                    faults += [feeder.log for feeder in feeders if complaints(feeder)]
-    print(*faults, f"{arguments.rounds * _JOBS} jobs, {len(faults)} faults", sep="\n")
-    sys.exit(bool(faults))
+                        faults = run_round(feeders, undisturbed, rng)
+                        if faults := faults + [feeder.log for feeder in feeders if complaints(feeder)]:
+                            sys.exit("\n".join(faults))
+    print(f"{arguments.rounds * _JOBS} jobs got the batches of an undisturbed feeder")
 
 
 if __name__ == "__main__":
