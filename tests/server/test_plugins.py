@@ -66,6 +66,24 @@ def test_the_same_bytes_for_any_workers_cache_and_transport(plugged, serve, argu
     assert epochs(other.address, feed="own", batch_size=1, transport="grpc") == expected
 
 
+@pytest.mark.parametrize("refused", ["launch", "watchdog"])
+def test_a_feeder_at_its_limit_of_threads_serves_the_same_bytes(plugged, serve, arguments, refused):
+    script = f"""
+import threading
+from augfeed_server.__main__ import main
+start = threading.Thread.start
+def limited(thread):
+    if thread.name == "{refused}":
+        raise RuntimeError("can't start new thread")
+    start(thread)
+threading.Thread.start = limited
+main()
+"""
+    own = serve(*arguments, "--cache", 0, program=[sys.executable, "-c", script])
+    assert epochs(own.address, feed="own", batch_size=1) == epochs(plugged.address, feed="own", batch_size=1)
+    assert "Traceback" not in own.log
+
+
 def test_sizes_that_a_pixel_step_changed_are_padded(plugged, connect):
     (batch,) = take(connect("own", plugged.address, batch_size=16), 1)
     assert set(batch["out_sizes"][:, 1].tolist()) == {48, 35, 22}

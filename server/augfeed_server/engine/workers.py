@@ -118,7 +118,10 @@ class Workers:
     def _work(self, device: Device) -> None:
         while work := self._queue.take():
             if work.is_detached:
-                self._detached.start(self._run, self._fill, work, device)
+                try:
+                    self._detached.start(self._run, self._fill, work, device)
+                except RuntimeError:  # a container's limit on threads
+                    self._fill(work, device)
             else:
                 self._fill(work, device)
             del work  # an idle worker must not keep a feed alive that has gone

@@ -1,5 +1,6 @@
 """Reads a feed's files on threads of its own, as many at once as its storage needs."""
 
+import contextlib
 import logging
 import math
 import threading
@@ -179,8 +180,9 @@ class Fetcher:
 
     def _keep_watch(self) -> None:
         if not self._is_watched:
-            threading.Thread(target=self._watch, name="watchdog", daemon=True).start()
-            self._is_watched = True
+            with contextlib.suppress(RuntimeError):  # at a limit on threads, the next read tries again
+                threading.Thread(target=self._watch, name="watchdog", daemon=True).start()
+                self._is_watched = True
 
     def _watch(self) -> None:
         while True:

@@ -28,7 +28,7 @@ class DaemonPool:
         self._changed = threading.Condition(threading.Lock())
 
     def start(self, function: Callable[..., object], *arguments: object) -> None:
-        """Calls a function that raises nothing."""
+        """Calls a function that raises nothing. Raises RuntimeError instead if there can be no thread."""
         with self._changed:
             self._calls.append(functools.partial(function, *arguments))
             if len(self._calls) > self._idle and len(self._threads) < self.size:
@@ -38,6 +38,7 @@ class DaemonPool:
                     self._threads.add(thread)
                 except RuntimeError:  # a container's limit on threads: those that there are will do
                     if not self._threads:
+                        self._calls.pop()
                         raise
             self._changed.notify()
 
