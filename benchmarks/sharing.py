@@ -1,4 +1,4 @@
-"""What more jobs cost a feeder, and what a frozen job costs the others.
+"""What more jobs cost a feeder, and what a frozen job costs the others. Rewrites docs/performance.md.
 
 python -m benchmarks.sharing [--voc IMAGES LABELS]
 """
@@ -14,6 +14,7 @@ from functools import partial
 from pathlib import Path
 
 from augfeed import Loader
+from benchmarks import report
 from benchmarks.short import require, sized
 from benchmarks.timing import in_turns
 from benchmarks.workload import detection_workload
@@ -23,8 +24,13 @@ from tests.harness.jobs import JobProcess
 _BATCH_SIZE, _BATCHES, _ROUNDS = sized((32, 100, 3), (2, 3, 1))
 _JOBS, _SECONDS = sized((8, 3), (2, 0.3))
 _STEP = 0.08  # seconds of make-believe training, which eight jobs on two cores can keep up with
-_CASES = {"1 job": (1, 0.0), "8 jobs": (_JOBS, 0.0), "8 jobs, 1 s apart": (_JOBS, 1.0)}
-_FEEDERS = {"from JPEG": ("0", "1G"), "cached": ("1G", "1G"), "cached, short queue": ("1G", "128M")}
+_CASES = {"1 job": (1, 0.0), "8 jobs": (_JOBS, 0.0), "8 jobs that start 1 s apart": (_JOBS, 1.0)}
+_ROOMY = "Cached, 1 GiB queue"
+_FEEDERS = {
+    "From JPEG, 1 GiB queue": ("0", "1G"),
+    _ROOMY: ("1G", "1G"),
+    "Cached, 128 MiB queue": ("1G", "128M"),
+}
 
 
 def start_jobs(stack: contextlib.ExitStack, address: str, count: int, **options: object) -> list[JobProcess]:
@@ -78,6 +84,29 @@ def rate_beside_a_frozen_job(feeder: FeederProcess) -> float:
     return statistics.median(ratios)
 
 
+def measure(listing: Path) -> str:
+    rows = []
+    for name, (cache, queue) in _FEEDERS.items():
+        with FeederProcess(
+            listing, "--recipe", "ssd300", "--cache", cache, "--queue-memory", queue
+        ) as feeder:
+            with Loader(feeder.address) as loader:  # touches the queue's pages, and fills the cache
+                for _ in loader:
+                    pass
+            alone, *shared = in_turns(
+                {case: partial(cost, feeder, *jobs) for case, jobs in _CASES.items()}, _ROUNDS
+            ).values()
+            ratios = [
+                statistics.median(a[0] / b[0] for a, b in zip(own, alone, strict=True)) for own in shared
+            ]
+            renders = statistics.median(each[1] for each in shared[-1])
+            rows.append((name, *(f"{ratio:.2f}x" for ratio in ratios), f"{renders:.2f}"))
+            if name == _ROOMY:
+                kept = rate_beside_a_frozen_job(feeder)
+    table = report.table(("Feeder", *list(_CASES)[1:], "Renders a sample, 1 s apart"), rows)
+    return f"{table}\n\nBeside a job that is frozen, two others keep {kept:.0%} of their rate."
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
@@ -85,28 +114,12 @@ def main() -> None:
     )
     voc = parser.parse_args().voc
     with tempfile.TemporaryDirectory() as folder:
-        dataset = [detection_workload(Path(folder, "photos"), voc).listing]
-        for source, (cache, queue) in _FEEDERS.items():
-            with FeederProcess(
-                *dataset, "--recipe", "ssd300", "--cache", cache, "--queue-memory", queue
-            ) as feeder:
-                with Loader(feeder.address) as loader:  # touches the queue's pages, and fills the cache
-                    for _ in loader:
-                        pass
-                costs = in_turns(
-                    {name: partial(cost, feeder, *case) for name, case in _CASES.items()}, _ROUNDS
-                )
-                for name, own in costs.items():
-                    ratio = statistics.median(a[0] / b[0] for a, b in zip(own, costs["1 job"], strict=True))
-                    renders = statistics.median(each[1] for each in own)
-                    print(
-                        f"{source}, {name}: {ratio:.2f} times the CPU of one; {renders:.2f} renders a sample",
-                        flush=True,
-                    )
-                if source == "cached":
-                    print(
-                        f"beside a frozen job: {rate_beside_a_frozen_job(feeder):.0%} of the rate", flush=True
-                    )
+        photos = detection_workload(Path(folder, "photos"), voc)
+        figures = measure(photos.listing)
+    print(figures)
+    report.rewrite(
+        report.PAGE, {"sharing": f"- Machine: {report.machine()}.\n- Data: {photos.title}.\n\n{figures}"}
+    )
 
 
 if __name__ == "__main__":

@@ -20,7 +20,7 @@ SCRIPTS = {
     "memory": ("", "100 long thin masks, ssdlite: "),
     "raft": ("--only raft-stereo", "| `raft-stereo`, from files | "),
     "replicas": ("", "A round trip of "),
-    "sharing": ("", "cached, short queue, 8 jobs, 1 s apart: "),
+    "sharing": ("", "| Cached, 128 MiB queue | "),
     "steps": ("{labels} {folder} --write", "2048x1024 PNG | Albumentations | "),
     "stores": ("", "| Tar | "),
     "yolo.accuracy": ("{folder}", "augfeed  CPU-seconds "),
