@@ -43,8 +43,8 @@ class WorkerError(OneLineError):
 class Workers:
     """Runs one worker for each entry of `devices`.
 
-    None of them waits for a plug-in. Files are read ahead, so a worker waits for storage only in rare cases,
-    such as to judge or replace a file that does not decode.
+    None of them waits for a plug-in, unless no further thread can start. Files are read ahead, so a worker
+    waits for storage only in rare cases, such as to judge or replace a file that does not decode.
     """
 
     def __init__(

@@ -65,7 +65,11 @@ def _recorded(block: dict[str, Array], row: int) -> Iterator[str]:
 
 def _preview_flags(feed: Feed, sample: int, request: pb.ExplainRequest, key: BlockKey) -> list[str]:
     flags = ["--sample", feed.dataset.names[sample], "--epoch", str(request.at.epoch)]
-    if len(feed.positions_of(sample, request.seed, request.at.epoch, shuffle=request.shuffle)) > 1:
+    # Only a mix repeats samples, and finding their positions sorts the whole epoch.
+    if (
+        feed.mix
+        and len(feed.positions_of(sample, request.seed, request.at.epoch, shuffle=request.shuffle)) > 1
+    ):
         flags += ["--position", str(request.at.position)]
     flags += ["--seed", str(request.seed)]
     flags += ["--feed", feed.name, "--fingerprint", feed.description.fingerprint]
