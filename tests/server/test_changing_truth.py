@@ -1,7 +1,6 @@
 """Truth that changes where a fingerprint does not look: on a reload, after a restart and between replicas."""
 
 import os
-import sys
 
 import cv2
 import grpc
@@ -14,7 +13,7 @@ from augfeed_protos.v1.feeder_pb2_grpc import FeederStub
 from augfeed_protos.v1.records_pb2 import Datum
 from tests.feeders import augfeed, feed, write_yaml
 from tests.harness import eventually
-from tests.harness.probes import SlowOpen
+from tests.harness.probes import SlowOpen, patched_program
 from tests.harness.web_store import WebStore, response
 from tests.server.datasets.helpers import flo, noise, pfm, write, write_lmdb
 from tests.server.storage.helpers import pack
@@ -22,12 +21,7 @@ from tests.server.storage.helpers import pack
 PAIRS, SIZE, KEPT_ROWS = 12, (64, 128), 10
 OLD, NEW = 3.0, 5.0
 # A feeder for which no truth is small enough to be read unasked.
-LARGE = [
-    sys.executable,
-    "-c",
-    "from augfeed_server.datasets.truth import digest; digest._SMALL_BYTES = 0; "
-    "from augfeed_server.__main__ import main; main()",
-]
+LARGE = patched_program("from augfeed_server.datasets.truth import digest; digest._SMALL_BYTES = 0")
 
 
 def rewrite(path, content):

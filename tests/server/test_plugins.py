@@ -19,6 +19,7 @@ from augfeed_augment.recipes import recipe_from_job
 from tests.docs.snippets import ROOT, blocks
 from tests.feeders import SAMPLES, augfeed, digests, epochs, feed, take, write_yaml
 from tests.harness import FeederProcess, eventually
+from tests.harness.probes import patched_program
 
 OWN_STEPS = ROOT / "tests/augment/steps/own_steps.py"
 FAULTS = list(load_path(OWN_STEPS).FAULTS)
@@ -68,18 +69,16 @@ def test_the_same_bytes_for_any_workers_cache_and_transport(plugged, serve, argu
 
 @pytest.mark.parametrize("refused", ["launch", "watchdog"])
 def test_a_feeder_at_its_limit_of_threads_serves_the_same_bytes(plugged, serve, arguments, refused):
-    script = f"""
+    patch = f"""
 import threading
-from augfeed_server.__main__ import main
 start = threading.Thread.start
 def limited(thread):
     if thread.name == "{refused}":
         raise RuntimeError("can't start new thread")
     start(thread)
 threading.Thread.start = limited
-main()
 """
-    own = serve(*arguments, "--cache", 0, program=[sys.executable, "-c", script])
+    own = serve(*arguments, "--cache", 0, program=patched_program(patch))
     assert epochs(own.address, feed="own", batch_size=1) == epochs(plugged.address, feed="own", batch_size=1)
     assert "Traceback" not in own.log
 

@@ -48,6 +48,11 @@ class GilTime:
         return struct.unpack("q", (self._folder / str(pid)).read_bytes())[0] / 1e9
 
 
+def patched_program(patch: str) -> tuple[str, ...]:
+    """The `program` of a feeder that runs this code first."""
+    return sys.executable, "-c", f"from augfeed_server.__main__ import main\n{patch}\nmain()"
+
+
 def slowed_program(milliseconds: float) -> tuple[str, ...]:
     """The `program` of a feeder each of whose workers takes this long for a sample."""
     return sys.executable, "-m", "tests.harness.probes.slow_render", str(milliseconds)

@@ -18,16 +18,12 @@ from augfeed_server.cli import app
 from augfeed_server.ray.placing import Place, spread
 from augfeed_server.system.errors import SetupError
 from tests.harness import AUGFEED, eventually, free_address
+from tests.harness.probes import patched_program
 from tests.server.monitoring.helpers import HOSTILE, TOKEN, get, name_with_records, training
 from tests.server.test_access import certificate
 
 # After some seconds the feeder would call its files unreadable, and the trainer would go on without it.
-PATIENT_FEEDER = """
-from augfeed_server.__main__ import main
-from augfeed_server.sources import fetch
-fetch.STALL_SECONDS *= 100
-main()
-"""
+PATIENT_FEEDER = patched_program("from augfeed_server.sources import fetch; fetch.STALL_SECONDS *= 100")
 PATIENT_TRAINER = """
 import sys, augfeed
 from augfeed.replicas import discovery, probes
@@ -107,7 +103,7 @@ def test_top_shows_the_living_replicas_and_names_the_missing_ones(guarded, token
 
 def test_a_replica_that_waits_for_another_is_not_blamed(serve, serve_ssd, data, tmp_path, stack):
     dataset = shutil.copytree(data / "voc", tmp_path / "voc")
-    well, program = serve_ssd(), (sys.executable, "-c", PATIENT_FEEDER)
+    well, program = serve_ssd(), PATIENT_FEEDER
     stuck = serve(dataset, "--recipe", data / "ssd.yaml", "--cache", 0, program=program)
     for image in list(dataset.glob("JPEGImages/*")):
         image.unlink()

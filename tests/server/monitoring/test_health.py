@@ -15,6 +15,7 @@ from augfeed_protos.v1 import feeder_pb2 as pb
 from augfeed_protos.v1.feeder_pb2_grpc import FeederStub
 from tests.feeders import augfeed, digests, take
 from tests.harness import AUGFEED, eventually, free_address
+from tests.harness.probes import patched_program
 from tests.server.monitoring.helpers import HOSTILE, TOKEN, get
 
 HEALTHCHECK = Path(__file__).parents[3] / "docker/image/healthcheck.py"
@@ -118,17 +119,15 @@ def test_the_log_tells_a_job_with_its_own_choices_from_a_plain_one(feeder, conne
 def test_a_feeder_whose_worker_fails_exits_and_the_job_goes_on(
     serve_ssd, connect, feeder, every_replica_heard, method
 ):
-    script = f"""
-from augfeed_server.__main__ import main
+    patch = f"""
 from augfeed_server.engine.queue import PrefetchQueue
 sound = PrefetchQueue.{method}
 def broken(*arguments):
     sound(*arguments)
     raise KeyError("a fault of ours")
 PrefetchQueue.{method} = broken
-main()
 """
-    own = serve_ssd("--cache", 0, program=[sys.executable, "-c", script])
+    own = serve_ssd("--cache", 0, program=patched_program(patch))
     expected = digests(take(connect(), 12))
     assert digests(take(connect(address=[own.address, feeder.address]), 12)) == expected
     assert own.process.wait(60) == 1
