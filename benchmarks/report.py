@@ -57,6 +57,11 @@ def machine(gpu: str | None = None) -> str:
     return f"{', '.join(filter(None, parts))}; Python {platform.python_version()}"
 
 
+def measured_on(data: str) -> str:
+    """The lines above a table."""
+    return f"- Machine: {machine()}.\n- Data: {data}."
+
+
 def versions() -> str:
     found = {each.name: each.version for each in metadata.distributions()}
     return ", ".join(f"{name} {found[name]}" for name in sorted(found) if name.startswith(_LIBRARIES))

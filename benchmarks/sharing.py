@@ -117,9 +117,7 @@ def main() -> None:
         photos = detection_workload(Path(folder, "photos"), voc)
         figures = measure(photos.listing)
     print(figures)
-    report.rewrite(
-        report.PAGE, {"sharing": f"- Machine: {report.machine()}.\n- Data: {photos.title}.\n\n{figures}"}
-    )
+    report.rewrite(report.PAGE, {"sharing": f"{report.measured_on(photos.title)}\n\n{figures}"})
 
 
 if __name__ == "__main__":

@@ -168,7 +168,7 @@ def main() -> None:
             samples = [(photo.read_bytes(), (labels / f"{photo.stem}.xml").read_bytes()) for photo in photos]
             table = serving_table(folder, samples, *sized((6144, 3), (40, 1)))
             source = "real photos" if arguments.voc else "generated scenes"
-            setting = f"- Machine: {report.machine()}.\n- Data: {len(samples)} {source}, repeated."
+            setting = report.measured_on(f"{len(samples)} {source}, repeated")
             sections["stores"] = f"{setting}\n\n{table}"
         if arguments.only != "serving":
             sections["members"] = indexing_table(folder, sized((10_000, 100_000), (400, 800)))

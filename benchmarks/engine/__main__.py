@@ -84,8 +84,7 @@ def main() -> None:
     print(json.dumps(by_row, indent=2, ensure_ascii=False) if arguments.json else table)
     if rows.keys() == ROWS.keys():
         photos = "VOC photos" if arguments.voc else "generated scenes"
-        setting = f"- Machine: {report.machine()}.\n- Data: {photos}."
-        report.rewrite(arguments.page, {"engine": f"{setting}\n\n{table}"})
+        report.rewrite(arguments.page, {"engine": f"{report.measured_on(photos)}\n\n{table}"})
 
 
 if __name__ == "__main__":
