@@ -3,6 +3,7 @@
 import os
 import re
 import shutil
+import subprocess
 import sys
 
 import cv2
@@ -19,6 +20,7 @@ from augfeed_server.feeds.opening import FeedConfig, FeedOpener
 from augfeed_server.sources.cache import DecodedCache
 from augfeed_server.system.resources import parse_size, usable_cpus, usable_memory
 from tests.feeders import PAIRS, SMALL_CROP, augfeed, epochs, take, write_yaml
+from tests.harness.probes import patched_program
 
 
 @pytest.fixture(autouse=True)
@@ -150,6 +152,18 @@ def test_the_demo_runs_four_jobs_and_draws(tmp_path):
     assert done.returncode == 0
     assert len(re.findall(r"(?:detector-[ab]|yolox|stereo-net) .* of \d", done.stdout)) == 4
     assert cv2.imread(str(tmp_path / "augfeed-demo.png")).std() > 20
+
+
+def test_the_demo_ends_with_the_cause_when_a_worker_fails(tmp_path):
+    program = patched_program("""
+from augfeed_server.commands import demo
+from augfeed_server.engine.queue import PrefetchQueue
+demo._TIMEOUT_SECONDS = 5
+PrefetchQueue.finish = lambda *_: 1 / 0
+""")
+    done = subprocess.run([*program, "demo"], capture_output=True, text=True, timeout=200, cwd=tmp_path)
+    assert done.returncode == 1
+    assert "error: a worker has failed, so the feeder stops: ZeroDivisionError" in done.stderr
 
 
 @pytest.mark.parametrize(

@@ -30,6 +30,7 @@ _JOBS = {
 }
 # Unmixed and seen whole, a mosaic's four images can be told apart.
 _OVERRIDES = {"yolox": {"mixup.p": 0, "affine.low": 0.55, "affine.high": 0.8, "affine.centred": True}}
+_TIMEOUT_SECONDS = 30  # a job would otherwise wait minutes for a restart, which this feeder never gets
 
 
 def demo(
@@ -51,6 +52,7 @@ def demo(
         ]
         settings = Settings(listen="127.0.0.1:0", metrics="127.0.0.1:0", state_dir=folder / "state")
         feeder = stack.enter_context(run_feeder(feeds, settings))
+        stack.callback(_raise_failure, feeder)
         loaders = {
             name: stack.enter_context(
                 Loader(
@@ -62,6 +64,7 @@ def demo(
                     transport="grpc",
                     rank=0,
                     world_size=1,
+                    timeout=_TIMEOUT_SECONDS,
                 )
             )
             for name, (feed, size, _) in _JOBS.items()
@@ -70,6 +73,12 @@ def demo(
         sheet = contact_sheet(_rows(feeder, loaders, firsts))
     save_picture(output, sheet)
     console.print(f"Wrote {output}: augmented samples with their boxes and disparity.", soft_wrap=True)
+
+
+def _raise_failure(feeder: Running) -> None:
+    """Names the cause, where the jobs can only say that the feeder is gone."""
+    if feeder.failure.done():
+        feeder.failure.result()
 
 
 def _run_jobs(
