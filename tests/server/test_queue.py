@@ -38,6 +38,11 @@ class Numbers:
         return memory[slot.offset : slot.offset + self.layout.nbytes].view(np.int64)
 
 
+def queue_on(memory, *, workers, launch):
+    staffing = Staffing(workers, workers, lambda _: launch, lambda _: workers)
+    return PrefetchQueue(Arena(memory, pb.SharedMemory()), staffing, 3000, 64, RecentSources())
+
+
 def read_files(queue):
     while chosen := queue.await_reads():
         reads = queue.start_reads(chosen[0], dict.fromkeys(chosen[1], 100))
@@ -86,9 +91,7 @@ def consume(queue, memory, feed, request, *, shared):
 
 def test_labels_limit_the_blocks_that_are_rendered_ahead_and_kept():
     memory, label_bytes = np.zeros(HEADER_BYTES + 40_000, np.uint8), 3 << 20
-    queue = PrefetchQueue(
-        Arena(memory, pb.SharedMemory()), Staffing(1, 1, lambda _: 4, lambda _: 1), 3000, 64, RecentSources()
-    )
+    queue = queue_on(memory, workers=1, launch=4)
     feed, held = Numbers(1, 1, 192, is_cached=True), []
     with ThreadPoolExecutor(1) as threads:
         rendering = threads.submit(render, queue, memory, label_bytes, held)
@@ -104,9 +107,7 @@ def test_labels_limit_the_blocks_that_are_rendered_ahead_and_kept():
 def test_every_job_that_is_admitted_gets_its_own_rows_in_order(seed):
     rng = random.Random(seed)
     memory = np.zeros(HEADER_BYTES + rng.choice((6_000, 12_000, 40_000)), np.uint8)
-    queue = PrefetchQueue(
-        Arena(memory, pb.SharedMemory()), Staffing(2, 2, lambda _: 4, lambda _: 2), 3000, 64, RecentSources()
-    )
+    queue = queue_on(memory, workers=2, launch=4)
     feeds = [
         Numbers(0, 8, 2560, is_cached=False),
         Numbers(1, 1, 192, is_cached=True),
@@ -143,9 +144,7 @@ def test_every_job_that_is_admitted_gets_its_own_rows_in_order(seed):
 def test_a_late_job_catches_up_with_another_of_its_seed_and_then_shares():
     """One worker is the limit, and the queue keeps nothing from as far back as the late job starts."""
     memory = np.zeros(HEADER_BYTES + 10_000, np.uint8)
-    queue = PrefetchQueue(
-        Arena(memory, pb.SharedMemory()), Staffing(1, 1, lambda _: 1, lambda _: 1), 3000, 64, RecentSources()
-    )
+    queue = queue_on(memory, workers=1, launch=1)
     feed, taken, renders = Numbers(1, 1, 192, is_cached=True), {}, []
     for turn in range(800):
         if turn in (0, 200):
@@ -165,9 +164,7 @@ def test_a_late_job_catches_up_with_another_of_its_seed_and_then_shares():
 
 def test_a_second_message_is_sent_before_the_ack_and_each_ack_frees_its_own():
     memory = np.zeros(HEADER_BYTES + 100_000, np.uint8)
-    queue = PrefetchQueue(
-        Arena(memory, pb.SharedMemory()), Staffing(1, 1, lambda _: 32, lambda _: 1), 3000, 64, RecentSources()
-    )
+    queue = queue_on(memory, workers=1, launch=32)
     feed, messages, rows, most_under_way = Numbers(1, 1, 192, is_cached=True), deque(), [], 0
     lane = queue.admit(pb.Open(batch_size=4, window=2, in_bulk=True), feed, shared=True)
     for copied in range(1, 100):
@@ -191,9 +188,7 @@ def test_a_second_message_is_sent_before_the_ack_and_each_ack_frees_its_own():
 
 def test_an_ack_may_pass_the_batches_of_other_lanes_but_none_of_its_own():
     memory = np.zeros(HEADER_BYTES + 10_000, np.uint8)
-    queue = PrefetchQueue(
-        Arena(memory, pb.SharedMemory()), Staffing(1, 1, lambda _: 1, lambda _: 1), 3000, 64, RecentSources()
-    )
+    queue = queue_on(memory, workers=1, launch=1)
     feed = Numbers(1, 1, 192, is_cached=True)
     lane = queue.admit(pb.Open(batch_size=1, window=2, buckets=[50]), feed, shared=False)
     with pytest.raises(ValueError, match="never sent"):
