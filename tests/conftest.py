@@ -1,4 +1,5 @@
 import os
+import signal
 import sys
 from pathlib import Path
 
@@ -9,6 +10,8 @@ from augfeed_augment import devices
 from augfeed_server.system.allocator import collect_garbage_rarely
 
 collect_garbage_rarely()  # importing and compiling are faster so
+# Some tests send SIGINT, which a shell's background job and all its children would ignore.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 

@@ -18,8 +18,7 @@ from tests.harness import eventually
 from tests.harness.probes import SlowOpen
 
 TRAINER = """
-import os, signal, sys, time, augfeed
-signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job inherits "ignore"
+import os, sys, time, augfeed
 loader = augfeed.local(sys.argv[1], recipe=sys.argv[2], batch_size=4)
 next(iter(loader))
 if not (child := os.fork()):  # as a DataLoader's worker, which outlives its parent

@@ -69,8 +69,6 @@ def test_top_in_a_terminal_outlives_its_feeder(serve_ssd, stack):
     feeder, (screen, terminal) = serve_ssd(), pty.openpty()
     stack.callback(os.close, screen)
     command, env = [*AUGFEED, "top", feeder.address, "--interval", "0.1"], {**os.environ, "TERM": "xterm"}
-    # A run in the background ignores Ctrl-C, and its children would inherit that.
-    stack.callback(signal.signal, signal.SIGINT, signal.signal(signal.SIGINT, signal.default_int_handler))
     top = stack.enter_context(subprocess.Popen(command, stdout=terminal, env=env))
     stack.callback(top.kill)
     os.close(terminal)
