@@ -89,8 +89,8 @@ def main() -> None:
         for workload in (each for each in RACES if options.only in each):
             contenders = {name: partial(each, folder) for name, each in RACES[workload].items()}
             rows += rows_of(workload, race(contenders, rounds, seconds))
-    data = f"- Data: {COPIES} files from {photos} COCO photos. Each rate is the median of {rounds} rounds."
-    print(text := f"- Machine: {report.machine()}.\n{data}\n\n{report.table(HEADER, rows)}")
+    data = f"{COPIES} files from {photos} COCO photos. Each rate is the median of {rounds} rounds"
+    print(text := f"{report.measured_on(data)}\n\n{report.table(HEADER, rows)}")
     if options.write:
         report.rewrite(report.PAGE, {"steps": text})
 
