@@ -8,8 +8,10 @@ from numpy.typing import NDArray
 
 from augfeed_augment.cpu.jit import Array
 from augfeed_augment.program import Ragged, TensorSpec, UnfitError
+from augfeed_protos.v1.recipe_pb2 import PairRecipe
 
 TO_SOURCE = TensorSpec("to_source", "label", np.dtype(np.float32), (2, 3))
+PAIR_TASKS: dict[int, str] = {PairRecipe.DISPARITY: "stereo", PairRecipe.FLOW: "flow"}
 VIEWS = {"stereo": ("left", "right"), "flow": ("first", "second")}  # the names of a pair's images
 
 

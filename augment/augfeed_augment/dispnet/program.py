@@ -11,7 +11,15 @@ from augfeed_augment.dispnet.jobs import locate
 from augfeed_augment.dispnet.plan import compile_layers, draw_coefficients
 from augfeed_augment.dispnet.rendering import Samples, render
 from augfeed_augment.dispnet.settings import compile_settings
-from augfeed_augment.family import TO_SOURCE, VIEWS, digest, own_sources, require_crop_fits, require_sizes
+from augfeed_augment.family import (
+    PAIR_TASKS,
+    TO_SOURCE,
+    VIEWS,
+    digest,
+    own_sources,
+    require_crop_fits,
+    require_sizes,
+)
 from augfeed_augment.gpu import Gpu
 from augfeed_augment.labels import RIGHT_DISPARITY, TRUTH_OF
 from augfeed_augment.program import (
@@ -27,9 +35,8 @@ from augfeed_augment.program import (
 from augfeed_augment.recipes import warn_if_unrectified
 from augfeed_protos import wire
 from augfeed_protos.v1 import feeder_pb2 as pb
-from augfeed_protos.v1.recipe_pb2 import PairRecipe, Recipe
+from augfeed_protos.v1.recipe_pb2 import Recipe
 
-_TASKS: dict[int, str] = {PairRecipe.DISPARITY: "stereo", PairRecipe.FLOW: "flow"}
 _FLOAT = np.dtype(np.float32)
 
 
@@ -40,7 +47,7 @@ class DispNetProgram:
     def requirements(recipe: Recipe) -> Requirements:
         pair, first = recipe.pair, recipe.pair.first
         return Requirements(
-            frozenset([_TASKS[pair.truth]] if pair.HasField("truth") else _TASKS.values()),
+            frozenset([PAIR_TASKS[pair.truth]] if pair.HasField("truth") else PAIR_TASKS.values()),
             digest(b"pair %d" % recipe.batch_size, pair.SerializeToString(deterministic=True)),
             estimated_mean=("pixel" if first.mean_per_pixel else "channel") if first.recompute_mean else None,
         )

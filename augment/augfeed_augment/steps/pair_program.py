@@ -6,7 +6,7 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from augfeed_augment.family import TO_SOURCE, VIEWS, own_sources, require_sizes
+from augfeed_augment.family import PAIR_TASKS, TO_SOURCE, VIEWS, own_sources, require_sizes
 from augfeed_augment.gpu import Gpu
 from augfeed_augment.labels import RIGHT_DISPARITY, TRUTH_OF
 from augfeed_augment.program import (
@@ -24,9 +24,8 @@ from augfeed_augment.steps.program import OUT_SIZES, StepProgram, describe_pixel
 from augfeed_augment.steps.rendering import render
 from augfeed_augment.steps.step import KINDS
 from augfeed_augment.steps.truth import plan_truth, render_truth
-from augfeed_protos.v1.recipe_pb2 import PairRecipe, Recipe
+from augfeed_protos.v1.recipe_pb2 import Recipe
 
-_TASKS: dict[int, str] = {PairRecipe.DISPARITY: "stereo", PairRecipe.FLOW: "flow"}
 _WINDOWS = TensorSpec("windows", "label", np.dtype(np.int32), (4,))
 # Mirrored, the right view of a stereo pair is a left one. These columns of a PixelTable swap the views.
 _SWAPPED = [1, 0, 3]
@@ -37,10 +36,12 @@ class PairStepProgram:
 
     @staticmethod
     def requirements(recipe: Recipe) -> Requirements:
-        return dataclasses.replace(StepProgram.requirements(recipe), tasks=frozenset({_TASKS[recipe.truth]}))
+        return dataclasses.replace(
+            StepProgram.requirements(recipe), tasks=frozenset({PAIR_TASKS[recipe.truth]})
+        )
 
     def __init__(self, recipe: Recipe, annotations: Annotations) -> None:
-        task = _TASKS[recipe.truth]
+        task = PAIR_TASKS[recipe.truth]
         if annotations.task != task:
             raise UnfitError(f"the recipe is for {task}, but the dataset for {annotations.task}: use another")
         self._planner = planner = Planner(recipe, annotations, training=False, views=2)
